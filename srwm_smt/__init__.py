@@ -1,0 +1,43 @@
+"""Recurrent and self-modifying memories in JAX: the SRWM, and training by SMT and DMT."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from srwm_smt import nn, ops
+    from srwm_smt.config import load_config
+    from srwm_smt.errors import DivergenceError, InputError
+    from srwm_smt.reports import report
+    from srwm_smt.runs import Run, load, train
+
+__version__ = "0.1.0"
+__all__ = [
+    "DivergenceError",
+    "InputError",
+    "Run",
+    "load",
+    "load_config",
+    "nn",
+    "ops",
+    "report",
+    "train",
+]
+
+_HOMES = {
+    "DivergenceError": "errors",
+    "InputError": "errors",
+    "Run": "runs",
+    "load": "runs",
+    "load_config": "config",
+    "report": "reports",
+    "train": "runs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `--help` and `ops` do not wait for the trainer's libraries.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

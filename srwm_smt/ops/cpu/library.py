@@ -1,0 +1,78 @@
+"""Finds the compiled kernels and registers them with XLA, or says why it cannot."""
+
+import ctypes
+import functools
+import os
+import warnings
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import jaxlib
+from jax.typing import DTypeLike
+
+from srwm_smt.errors import InputError, unknown_name
+
+TARGET = "srwm_smt_recurrence"
+INSTRUCTION_SETS = ("portable", "avx2", "avx512")
+
+_PATH = Path(__file__).with_name("libkernels.so")
+_REBUILD = (
+    "To build it for this jaxlib, install a C++17 compiler and setuptools, then install srwm_smt "
+    "again with `pip install --no-build-isolation --no-deps --force-reinstall --no-cache-dir`."
+)
+
+
+@functools.cache
+def _load() -> ctypes.CDLL | str:
+    """The registered library, or the reason that there is none."""
+    if not _PATH.exists():
+        return f"it was not built when srwm_smt was installed. {_REBUILD}"
+    try:
+        # Before its backend exists jaxlib only queues a handler, and one that it then rejects
+        # takes the whole backend down. Afterwards a rejection is an exception, here.
+        jax.devices("cpu")
+        library = ctypes.CDLL(str(_PATH))
+        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library[TARGET]), platform="cpu")
+    except (OSError, RuntimeError) as error:
+        return f"it does not load with jaxlib {jaxlib.__version__} ({error}). {_REBUILD}"
+    return library
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    message = f"Using the slower `scan` implementation, not the CPU kernel: {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=5)
+
+
+def serves(dtype: DTypeLike) -> bool:
+    """Whether the kernels can compute in `dtype`. Their absence is a warning, once, on a CPU."""
+    if dtype != jnp.float32:
+        return False
+    library = _load()
+    if isinstance(library, str) and jax.default_backend() == "cpu":
+        _warn_once(library)
+    return not isinstance(library, str)
+
+
+def _library() -> ctypes.CDLL:
+    library = _load()
+    if isinstance(library, str):
+        raise InputError(f"The `cpu` implementation is not available: {library}")
+    return library
+
+
+def require(dtype: DTypeLike) -> None:
+    """Raises unless the kernels can compute in `dtype`."""
+    if dtype != jnp.float32:
+        raise InputError(f"The `cpu` implementation computes in float32; for {dtype} use `scan`.")
+    _library()
+
+
+def instruction_set() -> str:
+    """The best that this processor has, and that `SRWM_SMT_MAX_ISA` allows."""
+    limit = os.environ.get("SRWM_SMT_MAX_ISA") or INSTRUCTION_SETS[-1]
+    if limit not in INSTRUCTION_SETS:
+        raise unknown_name("SRWM_SMT_MAX_ISA", limit, INSTRUCTION_SETS)
+    best = _library().srwm_smt_instruction_set()
+    return INSTRUCTION_SETS[min(best, INSTRUCTION_SETS.index(limit))]

@@ -1,0 +1,133 @@
+"""The custom call and its derivative. Arguments are as in `api.py`, checked and float32.
+
+The delta rule is the case with no gates and no w0, so that its state is the matrix itself.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+
+from srwm_smt.ops.cpu import library
+from srwm_smt.ops.sharding import vary_like
+from srwm_smt.ops.steps import BLOCKS
+
+_CHUNK = 64
+# Enough to keep many cores busy. It is fixed, so that sums do not depend on the machine.
+_TASKS = 256
+
+
+class _Rule(NamedTuple):
+    d_out: int
+    gates: int = 0
+    writes: int = 0
+
+
+class _Operands(NamedTuple):
+    inputs: tuple[jax.Array, ...]
+    w0: jax.Array | None
+    state: jax.Array | None
+    reset: jax.Array | None
+
+
+def srwm(
+    x: jax.Array,
+    w0: jax.Array,
+    state: jax.Array | None,
+    reset: jax.Array | None,
+    *,
+    gates: int,
+    writes: str,
+) -> tuple[jax.Array, jax.Array]:
+    """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
+    d, m = w0.shape[-2:]
+    bits = sum(1 << s for s, block in enumerate(BLOCKS) if block in writes)
+    return _recurrence(_Rule(m - 2 * d - gates, gates, bits), _Operands((x,), w0, state, reset))
+
+
+def delta_rule(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    beta: jax.Array,
+    state: jax.Array | None,
+    reset: jax.Array | None,
+) -> tuple[jax.Array, jax.Array]:
+    """q, k [B, T, H, d_k], v [B, T, H, d_v] → y [B, T, H, d_v] and F [B, H, d_k, d_v]."""
+    return _recurrence(_Rule(v.shape[-1]), _Operands((q, k, v, beta), None, state, reset))
+
+
+def _blocks(operands: _Operands) -> int:
+    """Into how many parts the batch is cut. Each sums its own gradient of w0."""
+    batch, _, heads, _ = operands.inputs[0].shape
+    per_example = operands.w0 is not None and operands.w0.ndim == 4
+    return batch if per_example else min(batch, -(-_TASKS // heads))
+
+
+def _call(
+    rule: _Rule, operands: _Operands, shapes: list[Any], *more: Any, backward: bool
+) -> list[Any]:
+    """Calls the kernel. None, for an argument or for a result's shape, goes as an empty array."""
+    given = [*operands.inputs, operands.w0, operands.state, operands.reset, *more]
+    arguments = [jnp.zeros(0, jnp.float32) if x is None else x for x in given]
+    types = [jax.ShapeDtypeStruct(shape or (0,), jnp.float32) for shape in shapes]
+    options = rule._asdict() | {
+        "chunk": _CHUNK,
+        "blocks": _blocks(operands),
+        "instruction_set": library.INSTRUCTION_SETS.index(library.instruction_set()),
+    }
+    results = jax.ffi.ffi_call(library.TARGET, types, vmap_method="broadcast_all")(
+        *vary_like(arguments, arguments),
+        backward=backward,
+        **{name: np.int64(value) for name, value in options.items()},
+    )
+    results = vary_like(results, arguments)
+    return [x if shape else None for x, shape in zip(results, shapes, strict=True)]
+
+
+def _forward(rule: _Rule, operands: _Operands, *, snapshots: bool) -> list[Any]:
+    batch, length, heads, d = operands.inputs[0].shape
+    matrix = (d, rule.d_out if operands.w0 is None else operands.w0.shape[-1])
+    shapes = [
+        (batch, length, heads, rule.d_out),
+        (batch, heads, *matrix),
+        (batch, heads, (length - 1) // _CHUNK, *matrix) if snapshots else None,
+    ]
+    return _call(rule, operands, shapes, backward=False)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _recurrence(rule: _Rule, operands: _Operands) -> tuple[jax.Array, jax.Array]:
+    y, state, _ = _forward(rule, operands, snapshots=False)
+    return y, state
+
+
+def _recurrence_forward(rule: _Rule, operands: Any) -> tuple[Any, Any]:
+    operands = custom_vjp_primal_tree_values(operands)
+    y, state, snapshots = _forward(rule, operands, snapshots=True)
+    return (y, state), (operands, snapshots)
+
+
+def _recurrence_backward(rule: _Rule, residuals: Any, cotangents: Any) -> tuple[_Operands]:
+    operands, snapshots = residuals
+    inputs, w0, state, _ = operands
+    d_y, d_last = cotangents
+    if isinstance(d_y, SymbolicZero):
+        d_y = jnp.zeros(d_y.shape, d_y.dtype)
+    if isinstance(d_last, SymbolicZero):
+        d_last = None  # Usual, and for short sequences the largest array of all.
+    shapes = [
+        *(x.shape for x in inputs),
+        None if w0 is None else (_blocks(operands), *w0.shape[-3:]),
+        None if state is None else state.shape,
+    ]
+    *d_inputs, d_w0, d_state = _call(rule, operands, shapes, snapshots, d_y, d_last, backward=True)
+    if w0 is not None and w0.ndim == 3:
+        d_w0 = d_w0.sum(0)
+    return (_Operands(tuple(d_inputs), d_w0, d_state, None),)
+
+
+_recurrence.defvjp(_recurrence_forward, _recurrence_backward, symbolic_zeros=True)

@@ -1,0 +1,45 @@
+// What ffi.cc hands to the kernels, which are compiled once for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+namespace srwm_smt {
+
+// One call. Arrays are row-major float32; a null pointer is an array that is absent or unwanted.
+// A matrix is [d, columns], and a task runs one head over one block of the batch.
+struct Problem {
+  int64_t batch, length, heads, d, d_out, columns;
+  int64_t gates, writes;  // SRWM only. Bit s of `writes` lets block s of y, q, k, b change.
+  int64_t chunk;          // Steps between snapshots.
+  int64_t w0_count;       // The batch is this many equal groups, each with its own w0.
+  int64_t blocks;         // A multiple of w0_count: no block spans two groups.
+
+  const float* inputs[4];  // x, or q, k, v, beta: [batch, length, heads, ...]
+  const float* w0;         // [w0_count, heads, matrix]; null for the delta rule
+  const float* state;      // [batch, heads, matrix]
+  const bool* reset;       // [batch, length]
+  float* snapshots;        // [batch, heads, chunks - 1, matrix]: W at the end of each chunk
+
+  float* y;           // [batch, length, heads, d_out]
+  float* last_state;  // as `state`
+
+  const float* d_y;
+  const float* d_last_state;
+  float* d_inputs[4];
+  float* d_w0;  // [blocks, heads, matrix], so that the sum does not depend on the threads
+  float* d_state;
+};
+
+struct Kernel {
+  int64_t (*scratch_bytes)(const Problem&);
+  // `scratch` is aligned to 64 bytes and belongs to this thread.
+  void (*run)(const Problem&, int64_t task, void* scratch);
+};
+
+struct Kernels {
+  Kernel srwm_forward, srwm_backward, delta_rule_forward, delta_rule_backward;
+};
+
+extern const Kernels kernels_portable, kernels_avx2, kernels_avx512;
+
+}  // namespace srwm_smt

@@ -1,0 +1,62 @@
+"""One step of each recurrence. Vectors are rows; matrices are (input, output)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+BLOCKS = "yqkb"
+
+
+def _read(vector: jax.Array, matrix: jax.Array) -> jax.Array:
+    # Accelerators round float32 products by default, and a recurrence compounds the error.
+    return jnp.einsum("...i,...io->...o", vector, matrix, precision="highest")
+
+
+def _outer(key: jax.Array, value: jax.Array) -> jax.Array:
+    return key[..., :, None] * value[..., None, :]
+
+
+def srwm_step(
+    w: jax.Array, x: jax.Array, *, gates: int = 4, writes: str = BLOCKS
+) -> tuple[jax.Array, jax.Array]:
+    """One step of the self-referential weight matrix (Irie et al., 2022).
+
+        [y, q, k, b] = x W
+        W_s ← W_s + σ(b_s) softmax(k)ᵀ (softmax(q) − softmax(k)) W_s      for s in y, q, k, b
+
+    Args:
+        w: [..., d, m], the blocks y, q, k, b side by side; m = d_out + 2d + gates.
+        x: [..., d].
+        gates: 4 for a gate to each block, or 1 for one gate to all.
+        writes: the blocks that may change.
+
+    Returns:
+        The new matrix [..., d, m], and y [..., d_out], read before the write.
+    """
+    d, m = w.shape[-2:]
+    widths = np.array([m - 2 * d - gates, d, d, gates])
+    y, q, k, b = jnp.split(_read(x, w), np.cumsum(widths[:-1]), axis=-1)
+    q, k = jax.nn.softmax(q), jax.nn.softmax(k)
+    rates = jnp.where(np.array([block in writes for block in BLOCKS]), jax.nn.sigmoid(b), 0)
+    errors = jnp.split(_read(q - k, w), np.cumsum(widths[:-1]), axis=-1)
+    change = jnp.concatenate([rates[..., s, None] * e for s, e in enumerate(errors)], axis=-1)
+    return w + _outer(k, change), y
+
+
+def delta_rule_step(
+    f: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array, beta: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """One step of the delta rule (Schlag et al., 2021): F ← F + β kᵀ(v − kF), then y = qF.
+
+    Args:
+        f: [..., d_k, d_v].
+        q: [..., d_k].
+        k: [..., d_k].
+        v: [..., d_v].
+        beta: [...].
+
+    Returns:
+        The new matrix [..., d_k, d_v], and y [..., d_v], read after the write.
+    """
+    f = f + _outer(k, beta[..., None] * (v - _read(k, f)))
+    return f, _read(q, f)

@@ -51,7 +51,7 @@ class BuildKernels(build_ext):
 setup(
     packages=[*find_packages(include=["srwm_smt", "srwm_smt.*"]), "srwm_smt.configs.smt"],
     package_dir={"srwm_smt.configs.smt": "configs/smt"},
-    package_data={"srwm_smt": ["py.typed"]},
+    package_data={"srwm_smt": ["py.typed", "reports/*.html"]},
     include_package_data=False,
     ext_modules=[
         Extension(

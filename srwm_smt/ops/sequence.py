@@ -46,7 +46,7 @@ def unroll(
     if reset_state is None:
         reset_state = jax.tree.map(lambda leaf: jnp.zeros((), jnp.result_type(leaf)), state)
 
-    def full_step(state: State, now: tuple[jax.Array, Any, Any]) -> tuple[State, Any]:
+    def full_step(state: State, now: Any) -> tuple[State, Any]:
         t, x, restart = now
         if truncate is not None:
             cut = (t > 0) & (t % truncate == 0)

@@ -1,0 +1,3 @@
+from srwm_smt.cli import main
+
+main()

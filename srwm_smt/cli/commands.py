@@ -1,0 +1,118 @@
+"""The commands. Figures and samples go to standard output, and progress to standard error."""
+
+from absl import flags
+
+import srwm_smt
+from srwm_smt.cli.parsing import Arguments, Command
+from srwm_smt.errors import InputError
+from srwm_smt.run_folder import RunFolder, to_json
+
+_DATA_DIR_HELP = "Where data sets are. By default SRWM_SMT_DATA_DIR, else the cache folder."
+
+
+def _required(arguments: Arguments, name: str) -> str:
+    if not arguments.flags[name].value:
+        raise InputError(f"--{name} is required. {arguments.flags[name].help}")
+    return str(arguments.flags[name].value)
+
+
+def _define_train(values: flags.FlagValues) -> None:
+    from srwm_smt.config import bundled  # Not for every command: it loads ml_collections.
+
+    flags.DEFINE_string(
+        "config",
+        None,
+        f"A Python file, or one of {', '.join(bundled())}. Add :smoke, :cpu (the default) or "
+        ":paper to choose the size.",
+        flag_values=values,
+    )
+    flags.DEFINE_string("workdir", None, "The run folder to write.", flag_values=values)
+    flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
+
+
+def _train(arguments: Arguments) -> None:
+    config = srwm_smt.load_config(_required(arguments, "config"), arguments.overrides)
+    workdir = _required(arguments, "workdir")
+    run = srwm_smt.train(config, workdir, data_dir=arguments.flags.data_dir)
+    print(to_json(run.results, indent=2))
+    print(f"Report: {RunFolder.at(workdir).report.resolve()}")
+
+
+def _define_run(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", None, "The run folder to read.", flag_values=values)
+    flags.DEFINE_string(
+        "config", None, "The run's config file, if that registers a core.", flag_values=values
+    )
+    flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
+
+
+def _load(arguments: Arguments) -> "srwm_smt.Run":
+    workdir = _required(arguments, "workdir")
+    if arguments.flags.config:
+        srwm_smt.load_config(arguments.flags.config)
+    return srwm_smt.load(workdir, data_dir=arguments.flags.data_dir)
+
+
+def _evaluate(arguments: Arguments) -> None:
+    print(to_json(_load(arguments).evaluate(), indent=2))
+
+
+def _define_sample(values: flags.FlagValues) -> None:
+    _define_run(values)
+    flags.DEFINE_string("prompt", "", "Text, or a synthetic task's symbols.", flag_values=values)
+    flags.DEFINE_integer("length", 400, "Tokens to generate.", flag_values=values)
+    flags.DEFINE_float("temperature", 0.8, "0 takes the likeliest token.", flag_values=values)
+    flags.DEFINE_integer("top_k", 0, "Keep the k likeliest tokens; 0, all.", flag_values=values)
+    flags.DEFINE_integer("seed", 0, "The random seed.", flag_values=values)
+
+
+def _sample(arguments: Arguments) -> None:
+    given, run = arguments.flags, _load(arguments)
+    drawing = {"temperature": given.temperature, "top_k": given.top_k, "seed": given.seed}
+    print(run.sample(given.prompt, length=given.length, **drawing))
+
+
+def _define_report(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", None, "One more run folder.", flag_values=values)
+    flags.DEFINE_string(
+        "output",
+        None,
+        "The page to write. By default report.html: in the run's folder, or for several runs in "
+        "the current folder.",
+        flag_values=values,
+    )
+
+
+def _report(arguments: Arguments) -> None:
+    folders = [folder for folder in (arguments.flags.workdir, *arguments.folders) if folder]
+    print(f"Report: {srwm_smt.report(folders, arguments.flags.output).resolve()}")
+
+
+COMMANDS = {
+    "train": Command(
+        "Trains a config, or resumes it, and writes results and a report.",
+        "--config=NAME --workdir=DIR [--config.FIELD=VALUE ...]",
+        _define_train,
+        _train,
+        takes_overrides=True,
+    ),
+    "eval": Command(
+        "Evaluates a run's checkpoint and prints the figures as JSON.",
+        "--workdir=DIR",
+        _define_run,
+        _evaluate,
+    ),
+    "sample": Command(
+        "Prints a prompt and what the trained RNN makes follow it.",
+        "--workdir=DIR --prompt=TEXT",
+        _define_sample,
+        _sample,
+    ),
+    "report": Command(
+        "Writes one HTML page about a run, or comparing several.",
+        "DIR [DIR ...]",
+        _define_report,
+        _report,
+        takes_folders=True,
+    ),
+}

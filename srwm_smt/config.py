@@ -1,0 +1,154 @@
+"""Loads configs by name or path, overrides their fields and checks their values."""
+
+import inspect
+import math
+import numbers
+import os
+import runpy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict
+
+from srwm_smt.errors import InputError, unknown_name
+
+VARIANTS = ("smoke", "cpu", "paper")
+_DEFAULT_VARIANT = "cpu"
+_PARSERS: dict[type, tuple[Any, str]] = {
+    bool: (flags.BooleanParser().parse, "true or false"),
+    int: (flags.IntegerParser().parse, "a whole number"),
+    float: (flags.FloatParser().parse, "a number"),
+    str: (str, "text"),
+}
+
+
+def common(experiment: str) -> ConfigDict:
+    """The fields that every config has."""
+    return ConfigDict(
+        {
+            "experiment": experiment,
+            "seed": 0,
+            "init_from": "",
+            "dtype": "float32",
+            "log_every": 10,
+            "checkpoint_seconds": 300.0,
+            "time_budget_seconds": 0.0,
+        }
+    )
+
+
+def bundled() -> dict[str, Path]:
+    """The configs that come with the library, by name."""
+    package = Path(__file__).parent
+    # A wheel holds them in the package, and a checkout beside it.
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {f"{file.parent.name}/{file.stem}": file for file in sorted(folder.glob("*/*.py"))}
+
+
+def load_config(
+    name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
+    """Returns a config, locked so that a misspelt field is an error.
+
+    Args:
+        name: a bundled name or the path of a Python file that defines `get_config(variant)`,
+            then optionally a colon and the variant: "smt/needle:smoke".
+        overrides: values by dotted field name, such as {"smt.steps": 100}.
+    """
+    name, colon, variant = str(name).rpartition(":")
+    if not colon or os.sep in variant:
+        name, variant = name + colon + variant, ""
+    variant, file = variant or _DEFAULT_VARIANT, Path(name).expanduser()
+    if name in bundled():
+        file = bundled()[name]
+        if variant not in VARIANTS:
+            raise unknown_name("variant", variant, VARIANTS)
+    elif not file.is_file():
+        if file.suffix == ".py":
+            raise InputError(f"The config file {file} does not exist.")
+        raise unknown_name("config", name, bundled())
+    elif file.suffix != ".py":
+        raise InputError(f"A config file is Python that defines get_config; {file} is not.")
+    get_config = runpy.run_path(str(file)).get("get_config")
+    if not callable(get_config):
+        raise InputError(f"{file} does not define get_config(variant).")
+    config = get_config(variant) if inspect.signature(get_config).parameters else get_config()
+    if not isinstance(config, ConfigDict):
+        raise InputError(
+            f"get_config in {file} returned {type(config).__name__}, not a ConfigDict."
+        )
+    return override(config.lock(), overrides or {})
+
+
+def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every field's value, by dotted name."""
+    fields: dict[str, Any] = {}
+    for name, value in config.items():
+        nested = isinstance(value, ConfigDict | Mapping)
+        fields |= flatten(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+    return fields
+
+
+def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """Sets fields in place, by dotted name. Text is parsed as the field's type."""
+    fields = flatten(config)
+    for name, value in overrides.items():
+        if name not in fields:
+            raise _unknown_field(name, fields)
+        config.update_from_flattened_dict({name: _as_type_of(fields[name], name, value)})
+    return config
+
+
+def _unknown_field(name: str, fields: Iterable[str]) -> InputError:
+    # The right name in the wrong section is too far away for a spelling match.
+    section, _, leaf = name.rpartition(".")
+    moved = [field for field in fields if field.rpartition(".")[2] == leaf]
+    misspelt_section = section and not any(field.startswith(section + ".") for field in fields)
+    if moved and not misspelt_section:
+        choices = " or ".join(map(repr, moved))
+        return InputError(f"Unknown config field {name!r}. Did you mean {choices}?")
+    return unknown_name("config field", name, fields)
+
+
+def _as_type_of(old: Any, name: str, value: Any) -> Any:
+    if type(old) not in _PARSERS:
+        if isinstance(value, str):
+            raise InputError(f"{name} is a {type(old).__name__}, which only a config file can set.")
+        return value
+    parse, expected = _PARSERS[type(old)]
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    kind = {int: numbers.Integral, float: numbers.Real}.get(type(old), type(old))
+    try:
+        if isinstance(value, str):
+            return parse(value)
+        if isinstance(value, kind) and isinstance(value, bool) == isinstance(old, bool):
+            return type(old)(value)
+    except ValueError:
+        pass
+    raise InputError(f"{name} must be {expected}, got {value!r}.")
+
+
+def check_common(config: ConfigDict) -> None:
+    """Raises on an unusable value in one of the `common` fields."""
+    check_choice(config, "dtype", ("float32", "bfloat16"))
+    check_range(config, ["seed"], 0, 2**32 - 1)
+    check_range(config, ["log_every"], 1)
+    check_range(config, ["checkpoint_seconds", "time_budget_seconds"], 0)
+
+
+def check_choice(config: ConfigDict, name: str, choices: Iterable[str]) -> None:
+    """Raises unless the field is one of `choices`."""
+    if config[name] not in choices:
+        raise unknown_name(name, config[name], choices)
+
+
+def check_range(
+    config: ConfigDict, names: Iterable[str], least: float, most: float = math.inf
+) -> None:
+    """Raises unless each field is finite and lies from `least` to `most`."""
+    for name in names:
+        if not (least <= config[name] <= most and math.isfinite(config[name])):
+            limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise InputError(f"{name} must be finite and {limits}, got {config[name]}.")

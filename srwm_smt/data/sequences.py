@@ -1,0 +1,59 @@
+"""What every source of sequences provides."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+
+class Sequences(NamedTuple):
+    """A batch in which `targets[:, t]` is to be predicted from `inputs[:, :t + 1]`."""
+
+    inputs: Any
+    """[B, T, ...]"""
+    targets: Any
+    """[B, T, ...]"""
+    input_mask: Any
+    """[B, T] bool, false at padding."""
+    target_mask: Any
+    """[B, T] bool, false where there is nothing to predict."""
+
+    def take(self, positions: Any) -> "Sequences":
+        """Indexes time in every field, by a slice or an array of positions."""
+        return Sequences(*(field[:, positions] for field in self))
+
+
+class Window(NamedTuple):
+    """A stretch of a sequence: `before` inputs of context, then `after` more.
+
+    An objective is centred on the `memories` consecutive memories that begin with the one
+    formed from the context. A source keeps those inside the sequence where it can.
+    """
+
+    before: int
+    after: int
+    memories: int
+
+
+class Source(Protocol):
+    """Training windows, and whole sequences that training never sees."""
+
+    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
+        """Draws [B, before + after] positions. Where `at_start` [B], the context is all padding."""
+
+    def held_out(self, split: str, count: int) -> Sequences:
+        """At most `count` sequences (0: all) of "valid" or "test", padded on the right."""
+
+
+def cut_windows(
+    rng: np.random.Generator, sequences: Sequences, at_start: np.ndarray, window: Window
+) -> Sequences:
+    """Cuts one window from each of `sequences` [B, T], with padding beyond both ends."""
+    batch, length = sequences.input_mask.shape
+    last = max(length + 1 - window.memories, 0)
+    # Drawn wide and clipped, so that the memories at either end come up as often as the rest.
+    offsets = rng.integers(1 - window.memories, length + 1, batch).clip(0, last)
+    positions = np.where(at_start, 0, offsets)[:, None] + np.arange(-window.before, window.after)
+    inside = (positions >= 0) & (positions < length)
+    index = np.arange(batch)[:, None], positions.clip(0, length - 1)
+    inputs, targets, input_mask, target_mask = (field[index] for field in sequences)
+    return Sequences(inputs, targets, input_mask & inside, target_mask & inside)

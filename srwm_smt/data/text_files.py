@@ -1,0 +1,120 @@
+"""Reads a text file, however it was saved, as one stream of UTF-8 bytes."""
+
+import codecs
+import os
+import re
+import tempfile
+import warnings
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from srwm_smt.data.folders import decoded_path
+from srwm_smt.errors import InputError
+
+SEPARATOR = 0xFF
+"""The token before each document. UTF-8 never uses this byte, so the vocabulary stays 256."""
+
+MARKER = "<|endoftext|>"
+"""What separates documents in a file."""
+
+_BLOCK_CHARACTERS = 1 << 20
+# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
+_BYTE_ORDER_MARKS = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
+
+def encode(text: str) -> np.ndarray:
+    """The tokens of a prompt, [T] int32: a separator, then its UTF-8 bytes."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    documents = re.split(rf"\s*{re.escape(MARKER)}\s*", text)
+    stream = b"".join(bytes([SEPARATOR]) + part.encode(errors="replace") for part in documents)
+    return np.frombuffer(stream, np.uint8).astype(np.int32)
+
+
+def decode(tokens: np.ndarray) -> str:
+    """The text of `tokens` [T], with the marker on a line of its own for each separator."""
+    documents = np.asarray(tokens, np.uint8).tobytes().split(bytes([SEPARATOR]))
+    return f"\n{MARKER}\n".join(document.decode(errors="replace") for document in documents)
+
+
+def read_tokens(path: Path, encoding: str = "") -> np.ndarray:
+    """Returns the file as a memory-mapped [N] uint8 array, a separator before each document.
+
+    Line endings become "\\n"; byte-order marks, and white space around a document, are dropped.
+    An empty `encoding` means UTF-8, UTF-16 or UTF-32, else Windows-1252 with a warning.
+    """
+    if not path.is_file():
+        problem = "is a folder, not a text file" if path.is_dir() else "does not exist"
+        raise InputError(f"{path} {problem}.")
+    cached = decoded_path(path, f"text-1-{encoding}")
+    if not cached.exists():
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        # Written aside and renamed, so that no other process ever maps half a file.
+        with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
+            partial = Path(scratch) / cached.name
+            _convert(path, partial, encoding)
+            os.replace(partial, cached)
+    return np.memmap(cached, np.uint8, mode="r")
+
+
+def _convert(source: Path, destination: Path, encoding: str) -> None:
+    candidates = [encoding] if encoding else _likely_encodings(source)
+    for candidate in candidates:
+        try:
+            with source.open(encoding=candidate) as text, destination.open("wb") as out:
+                _copy_documents(text, out)
+        except LookupError:
+            raise InputError(f"Unknown text encoding {candidate!r}.") from None
+        except UnicodeError:
+            continue
+        if candidate != candidates[0]:
+            warnings.warn(
+                f"{source} is not UTF-8, so it was read as Windows-1252. If that is wrong, "
+                "name its encoding with --config.task.encoding.",
+                stacklevel=2,
+            )
+        if not destination.stat().st_size:
+            raise InputError(f"{source} holds no text.")
+        return
+    raise InputError(
+        f"{source} is not {candidates[0]} text. Unpack it if it is compressed, or name its "
+        "encoding with --config.task.encoding."
+    )
+
+
+def _likely_encodings(path: Path) -> list[str]:
+    with path.open("rb") as file:
+        opening = file.read(4096)
+    for marks, encoding in _BYTE_ORDER_MARKS:
+        if opening.startswith(marks):
+            return [encoding]
+    # With no mark, UTF-16 shows as zeros in the high byte of each space and Latin letter.
+    even, odd = opening[::2].count(0), opening[1::2].count(0)
+    if max(even, odd) > 10 * min(even, odd) + len(opening) / 50:
+        return ["utf-16-be" if even > odd else "utf-16-le"]
+    return ["utf-8", "cp1252"]
+
+
+def _copy_documents(text: IO[str], out: IO[bytes]) -> None:
+    """Streams `text` to `out`, a block at a time."""
+    in_document = False
+    pending = ""  # White space, or the start of a marker, whose meaning depends on what follows.
+    while True:
+        block = text.read(_BLOCK_CHARACTERS)
+        if "\0" in block:
+            raise UnicodeError("Text has no NUL characters.")
+        *finished, tail = (pending + block.replace("\ufeff", "")).split(MARKER)
+        settled = (tail[: 1 - len(MARKER)] if block else tail).rstrip()
+        pending = tail[len(settled) :]
+        for i, part in enumerate([*map(str.rstrip, finished), settled]):
+            in_document = in_document and i == 0
+            if not in_document and (part := part.lstrip()):
+                out.write(bytes([SEPARATOR]))
+                in_document = True
+            out.write(part.encode())
+        if not block:
+            return

@@ -1,0 +1,48 @@
+"""Small layers, initialised as in both papers."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+
+def linear(
+    inputs: int, outputs: int, *, bias: bool = True, dtype: DTypeLike, rngs: nnx.Rngs
+) -> nnx.Linear:
+    """[..., inputs] → [..., outputs] in `dtype`; float32 parameters uniform in ±1/√inputs."""
+    bound = inputs**-0.5
+
+    def uniform(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+        return jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    return nnx.Linear(
+        inputs,
+        outputs,
+        use_bias=bias,
+        dtype=dtype,
+        kernel_init=uniform,
+        bias_init=uniform,
+        rngs=rngs,
+    )
+
+
+def layer_norm(width: int, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    """Affine LayerNorm over [..., width], with ε = 1e-5."""
+    return nnx.LayerNorm(width, epsilon=1e-5, use_fast_variance=False, rngs=rngs)
+
+
+def unit_rms(x: jax.Array) -> jax.Array:
+    """x / rms(x) along the last axis. Zero stays zero."""
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-12)
+
+
+def dropout(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
+    """Inverted dropout on any shape; the identity when there is no key."""
+    if key is None or rate == 0:
+        return x
+    return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
+
+
+def split_key(key: jax.Array | None, count: int) -> list[jax.Array | None]:
+    """`count` independent keys, or as many Nones."""
+    return [None] * count if key is None else list(jax.random.split(key, count))

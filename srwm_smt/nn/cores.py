@@ -1,0 +1,294 @@
+"""The sequence cores, and their names in configs.
+
+The constructors share these arguments:
+    width: D, the size of inputs and outputs.
+    layers: how many times the core's layer repeats.
+    heads: H; each head has size D / H.
+    ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+    dropout: the rate, applied only to a call that is given a key.
+    implementation: passed to the operator.
+    dtype: of the linear maps. Parameters and states stay float32.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from srwm_smt import ops
+from srwm_smt.errors import InputError
+from srwm_smt.nn import fast_weights
+from srwm_smt.nn.basic import dropout, linear, split_key
+from srwm_smt.nn.core import Core
+from srwm_smt.ops import checks
+from srwm_smt.registry import Registry
+
+
+def _layer_states(inputs: jax.Array, width: int, state: Any, layers: int) -> tuple[Any, ...]:
+    """Checks a core's arguments, and returns a state or None for each layer."""
+    checks.floats("inputs", inputs, B=None, T=None, D=width)
+    if state is None:
+        return (None,) * layers
+    if not isinstance(state, tuple | list) or len(state) != layers:
+        raise InputError(
+            f"state must hold one entry for each of the {layers} layers, as initial_state gives."
+        )
+    return tuple(state)
+
+
+class _HeadedCore(Core):
+    """Layers of one headed sublayer and one feedforward sublayer each."""
+
+    def __init__(
+        self,
+        sublayer: Callable[..., Any],
+        width: int,
+        layers: int,
+        heads: int,
+        ff_width: int | None,
+        dropout: float,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.width = width
+        self.mixers = nnx.List(sublayer(width, heads, dropout, dtype, rngs) for _ in range(layers))
+        self.feedforwards = _feedforwards(width, layers, ff_width, dropout, dtype, rngs)
+
+    def initial_state(self, batch_size: int) -> tuple[Any, ...]:
+        return tuple(mixer.initial_state(batch_size) for mixer in self.mixers)
+
+    def fast_weight_norm(self, state: Any) -> jax.Array | None:
+        norms = [m.fast_weight_norm(s) for m, s in zip(self.mixers, state, strict=True)]
+        return None if norms[0] is None else jnp.stack(norms).max()
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, tuple[Any, ...]]:
+        h, states = inputs, list(_layer_states(inputs, self.width, state, len(self.mixers)))
+        for i, layer_key in enumerate(split_key(key, len(states))):
+            mixer_key, feedforward_key = split_key(layer_key, 2)
+            h, states[i] = self.mixers[i](h, states[i], reset, mixer_key)
+            h = self.feedforwards[i](h, feedforward_key)
+        return h, tuple(states)
+
+
+def _feedforwards(
+    width: int, layers: int, hidden: int | None, dropout: float, dtype: DTypeLike, rngs: nnx.Rngs
+) -> nnx.List:
+    return nnx.List(
+        fast_weights.FeedforwardLayer(width, hidden or 4 * width, dropout, dtype, rngs)
+        for _ in range(layers)
+    )
+
+
+class SRWM(_HeadedCore):
+    """Self-referential weight matrices. `gates` and `writes` are as in `ops.srwm`.
+
+    `softmax_input` selects the paper's reinforcement-learning layer, which feeds each head
+    softmax(h) and has no LayerNorm. The one-gate form always uses it.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 2,
+        heads: int = 8,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        gates: int = 4,
+        writes: str = "yqkb",
+        softmax_input: bool = False,
+        implementation: str = "auto",
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        sublayer = functools.partial(
+            fast_weights.SRWMLayer,
+            gates=gates,
+            writes=writes,
+            softmax_input=softmax_input or gates == 1,
+            implementation=implementation,
+        )
+        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+
+
+class DeltaNet(_HeadedCore):
+    """Fast weights written by the delta rule. `eps` joins the feature map's denominator."""
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 2,
+        heads: int = 8,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        eps: float = 0.0,
+        implementation: str = "auto",
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        sublayer = functools.partial(
+            fast_weights.DeltaNetLayer, eps=eps, implementation=implementation
+        )
+        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+
+
+class SRDeltaNet(_HeadedCore):
+    """A DeltaNet whose projection is an SRWM."""
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 2,
+        heads: int = 8,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        implementation: str = "auto",
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        sublayer = functools.partial(fast_weights.SRDeltaNetLayer, implementation=implementation)
+        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+
+
+class FakeSR(_HeadedCore):
+    """The paper's control: the SRWM's architecture with no writes, and so no memory."""
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 2,
+        heads: int = 8,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        sublayer = fast_weights.FakeSRLayer
+        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+
+
+class Feedforward(Core):
+    """Feedforward sublayers alone: no memory. With `layers=0` it is the identity."""
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 2,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.width = width
+        self.feedforwards = _feedforwards(width, layers, ff_width, dropout, dtype, rngs)
+
+    def initial_state(self, batch_size: int) -> tuple[()]:
+        return ()
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, tuple[()]]:
+        checks.floats("inputs", inputs, B=None, T=None, D=self.width)
+        h, keys = inputs, split_key(key, len(self.feedforwards))
+        for feedforward, layer_key in zip(self.feedforwards, keys, strict=True):
+            h = feedforward(h, layer_key)
+        return h, ()
+
+
+class _LSTMLayer(nnx.Module):
+    """PyTorch's LSTM, as the paper ran it: gates in the order i, f, g, o, and two biases."""
+
+    def __init__(self, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.from_input = linear(width, 4 * width, dtype=dtype, rngs=rngs)
+        self.from_hidden = linear(width, 4 * width, dtype=dtype, rngs=rngs)
+
+    def __call__(self, x: jax.Array, state: Any, reset: jax.Array | None) -> tuple[jax.Array, Any]:
+        def step(state: Any, from_input: jax.Array) -> tuple[Any, jax.Array]:
+            c, h = state
+            i, f, g, o = jnp.split((from_input + self.from_hidden(h)).astype(c.dtype), 4, axis=-1)
+            c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+            h = jax.nn.sigmoid(o) * jnp.tanh(c)
+            return (c, h), h
+
+        return ops.unroll(step, tuple(state), self.from_input(x), reset=reset)
+
+
+class LSTM(Core):
+    """Stacked LSTM layers, with dropout between them. Each state is (c, h), both [B, D]."""
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 1,
+        dropout: float = 0.0,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.width, self.dropout = width, dropout
+        self.layers = nnx.List(_LSTMLayer(width, dtype, rngs) for _ in range(layers))
+
+    def initial_state(self, batch_size: int) -> tuple[Any, ...]:
+        shape = (batch_size, self.width)
+        return tuple(
+            (jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32)) for _ in self.layers
+        )
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, tuple[Any, ...]]:
+        h, states = inputs, list(_layer_states(inputs, self.width, state, len(self.layers)))
+        if state is None:
+            states = list(self.initial_state(len(inputs)))
+        for i, layer_key in enumerate(split_key(key, len(states))):
+            h = dropout(h, self.dropout, layer_key) if i else h
+            h, states[i] = self.layers[i](h, states[i], reset)
+        return h, tuple(states)
+
+
+_CORES = Registry[Core](
+    "core",
+    {
+        "srwm": SRWM,
+        "deltanet": DeltaNet,
+        "sr_deltanet": SRDeltaNet,
+        "fake_sr": FakeSR,
+        "lstm": LSTM,
+        "feedforward": Feedforward,
+    },
+)
+
+
+def register_core(name: str, factory: Callable[..., Core]) -> None:
+    """Lets configs choose `factory(width=..., rngs=..., **settings)` as `core.name`."""
+    _CORES.register(name, factory)
+
+
+def make_core(name: str, width: int, *, rngs: nnx.Rngs, **settings: Any) -> Core:
+    """Builds a core by name, passing it those `settings` that its constructor names."""
+    return _CORES.build(name, settings, width=width, rngs=rngs)

@@ -1,0 +1,236 @@
+"""The sublayers of Irie et al. (2022): each maps h [B, T, D] and a state to the same."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from srwm_smt import ops
+from srwm_smt.errors import InputError
+from srwm_smt.nn.basic import dropout, layer_norm, linear, split_key
+
+
+def elu_features(z: jax.Array, eps: float = 0.0) -> jax.Array:
+    """φ(z) = (elu(z) + 1) / (Σ(elu(z) + 1) + ε) along the last axis."""
+    # elu(z) + 1 itself rounds to zero below z ≈ −17, which would leave 0 / 0.
+    positive = jnp.where(z > 0, z + 1, jnp.exp(jnp.minimum(z, 0)))
+    return positive / (positive.sum(-1, keepdims=True) + eps)
+
+
+def sr_delta_rule(
+    x: jax.Array,
+    w0: jax.Array,
+    state: tuple[jax.Array, jax.Array] | None = None,
+    *,
+    reset: jax.Array | None = None,
+    implementation: str = "auto",
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    """An SRWM whose output [q, k, v, b] drives the delta rule.
+
+    x is [B, T, H, d] and w0 [H, d, 5d + 5]. Returns y [B, T, H, d] and both operators' states.
+    """
+    offset, f = state or (None, None)
+    qkvb, offset = ops.srwm(x, w0, offset, reset=reset, implementation=implementation)
+    q, k, v, b = _split_qkvb(qkvb)
+    q, k, beta = jax.nn.softmax(q), jax.nn.softmax(k), jax.nn.sigmoid(b)
+    y, f = ops.delta_rule(q, k, v, beta, f, reset=reset, implementation=implementation)
+    return y, (offset, f)
+
+
+def _split_qkvb(x: jax.Array) -> tuple[jax.Array, ...]:
+    """[..., 3d + 1] → q, k, v of [..., d] and b of [...]."""
+    return *jnp.split(x[..., :-1], 3, axis=-1), x[..., -1]
+
+
+def _largest_norm(matrices: jax.Array) -> jax.Array:
+    # Scaled first, since the squares of a diverging matrix overflow long before it does.
+    scale = jnp.maximum(jnp.abs(matrices).max(), 1.0)
+    return scale * jnp.linalg.norm(matrices / scale, axis=(-2, -1)).max()
+
+
+class HeadedLayer(nnx.Module):
+    """What the sublayers share: H heads, and the way out, residual + drop(y Wo)."""
+
+    def __init__(
+        self, width: int, heads: int, dropout: float, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        if heads < 1 or width % heads:
+            raise InputError(f"The width, {width}, must be a multiple of the heads, {heads}.")
+        self.heads, self.head_size, self.dropout = heads, width // heads, dropout
+        self.out = linear(width, width, bias=False, dtype=dtype, rngs=rngs)
+
+    def initial_state(self, batch_size: int) -> Any:
+        """A pytree of float32 [B, H, ...]."""
+        return ()
+
+    def fast_weight_norm(self, state: Any) -> jax.Array | None:
+        """As `Core.fast_weight_norm`."""
+        return None
+
+    def _starting_matrix(self, columns: int, rngs: nnx.Rngs) -> nnx.Param:
+        shape = (self.heads, self.head_size, columns)
+        return nnx.Param(jax.random.normal(rngs.params(), shape, jnp.float32) / shape[1] ** 0.5)
+
+    def _zeros(self, batch_size: int, columns: int) -> jax.Array:
+        return jnp.zeros((batch_size, self.heads, self.head_size, columns), jnp.float32)
+
+    def _split_heads(self, h: jax.Array) -> jax.Array:
+        return h.reshape(*h.shape[:-1], self.heads, h.shape[-1] // self.heads)
+
+    def _merge(self, residual: jax.Array, y: jax.Array, key: jax.Array | None) -> jax.Array:
+        return residual + dropout(self.out(y.reshape(residual.shape)), self.dropout, key)
+
+
+class SRWMLayer(HeadedLayer):
+    """LN(h) + drop(SRWM(h) Wo), or with `softmax_input`, h + drop(SRWM(softmax(h)) Wo)."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        dropout: float,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        *,
+        gates: int,
+        writes: str,
+        softmax_input: bool,
+        implementation: str,
+    ) -> None:
+        super().__init__(width, heads, dropout, dtype, rngs)
+        self.gates, self.writes, self.implementation = gates, writes, implementation
+        self.w0 = self._starting_matrix(3 * self.head_size + gates, rngs)
+        self.norm = None if softmax_input else layer_norm(width, rngs=rngs)
+
+    def initial_state(self, batch_size: int) -> jax.Array:
+        """The offset W − W0, [B, H, d, 3d + gates]."""
+        return self._zeros(batch_size, self.w0.shape[-1])
+
+    def fast_weight_norm(self, state: jax.Array) -> jax.Array:
+        """The largest ‖W‖."""
+        return _largest_norm(self.w0[...] + state)
+
+    def __call__(
+        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        x = self._split_heads(h)
+        x, residual = (jax.nn.softmax(x), h) if self.norm is None else (x, self.norm(h))
+        y, state = ops.srwm(
+            x,
+            self.w0[...],
+            state,
+            reset=reset,
+            gates=self.gates,
+            writes=self.writes,
+            implementation=self.implementation,
+        )
+        return self._merge(residual, y, key), state
+
+
+class DeltaNetLayer(HeadedLayer):
+    """h + drop(y Wo), where y is the delta rule on a projection of LN(h)."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        dropout: float,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        *,
+        eps: float,
+        implementation: str,
+    ) -> None:
+        super().__init__(width, heads, dropout, dtype, rngs)
+        self.eps, self.implementation = eps, implementation
+        self.norm = layer_norm(width, rngs=rngs)
+        self.project = linear(width, 3 * width + heads, bias=False, dtype=dtype, rngs=rngs)
+
+    def initial_state(self, batch_size: int) -> jax.Array:
+        """F, [B, H, d, d]."""
+        return self._zeros(batch_size, self.head_size)
+
+    def fast_weight_norm(self, state: jax.Array) -> jax.Array:
+        """The largest ‖F‖."""
+        return _largest_norm(state)
+
+    def __call__(
+        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
+    ) -> tuple[jax.Array, jax.Array]:
+        q, k, v, b = _split_qkvb(self._split_heads(self.project(self.norm(h))))
+        q, k, beta = elu_features(q, self.eps), elu_features(k, self.eps), jax.nn.sigmoid(b)
+        y, state = ops.delta_rule(
+            q, k, v, beta, state, reset=reset, implementation=self.implementation
+        )
+        return self._merge(h, y, key), state
+
+
+class SRDeltaNetLayer(HeadedLayer):
+    """h + drop(y Wo), where y is `sr_delta_rule` on each head's softmax(h)."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        dropout: float,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+        *,
+        implementation: str,
+    ) -> None:
+        super().__init__(width, heads, dropout, dtype, rngs)
+        self.implementation = implementation
+        self.w0 = self._starting_matrix(5 * self.head_size + 5, rngs)
+
+    def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
+        """The offset W − W0, [B, H, d, 5d + 5], and F, [B, H, d, d]."""
+        return self._zeros(batch_size, self.w0.shape[-1]), self._zeros(batch_size, self.head_size)
+
+    def fast_weight_norm(self, state: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """The largest ‖W‖ or ‖F‖."""
+        offset, f = state
+        return jnp.maximum(_largest_norm(self.w0[...] + offset), _largest_norm(f))
+
+    def __call__(
+        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        x = jax.nn.softmax(self._split_heads(h))
+        y, state = sr_delta_rule(
+            x, self.w0[...], state, reset=reset, implementation=self.implementation
+        )
+        return self._merge(h, y, key), state
+
+
+class FakeSRLayer(HeadedLayer):
+    """h + drop((h Wy) Wo): an SRWM's y block alone, never written."""
+
+    def __init__(
+        self, width: int, heads: int, dropout: float, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        super().__init__(width, heads, dropout, dtype, rngs)
+        self.w0 = self._starting_matrix(self.head_size, rngs)
+
+    def __call__(
+        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
+    ) -> tuple[jax.Array, tuple[()]]:
+        y = jnp.einsum("bthi,hio->btho", self._split_heads(h), self.w0[...])
+        return self._merge(h, y, key), ()
+
+
+class FeedforwardLayer(nnx.Module):
+    """h + drop(Linear(drop(ReLU(Linear(LN(h)))))), on [..., D]."""
+
+    def __init__(
+        self, width: int, hidden: int, dropout: float, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        self.dropout = dropout
+        self.norm = layer_norm(width, rngs=rngs)
+        self.up = linear(width, hidden, dtype=dtype, rngs=rngs)
+        self.down = linear(hidden, width, dtype=dtype, rngs=rngs)
+
+    def __call__(self, h: jax.Array, key: jax.Array | None) -> jax.Array:
+        inner_key, outer_key = split_key(key, 2)
+        hidden = dropout(jax.nn.relu(self.up(self.norm(h))), self.dropout, inner_key)
+        return h + dropout(self.down(hidden), self.dropout, outer_key)

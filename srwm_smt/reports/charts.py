@@ -1,0 +1,74 @@
+"""Chooses what to plot from the lines of each run's metrics.jsonl."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from srwm_smt.reports.plots import Line, plot
+
+Log = list[dict[str, Any]]
+
+_AXIS_LABELS = {
+    "loss": "loss",
+    "accuracy": "accuracy",
+    "decoder_loss": "cross-entropy (nats)",
+    "readout_loss": "cross-entropy (nats)",
+    "dynamics_loss": "mean squared error",
+    "max_fast_weight_norm": "largest Frobenius norm",
+}
+_DRIFT_LABEL = "drift (1 − R²)"
+_DRIFT_CURVE = "valid/drift_by_step"
+
+
+class Chart(NamedTuple):
+    title: str
+    image: str
+
+
+def _line(run: int, log: Log, name: str, **look: str) -> list[Line]:
+    """The metric's curve, in a list that is empty if the run has no such metric."""
+    rows = [row for row in log if name in row]
+    steps, values = [row["step"] for row in rows], [row[name] for row in rows]
+    return [Line(run, steps, values, **look)] if rows else []
+
+
+def _chart(title: str, lines: list[Line], y_label: str, x_label: str = "step") -> Iterator[Chart]:
+    if lines:
+        yield Chart(title, plot(lines, x_label, y_label))
+
+
+def validation(logs: Sequence[Log]) -> Iterator[Chart]:
+    """The deployed model beside its teacher."""
+    for name, label in (("loss", "loss (nats)"), ("accuracy", "accuracy")):
+        lines = []
+        for run, log in enumerate(logs):
+            lines += _line(run, log, f"valid/{name}", kind="deployed model")
+            lines += _line(run, log, f"valid/teacher_{name}", style="--", kind="teacher")
+        yield from _chart(f"Validation {name}", lines, label)
+
+
+def drift(logs: Sequence[Log], deployed_steps: Sequence[int | None]) -> Iterator[Chart]:
+    """How far the RNN's memories are from the teacher's."""
+    along, during = [], []
+    for run, (log, deployed) in enumerate(zip(logs, deployed_steps, strict=True)):
+        rows = [row for row in log if _DRIFT_CURVE in row]
+        before = [row for row in rows if row["phase"] == "smt"]
+        after = [row for row in rows if row["phase"] == "dmt"]
+        after = [row for row in after if row["step"] == deployed] or after
+        for found, style, kind in ((before, ":", "before DMT"), (after, "-", "after DMT")):
+            if found:
+                curve = found[-1][_DRIFT_CURVE]
+                along.append(Line(run, range(1, len(curve) + 1), curve, style, kind))
+        during += _line(run, log, "valid/drift")
+    yield from _chart("Along a rollout", along, _DRIFT_LABEL, "inputs read")
+    yield from _chart("During training", during, _DRIFT_LABEL)
+
+
+def training(logs: Sequence[Log]) -> Iterator[Chart]:
+    """Every metric of every phase."""
+    names = dict.fromkeys(
+        name for log in logs for row in log for name in row if name.startswith(f"{row['phase']}/")
+    )
+    for name in names:
+        lines = [line for run, log in enumerate(logs) for line in _line(run, log, name)]
+        metric = name.partition("/")[2]
+        yield from _chart(name, lines, _AXIS_LABELS.get(metric, metric.replace("_", " ")))

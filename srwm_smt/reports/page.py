@@ -1,0 +1,77 @@
+"""One self-contained page about one run, or comparing several."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from srwm_smt.config import flatten
+from srwm_smt.errors import InputError
+from srwm_smt.reports import charts, plots
+from srwm_smt.run_folder import RunFolder, write_whole
+
+PathLike = str | os.PathLike[str]
+_HEADLINE = ("test/loss", "test/accuracy", "valid/loss", "valid/accuracy")
+
+
+def report(workdirs: PathLike | Sequence[PathLike], output: PathLike | None = None) -> Path:
+    """Writes a report from the runs' logs, and returns its path.
+
+    By default one run's goes to report.html in its folder, and a comparison to report.html
+    in the current folder.
+    """
+    paths = [workdirs] if isinstance(workdirs, str | os.PathLike) else workdirs
+    folders = [RunFolder.at(path) for path in paths]
+    if not folders:
+        raise InputError("A report needs at least one run folder.")
+    path = Path(output or (folders[0].report if len(folders) == 1 else "report.html")).expanduser()
+    if path.is_dir():
+        path /= "report.html"
+    write_whole(path, _render(folders))
+    return path
+
+
+def _render(folders: Sequence[RunFolder]) -> str:
+    settings = [flatten(folder.read_config()["config"]) for folder in folders]
+    results = [folder.read("results.json") or {} for folder in folders]
+    logs = [folder.read_metrics() for folder in folders]
+    names = [folder.path.resolve().name for folder in folders]
+    runs = [
+        {
+            "name": name if names.count(name) == 1 else str(folder.path),
+            "colour": plots.colour(i),
+            "finished": results[i].get("finished", False),
+            "samples": folder.read("samples.json") or [],
+        }
+        for i, (folder, name) in enumerate(zip(folders, names, strict=True))
+    ]
+    figures, fields = _rows(results), _rows(settings)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    return environment.get_template("page.html").render(
+        runs=runs,
+        headline={name: figures.pop(name) for name in _HEADLINE if name in figures},
+        figures=figures,
+        validation=list(charts.validation(logs)),
+        drift=list(charts.drift(logs, [result.get("deployed_step") for result in results])),
+        training=list(charts.training(logs)),
+        differences={name: row for name, row in fields.items() if len(set(row)) > 1},
+        settings=fields,
+    )
+
+
+def _rows(records: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
+    """A table with a row for each key and a column for each record."""
+    names = sorted({name for record in records for name in record})
+    return {name: [_cell(record.get(name)) for record in records] for name in names}
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.5g}" if isinstance(value, float) else str(value)

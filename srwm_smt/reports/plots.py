@@ -1,0 +1,64 @@
+"""Line plots as images that a page can hold."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter, MaxNLocator
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MOST_POINTS = 400
+_MOST_MARKERS = 30
+
+
+class Line(NamedTuple):
+    """A curve. Its run picks the colour, and `style`, a Matplotlib line style, its kind."""
+
+    run: int
+    x: Sequence[float]
+    y: Sequence[float | None]
+    style: str = "-"
+    kind: str = ""
+
+
+def colour(run: int) -> str:
+    """The colour of the run at this index."""
+    return COLOURS[run % len(COLOURS)]
+
+
+def plot(lines: Sequence[Line], x_label: str, y_label: str) -> str:
+    """Draws `lines` and returns the picture as a data URL."""
+    figure = Figure(figsize=(5, 3.2), layout="constrained")
+    axes = figure.subplots()
+    values = np.concatenate([np.array(line.y, float) for line in lines])
+    for line in lines:
+        x, y = _thinned(np.array(line.x, float)), _thinned(np.array(line.y, float))
+        marker = "." if len(x) <= _MOST_MARKERS else ""
+        axes.plot(x, y, linestyle=line.style, marker=marker, color=colour(line.run), linewidth=1.3)
+    kinds = {line.kind: line.style for line in lines if line.kind}
+    for kind, style in kinds.items():
+        axes.plot([], [], linestyle=style, color="dimgray", label=kind)
+    if kinds:
+        axes.legend(frameon=False)
+    values = values[np.isfinite(values)]
+    if len(values) and 0 < 100 * values.min() < values.max():
+        axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(LogFormatter())
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    picture = io.BytesIO()
+    figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
+
+
+def _thinned(values: np.ndarray) -> np.ndarray:
+    """Means of neighbours, so that a long run's page stays small."""
+    if len(values) <= _MOST_POINTS:
+        return values
+    return np.array([part.mean() for part in np.array_split(values, _MOST_POINTS)])

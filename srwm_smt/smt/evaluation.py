@@ -1,0 +1,98 @@
+"""Held-out figures: the deployed RNN's, the teacher's, and the drift between them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from srwm_smt.data.sequences import Sequences
+from srwm_smt.smt.networks import RNN, Model, Teacher
+from srwm_smt.training import mesh
+
+Sums = dict[str, Any]
+# The encoder runs once for each position. This many at a time bounds its memory.
+_POSITIONS_AT_ONCE = 8
+
+
+def batch_sums(model: Model, batch: Sequences, context: int) -> Sums:
+    """The sums over one batch of whole sequences [B, T] from which `evaluate` forms means."""
+    rnn, mask = model.rnn, batch.target_mask
+
+    def score(features: jax.Array, targets: jax.Array, mask: jax.Array) -> Sums:
+        scores = rnn.head.scores(rnn.head(features), targets)
+        return {"count": mask.sum()} | {k: jnp.where(mask, x, 0).sum() for k, x in scores.items()}
+
+    x = rnn.embed(batch.inputs)
+    if model.teacher is None:
+        return {"scores": {"": score(rnn.core(x)[0], batch.targets, mask)}}
+
+    memories, _ = rnn.core.roll_out(rnn.core.initial_state(len(x)), x)
+    labels = _every_teacher_memory(model.teacher, batch, context)
+    scores = {
+        "": score(rnn.core.read(memories), batch.targets, mask),
+        "teacher_": score(rnn.core.read(labels), batch.targets, mask),
+    }
+    if context <= mask.shape[1]:
+        rest = batch.take(slice(context - 1, None))
+        primed = _primed_memories(rnn, labels[:, context - 1], x[:, context:])
+        scores["primed_"] = score(rnn.core.read(primed), rest.targets, rest.target_mask)
+    real = batch.input_mask[..., None, None]
+    drift = {
+        "count": batch.input_mask.sum(0),
+        "error": jnp.where(real, jnp.square(memories - labels), 0).mean((2, 3)).sum(0),
+        "labels": jnp.where(real, labels, 0).sum((0, 1)),
+    }
+    return {"scores": scores, "drift": drift}
+
+
+def _every_teacher_memory(teacher: Teacher, batch: Sequences, context: int) -> jax.Array:
+    """m_t at every position, [B, T, K, D]."""
+
+    def encode(t: jax.Array) -> jax.Array:
+        positions = t + np.arange(1 - context, 1)
+        window = batch.take(jnp.maximum(positions, 0))
+        return teacher.encode(window.inputs, window.input_mask & (positions >= 0))
+
+    times = jnp.arange(batch.input_mask.shape[1])
+    return jax.lax.map(encode, times, batch_size=_POSITIONS_AT_ONCE).swapaxes(0, 1)
+
+
+def _primed_memories(rnn: RNN, first: jax.Array, x: jax.Array) -> jax.Array:
+    """The authors' form: the teacher's memory of a full context, then the RNN's from there."""
+    return jnp.concatenate([first[:, None], rnn.core.roll_out(first, x)[0]], axis=1)
+
+
+def evaluate(
+    sums_of: Callable[[Sequences], Sums], sequences: Sequences, batch_size: int
+) -> dict[str, Any]:
+    """Means over every target of `sequences` [N, T], given `batch_sums` for one model."""
+    total = None
+    for start in range(0, len(sequences.inputs), batch_size):
+        batch = Sequences(*(_pad(x[start : start + batch_size], batch_size) for x in sequences))
+        sums = jax.tree.map(lambda x: np.asarray(x, np.float64), sums_of(mesh.shard_batch(batch)))
+        total = sums if total is None else jax.tree.map(np.add, total, sums)
+    assert total is not None
+    figures: dict[str, Any] = {"targets": int(total["scores"][""]["count"])}
+    for prefix, sums in total["scores"].items():
+        if count := sums.pop("count"):
+            figures |= {prefix + name: float(x / count) for name, x in sums.items()}
+    return figures | (_drift(**total["drift"]) if "drift" in total else {})
+
+
+def _pad(x: np.ndarray, rows: int) -> np.ndarray:
+    """Adds rows of zeros, and so of false masks, so that every batch has one shape."""
+    return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
+
+
+def _drift(count: np.ndarray, error: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
+    """1 − R² of the RNN's memories against the teacher's, overall and at each step."""
+    # Memories have unit RMS, so their variance is 1 less the square of their mean.
+    variance = max(1 - np.square(labels / count.sum()).mean(), 1e-12)
+    reached = count > 0
+    return {
+        "drift": float(error.sum() / count.sum() / variance),
+        "drift_by_step": (error[reached] / count[reached] / variance).tolist(),
+        "memory_variance": float(variance),
+    }

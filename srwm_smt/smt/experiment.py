@@ -1,0 +1,209 @@
+"""From a config to a model, its phases of training, its evaluation and its samples."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from ml_collections import ConfigDict
+
+from srwm_smt import nn
+from srwm_smt.data.sequences import Sequences, Window
+from srwm_smt.nn.cores import make_core
+from srwm_smt.nn.transformer import Transformer
+from srwm_smt.smt import evaluation, networks, objectives
+from srwm_smt.smt.generation import generate
+from srwm_smt.smt.settings import MEMORY_CORE
+from srwm_smt.smt.tasks import TASKS, Task
+from srwm_smt.training import optimizers, parameters
+from srwm_smt.training.parameters import Params
+from srwm_smt.training.step import Phase
+
+# The RNN's parameters that are copies of the teacher's until DMT trains them.
+_TIED = {"rnn/core/readout/": "teacher/decoder/", "rnn/head/": "teacher/head/"}
+_SAMPLING: dict[str, Any] = {"length": 400, "temperature": 0.8, "top_k": 0}
+_REPORT_EXAMPLES = 6
+
+
+def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Model:
+    """The RNN, and for SMT its teacher, with new parameters."""
+    sizes, dtype = config.model, jnp.dtype(config.dtype)
+    width, memory_shape = sizes.width, (sizes.memory_tokens, sizes.width)
+    transformer = functools.partial(
+        Transformer, width, heads=sizes.heads, head_size=sizes.head_size, dtype=dtype, rngs=rngs
+    )
+    core: nn.Core
+    if config.core.name == MEMORY_CORE:
+        updater = networks.TransformerUpdater(
+            transformer(layers=sizes.updater_layers, causal=False)
+        )
+        readout = transformer(layers=sizes.decoder_layers, causal=True)
+        core = networks.MemoryCore(updater, readout, memory_shape=memory_shape, rngs=rngs)
+    else:
+        core = make_core(width=width, dtype=dtype, rngs=rngs, **config.core.to_dict())
+    rnn = networks.RNN(task.embedding(width, rngs), core, task.head(width, dtype, rngs))
+    if config.method == "bptt":
+        return networks.Model(rnn, None)
+    teacher = networks.Teacher(
+        task.embedding(width, rngs),
+        transformer(layers=sizes.encoder_layers, causal=False),
+        transformer(layers=sizes.decoder_layers, causal=True),
+        task.head(width, dtype, rngs),
+        memory_shape=memory_shape,
+        rngs=rngs,
+    )
+    return networks.Model(rnn, teacher)
+
+
+def tie_readout(params: Params) -> Params:
+    """Makes the readout a copy of the decoder."""
+    return params | {
+        name: params[source + name.removeprefix(prefix)]
+        for prefix, source in _TIED.items()
+        for name in params
+        if name.startswith(prefix)
+    }
+
+
+class Experiment:
+    """One config's task and model. Parameters stay outside, and are passed to each method."""
+
+    def __init__(self, config: ConfigDict, data_dir: Path) -> None:
+        self.config = config
+        self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
+        model = build_model(config, self.task, nnx.Rngs(config.seed))
+        self.initial_params, self.model = parameters.split(model)
+        self._batch_sums = jax.jit(
+            lambda params, batch: evaluation.batch_sums(
+                self.model(params), batch, config.model.context
+            )
+        )
+        self._generate = jax.jit(
+            lambda params, *args, **sizes: generate(self.model(params).rnn, *args, **sizes),
+            static_argnames=("length", "top_k"),
+        )
+
+    def phases(self) -> list[Phase]:
+        """SMT then DMT, or BPTT. A teacher from `init_from` is not trained again unless asked."""
+        if self.config.method == "bptt":
+            return [self._bptt_phase()]
+        if self.config.init_from and not self.config.smt.retrain:
+            return [self._dmt_phase()]
+        return [self._smt_phase(), self._dmt_phase()]
+
+    def _smt_phase(self) -> Phase:
+        smt, context = self.config.smt, self.config.model.context
+        splits = smt.splits or self.config.task.length + 1
+        loss = functools.partial(
+            objectives.smt_loss,
+            context=context,
+            future=smt.future,
+            splits=splits,
+            dynamics_weight=smt.dynamics_weight,
+            uniformity_weight=smt.uniformity_weight,
+            detach=smt.detach,
+        )
+        return self._phase(
+            "smt",
+            objectives.smt_window(context, smt.future, splits),
+            smt.start_share,
+            loss,
+            trains=lambda name: not name.startswith(tuple(_TIED)),
+            after_update=tie_readout,
+        )
+
+    def _dmt_phase(self) -> Phase:
+        dmt, context = self.config.dmt, self.config.model.context
+        loss = functools.partial(
+            objectives.dmt_loss,
+            context=context,
+            label_every=dmt.label_every,
+            truncate=dmt.truncate or None,
+            dynamics_weight=dmt.dynamics_weight,
+        )
+        return self._phase(
+            "dmt",
+            objectives.rollout_window(context, dmt.rollout),
+            dmt.start_share,
+            lambda model, batch, key: loss(model, batch),
+            trains=lambda name: name.startswith("rnn/"),
+        )
+
+    def _bptt_phase(self) -> Phase:
+        rollout = self.config.bptt.rollout
+        return self._phase(
+            "bptt",
+            Window(0, rollout, memories=rollout + 1),
+            1.0,
+            lambda model, batch, key: objectives.bptt_loss(model.rnn, batch, key),
+        )
+
+    def _phase(
+        self, name: str, window: Window, start_share: float, loss: Callable[..., Any], **rest: Any
+    ) -> Phase:
+        section = self.config[name]
+
+        def draw(rng: np.random.Generator, batch_size: int) -> Sequences:
+            return self.task.source.windows(rng, rng.random(batch_size) < start_share, window)
+
+        rate = optimizers.schedule(
+            section.schedule, section.learning_rate, section.steps, section.warmup_share
+        )
+        return Phase(
+            name=name,
+            steps=section.steps,
+            batch_size=section.batch_size,
+            draw=draw,
+            loss=lambda params, batch, key: loss(self.model(params), batch, key),
+            optimizer=optimizers.adamw(
+                rate, weight_decay=section.weight_decay, clip_norm=section.clip_norm
+            ),
+            accumulate=section.accumulate,
+            eval_every=section.eval_every,
+            **rest,
+        )
+
+    def held_out(self, split: str) -> Sequences:
+        """The sequences of "valid" or "test"."""
+        return self.task.source.held_out(split, self.config.eval[f"{split}_sequences"])
+
+    def evaluate(self, params: Params, split: str) -> dict[str, Any]:
+        """Figures on "valid" or "test". "loss" and "accuracy" are the deployed RNN's."""
+        batch_size = self.config.eval.batch_size
+        batch_size += -batch_size % jax.device_count()
+        sums_of = functools.partial(self._batch_sums, params)
+        return evaluation.evaluate(sums_of, self.held_out(split), batch_size)
+
+    def sample(
+        self, params: Params, prompt: str, *, length: int, temperature: float, top_k: int, seed: int
+    ) -> str:
+        """`prompt` and its continuation; for a task that has none, an arrow and the answer."""
+        if not self.task.prompts:
+            return f"{prompt} → {self._continuation(params, prompt, seed, 1, temperature, top_k)}"
+        return prompt + self._continuation(params, prompt, seed, length, temperature, top_k)
+
+    def _continuation(
+        self, params: Params, prompt: str, seed: int, length: int, temperature: float, top_k: int
+    ) -> str:
+        inputs, key = self.task.encode(prompt)[None], jax.random.key(seed)
+        drawn = self._generate(params, inputs, key, float(temperature), length=length, top_k=top_k)
+        return self.task.decode(np.asarray(drawn[0]))
+
+    def report_samples(self, params: Params) -> list[dict[str, str]]:
+        """Continuations of the task's prompts, or else answers to a few test sequences."""
+        if self.task.prompts:
+            return [
+                {"prompt": prompt, "output": self._continuation(params, prompt, i, **_SAMPLING)}
+                for i, prompt in enumerate(self.task.prompts)
+            ]
+        examples = self.task.source.held_out("test", _REPORT_EXAMPLES)
+        predictions = jax.jit(lambda p, x: self.model(p).rnn(x)[0])(params, examples.inputs)
+        answers, decode = np.asarray(predictions).argmax(-1), self.task.decode
+        return [
+            {"prompt": decode(x[real]), "output": decode(answer[asked]), "target": decode(y[asked])}
+            for x, y, real, asked, answer in zip(*examples, answers, strict=True)
+        ]

@@ -1,0 +1,130 @@
+"""The teacher and the RNN. A memory is [..., K, D], each token scaled to unit RMS."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from srwm_smt import ops
+from srwm_smt.nn import Core
+from srwm_smt.nn.basic import unit_rms
+from srwm_smt.nn.transformer import Transformer
+from srwm_smt.smt.tasks import Head
+
+
+def _learned_tokens(count: int, width: int, rngs: nnx.Rngs) -> nnx.Param:
+    return nnx.Param(jax.random.normal(rngs.params(), (count, width), jnp.float32))
+
+
+class Teacher(nnx.Module):
+    """An encoder that sums up a context as a memory, and a decoder that predicts from it."""
+
+    def __init__(
+        self,
+        embed: Any,
+        encoder: Transformer,
+        decoder: Transformer,
+        head: Head,
+        *,
+        memory_shape: tuple[int, int],
+        rngs: nnx.Rngs,
+    ) -> None:
+        self.embed, self.encoder, self.decoder, self.head = embed, encoder, decoder, head
+        self.registers = _learned_tokens(*memory_shape, rngs)
+
+    def encode(self, context: jax.Array, mask: jax.Array) -> jax.Array:
+        """x_{t−Tc+1}…x_t, with `mask` [..., Tc] false at padding → m_t [..., K, D]."""
+        leading, (count, width) = mask.shape[:-1], self.registers.shape
+        registers = jnp.broadcast_to(self.registers[...], (*leading, count, width))
+        tokens = jnp.where(mask[..., None], self.embed(context), 0)
+        h = jnp.concatenate([tokens, registers], axis=-2)
+        mask = jnp.concatenate([mask, jnp.ones((*leading, count), bool)], axis=-1)
+        return unit_rms(self.encoder(h, mask, keep=slice(-count, None)))
+
+    def decode(self, memory: jax.Array, future: jax.Array) -> jax.Array:
+        """m_t [..., K, D] and x_{t+1}…x_{t+Tf−1} → predictions of y_t…y_{t+Tf−1} [..., Tf, ·]."""
+        h = jnp.concatenate([memory, self.embed(future)], axis=-2)
+        return self.head(self.decoder(h, keep=slice(memory.shape[-2] - 1, None)))
+
+
+class TransformerUpdater(nnx.Module):
+    """f(m_t, x_{t+1}): a bidirectional Transformer over the memory and one embedded input."""
+
+    def __init__(self, transformer: Transformer) -> None:
+        self.transformer = transformer
+
+    def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
+        """[..., K, D] and [..., D] → [..., K, D]."""
+        h = jnp.concatenate([memory, x[..., None, :]], axis=-2)
+        return unit_rms(self.transformer(h, keep=slice(0, -1)))
+
+
+class MemoryCore(Core):
+    """An updater and a readout, as a core whose state is the memory [B, K, D]."""
+
+    def __init__(
+        self, updater: Any, readout: Transformer, *, memory_shape: tuple[int, int], rngs: nnx.Rngs
+    ) -> None:
+        self.updater, self.readout = updater, readout
+        self.empty = _learned_tokens(*memory_shape, rngs)
+
+    def empty_memory(self) -> jax.Array:
+        """[K, D]: the learned memory of having read nothing."""
+        return unit_rms(self.empty[...])
+
+    def initial_state(self, batch_size: int) -> jax.Array:
+        return jnp.broadcast_to(self.empty_memory(), (batch_size, *self.empty.shape))
+
+    def read(self, memory: jax.Array) -> jax.Array:
+        """m_t [..., K, D] → the features [..., D] from which the head predicts y_t."""
+        return self.readout(memory, keep=slice(-1, None))[..., 0, :]
+
+    def roll_out(
+        self,
+        memory: jax.Array,
+        inputs: jax.Array,
+        reset: jax.Array | None = None,
+        truncate: int | None = None,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Updates `memory` [B, K, D] on `inputs` [B, T, D]: every memory reached, and the last."""
+
+        def step(memory: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            memory = self.updater(memory, x)
+            return memory, memory
+
+        empty = self.empty_memory()
+        return ops.unroll(step, memory, inputs, reset=reset, reset_state=empty, truncate=truncate)
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, jax.Array]:
+        memory = self.initial_state(len(inputs)) if state is None else state
+        memories, memory = self.roll_out(memory, inputs, reset)
+        return self.read(memories), memory
+
+
+class RNN(nnx.Module):
+    """The deployed model: a task's embedding and head around any core."""
+
+    def __init__(self, embed: Any, core: Any, head: Head) -> None:
+        self.embed, self.core, self.head = embed, core, head
+
+    def __call__(
+        self, inputs: jax.Array, state: Any = None, *, key: jax.Array | None = None
+    ) -> tuple[jax.Array, Any]:
+        """inputs [B, T, ...] → predictions [B, T, ·] and the new state."""
+        features, state = self.core(self.embed(inputs), state, key=key)
+        return self.head(features), state
+
+
+class Model(nnx.Module):
+    """All that a run trains. A BPTT run has no teacher."""
+
+    def __init__(self, rnn: RNN, teacher: Any) -> None:
+        self.rnn, self.teacher = rnn, teacher

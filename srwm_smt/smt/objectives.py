@@ -1,0 +1,139 @@
+"""The losses of SMT, DMT and BPTT, each on a batch of windows.
+
+A window holds `context` inputs, the last of which is x_0, and then the inputs that follow.
+A context that is all padding means that nothing has been read: its memory is the empty one.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from srwm_smt.data.sequences import Sequences, Window
+from srwm_smt.smt.networks import RNN, Model, Teacher
+from srwm_smt.smt.tasks import Head
+from srwm_smt.training import mesh
+from srwm_smt.training.step import Metrics
+
+_UNIFORMITY_TOKENS = 512
+
+
+def smt_window(context: int, future: int, splits: int) -> Window:
+    """The inputs that `smt_loss` needs."""
+    return Window(context, splits + max(future - 2, 0), memories=splits)
+
+
+def rollout_window(context: int, rollout: int) -> Window:
+    """The inputs that `dmt_loss` needs."""
+    return Window(context, rollout - 1, memories=rollout)
+
+
+def teacher_memories(
+    teacher: Teacher, batch: Sequences, times: np.ndarray, context: int
+) -> jax.Array:
+    """The teacher's m_t for each t in `times` [N], as [B, N, K, D]."""
+    contexts = batch.take(times[:, None] + np.arange(context))
+    return teacher.encode(contexts.inputs, contexts.input_mask)
+
+
+def uniformity(memories: jax.Array, mask: jax.Array, key: jax.Array) -> jax.Array:
+    """L_unif = log mean_{a<b} exp(−2‖z_a − z_b‖²), over memory tokens z of unit length.
+
+    The tokens are drawn from those of `memories` [B, N, K, D] where `mask` [B, N] holds.
+    """
+    memories, mask = mesh.whole_batch(memories), mesh.whole_batch(mask)
+    *_, count, width = memories.shape
+    z, mask = memories.reshape(-1, width) / width**0.5, jnp.repeat(mask.ravel(), count)
+    if len(z) > _UNIFORMITY_TOKENS:
+        _, drawn = jax.lax.top_k(jax.random.uniform(key, mask.shape) + mask, _UNIFORMITY_TOKENS)
+        z, mask = z[drawn], mask[drawn]
+    pairs = mask[:, None] & mask & ~jnp.eye(len(z), dtype=bool)
+    kernel = jnp.exp(-2 * (2 - 2 * z @ z.T))
+    return jnp.log(jnp.where(pairs.any(), (kernel * pairs).sum() / jnp.maximum(pairs.sum(), 1), 1))
+
+
+def smt_loss(
+    model: Model,
+    batch: Sequences,
+    key: jax.Array,
+    *,
+    context: int,
+    future: int,
+    splits: int,
+    dynamics_weight: float,
+    uniformity_weight: float,
+    detach: bool = False,
+) -> tuple[jax.Array, Metrics]:
+    """L_dec + λ_dyn L_dyn + λ_unif L_unif, at the splits t = 0…splits−1 of each window.
+
+    Neighbouring splits share their encodings, so n splits cost n + 1 passes of the encoder.
+    With `detach`, L_dyn does not reach the encoder.
+    """
+    teacher, rnn = model.teacher, model.rnn
+    times = np.arange(splits)
+    now, following = batch.take(context - 1 + times), batch.take(context + times)
+    memories = teacher_memories(teacher, batch, np.arange(splits + 1), context)
+
+    ahead = batch.take(context - 1 + times[:, None] + np.arange(future))
+    predictions = teacher.decode(memories[:, :-1], ahead.inputs[:, :, 1:])
+    defined = ahead.target_mask & now.input_mask[..., None]
+    decoder = _mean_scores(teacher.head, predictions, ahead.targets, defined)
+
+    labels = jax.lax.stop_gradient(memories) if detach else memories
+    start = jnp.where(now.input_mask[..., None, None], labels[:, :-1], rnn.core.empty_memory())
+    predicted = rnn.core.updater(start, rnn.embed(following.inputs))
+    dynamics = _mean_square(predicted - labels[:, 1:], following.input_mask)
+
+    spread = uniformity(memories[:, :-1], now.input_mask, key)
+    loss = decoder["loss"] + dynamics_weight * dynamics + uniformity_weight * spread
+    return loss, _named("decoder", decoder) | {"dynamics_loss": dynamics, "uniformity_loss": spread}
+
+
+def dmt_loss(
+    model: Model,
+    batch: Sequences,
+    *,
+    context: int,
+    label_every: int,
+    truncate: int | None,
+    dynamics_weight: float,
+) -> tuple[jax.Array, Metrics]:
+    """λ mean (m̂_t − m_t)² at every k-th step of a rollout, plus the readout's loss at each.
+
+    The rollout starts from m̂_0 = m_0. The readout's loss never trains the dynamics.
+    """
+    rnn, steps = model.rnn, batch.take(slice(context - 1, None))
+    labelled = np.arange(0, steps.input_mask.shape[1], label_every)
+    labels = jax.lax.stop_gradient(teacher_memories(model.teacher, batch, labelled, context))
+
+    start = jnp.where(steps.input_mask[:, 0, None, None], labels[:, 0], rnn.core.empty_memory())
+    reached, _ = rnn.core.roll_out(start, rnn.embed(steps.inputs[:, 1:]), truncate=truncate)
+    memories = jnp.concatenate([start[:, None], reached], axis=1)
+    dynamics = _mean_square(memories[:, ::label_every] - labels, steps.input_mask[:, labelled])
+
+    predictions = rnn.head(rnn.core.read(jax.lax.stop_gradient(memories)))
+    readout = _mean_scores(rnn.head, predictions, steps.targets, steps.target_mask)
+    loss = dynamics_weight * dynamics + readout["loss"]
+    return loss, _named("readout", readout) | {"dynamics_loss": dynamics}
+
+
+def bptt_loss(rnn: RNN, batch: Sequences, key: jax.Array) -> tuple[jax.Array, Metrics]:
+    """The task's loss, through the whole rollout from the core's initial state."""
+    predictions, state = rnn(batch.inputs, key=mesh.device_key(key))
+    metrics = _mean_scores(rnn.head, predictions, batch.targets, batch.target_mask)
+    if (norm := rnn.core.fast_weight_norm(jax.lax.stop_gradient(state))) is not None:
+        metrics["max_fast_weight_norm"] = norm
+    return metrics.pop("loss"), metrics
+
+
+def _mean_scores(
+    head: Head, predictions: jax.Array, targets: jax.Array, mask: jax.Array
+) -> Metrics:
+    return {name: mesh.batch_mean(x, mask) for name, x in head.scores(predictions, targets).items()}
+
+
+def _mean_square(errors: jax.Array, mask: jax.Array) -> jax.Array:
+    return mesh.batch_mean(jnp.square(errors).mean((-2, -1)), mask)
+
+
+def _named(prefix: str, metrics: Metrics) -> Metrics:
+    return {f"{prefix}_{name}": value for name, value in metrics.items()}

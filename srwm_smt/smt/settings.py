@@ -1,0 +1,114 @@
+"""The fields of an SMT config, at the paper's values for natural data, and their limits."""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from srwm_smt import config as configs
+from srwm_smt.errors import InputError
+
+MEMORY_CORE = "memory"
+"""The core that SMT trains: an updater and a readout, sized by `config.model`."""
+
+
+def _phase(steps: int, batch_size: int, rate: float, schedule: str, **rest: Any) -> dict[str, Any]:
+    return {
+        "steps": steps,
+        "batch_size": batch_size,
+        "accumulate": 1,
+        "learning_rate": rate,
+        "schedule": schedule,
+        "warmup_share": 0.01,
+        "weight_decay": 0.01,
+        "clip_norm": 1.0,
+        "eval_every": 0,
+        **rest,
+    }
+
+
+def defaults() -> ConfigDict:
+    """Every field but the task's own; docs/configs.md says what each one means."""
+    config = configs.common("smt")
+    config.method = "smt"
+    config.task = {"name": "", "length": 1024}
+    config.model = {
+        "width": 256,
+        "memory_tokens": 16,
+        "context": 256,
+        "heads": 8,
+        "head_size": 64,
+        "encoder_layers": 8,
+        "decoder_layers": 4,
+        "updater_layers": 8,
+    }
+    config.core = {
+        "name": MEMORY_CORE,
+        "layers": 2,
+        "heads": 2,
+        "ff_width": 0,
+        "dropout": 0.0,
+        "gates": 4,
+        "writes": "yqkb",
+        "softmax_input": False,
+        "implementation": "auto",
+    }
+    config.smt = _phase(
+        150_000,
+        128,
+        3e-4,
+        "constant",
+        future=64,
+        splits=1,
+        start_share=0.05,
+        dynamics_weight=0.1,
+        uniformity_weight=0.001,
+        detach=False,
+        retrain=False,
+    )
+    config.dmt = _phase(
+        1_500,
+        32,
+        3e-5,
+        "cosine",
+        rollout=256,
+        label_every=16,
+        truncate=1,
+        start_share=0.25,
+        dynamics_weight=10.0,
+    )
+    config.bptt = _phase(150_000, 128, 3e-4, "constant", rollout=256)
+    config.eval = {"batch_size": 32, "valid_sequences": 256, "test_sequences": 0}
+    return config
+
+
+def check(config: ConfigDict) -> None:
+    """Raises on a value that no run could use."""
+    configs.check_choice(config, "method", ("smt", "bptt"))
+    positive = [f"model.{name}" for name in config.model]
+    positive += ["task.length", "core.heads", "eval.batch_size"]
+    positive += ["smt.future", "dmt.label_every", "bptt.rollout"]
+    not_negative = ["core.ff_width", "eval.valid_sequences", "eval.test_sequences"]
+    not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
+    not_negative += ["dmt.truncate", "dmt.dynamics_weight"]
+    shares = ["core.dropout", "smt.start_share", "dmt.start_share"]
+    for phase in ("smt", "dmt", "bptt"):
+        configs.check_choice(config, f"{phase}.schedule", ("constant", "cosine"))
+        positive += [f"{phase}.batch_size", f"{phase}.accumulate"]
+        shares += [f"{phase}.warmup_share"]
+        for name in ("steps", "learning_rate", "weight_decay", "clip_norm", "eval_every"):
+            not_negative.append(f"{phase}.{name}")
+    configs.check_range(config, positive, 1)
+    configs.check_range(config, not_negative, 0)
+    configs.check_range(config, shares, 0, 1)
+    configs.check_range(config, ["dmt.rollout"], 2)
+    configs.check_range(config, ["core.layers"], int(config.core.name != "feedforward"))
+    if config.model.head_size % 4:
+        raise InputError(
+            "model.head_size must be a multiple of 4, since half of it turns in pairs, "
+            f"got {config.model.head_size}."
+        )
+    if config.method == "smt" and config.core.name != MEMORY_CORE:
+        raise InputError(
+            f"SMT trains the core {MEMORY_CORE!r}, not {config.core.name!r}. "
+            "Other cores train with --config.method=bptt."
+        )

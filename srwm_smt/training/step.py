@@ -1,0 +1,129 @@
+"""A phase of training, and the jitted step that it compiles to."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import PartitionSpec
+
+from srwm_smt.errors import InputError
+from srwm_smt.training import mesh
+from srwm_smt.training.parameters import Params
+
+Metrics = dict[str, jax.Array]
+"""Scalars. Names that start with "max_" are combined by their maximum, others by their mean."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """What a method gives the loop.
+
+    Attributes:
+        name: the prefix of this phase's metrics.
+        steps: how many updates to make.
+        batch_size: examples in an update, over all devices and micro-batches.
+        draw: (generator, batch_size) → a pytree of [B, ...], on the host.
+        loss: (params, batch, key) → (loss, metrics). All devices get the same key.
+        optimizer: sees the trained parameters alone.
+        trains: whether the parameter of this name is trained.
+        after_update: applied to all parameters after each update, to tie some to others.
+        accumulate: micro-batches in an update; their gradients are averaged.
+        eval_every: steps between validations; 0 validates only at the end.
+    """
+
+    name: str
+    steps: int
+    batch_size: int
+    draw: Callable[[np.random.Generator, int], Any]
+    loss: Callable[[Params, Any, jax.Array], tuple[jax.Array, Metrics]]
+    optimizer: optax.GradientTransformation
+    trains: Callable[[str], bool] = lambda name: True
+    after_update: Callable[[Params], Params] = lambda params: params
+    accumulate: int = 1
+    eval_every: int = 0
+
+    def __post_init__(self) -> None:
+        devices = jax.device_count()
+        if self.batch_size % (devices * self.accumulate):
+            raise InputError(
+                f"{self.name}.batch_size, {self.batch_size}, must be a multiple of the device "
+                f"count, {devices}, times {self.name}.accumulate, {self.accumulate}."
+            )
+
+    def trained(self, params: Params) -> Params:
+        """The parameters that this phase updates."""
+        return {name: array for name, array in params.items() if self.trains(name)}
+
+
+class TrainState(NamedTuple):
+    """Everything that a step changes."""
+
+    step: jax.Array
+    """Updates made in this phase."""
+    params: Params
+    opt_state: Any
+
+
+def initial_state(phase: Phase, params: Params) -> TrainState:
+    """The state at the start of `phase`, in buffers of its own that a step may overwrite."""
+
+    def build(params: Params) -> TrainState:
+        opt_state = phase.optimizer.init(phase.trained(params))
+        return TrainState(jnp.zeros((), jnp.int32), jax.tree.map(jnp.copy, params), opt_state)
+
+    return jax.jit(build, out_shardings=mesh.replicated())(params)
+
+
+def make_step(
+    phase: Phase, key: jax.Array
+) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
+    """Returns (state, batch) → (state, metrics), which donates its state."""
+
+    def step(state: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
+        step_key = jax.random.fold_in(key, state.step)
+        gradients, metrics = _accumulate(phase, state.params, batch, step_key)
+        gradients = jax.lax.pmean(gradients, mesh.AXIS)
+        metrics = _combine(jax.lax.all_gather(metrics, mesh.AXIS))
+        trained = phase.trained(state.params)
+        updates, opt_state = phase.optimizer.update(gradients, state.opt_state, trained)
+        params = phase.after_update(state.params | optax.apply_updates(trained, updates))
+        metrics["gradient_norm"] = optax.tree.norm(gradients)
+        return TrainState(state.step + 1, params, opt_state), metrics
+
+    # Unchecked, so that a user's model needs no annotations of what varies between devices.
+    # Then the mean of the devices' gradients is right whether a loss is local or global.
+    whole, split = PartitionSpec(), PartitionSpec(mesh.AXIS)
+    sharded = jax.shard_map(
+        step, mesh=mesh.data_mesh(), in_specs=(whole, split), out_specs=whole, check_vma=False
+    )
+    return jax.jit(sharded, donate_argnums=0)
+
+
+def _accumulate(phase: Phase, params: Params, batch: Any, key: jax.Array) -> tuple[Params, Metrics]:
+    def gradient(batch: Any, key: jax.Array) -> tuple[Params, Metrics]:
+        (loss, metrics), gradients = jax.value_and_grad(
+            lambda trained: phase.loss(params | trained, batch, key), has_aux=True
+        )(phase.trained(params))
+        return gradients, {"loss": loss, **metrics}
+
+    count = phase.accumulate
+    if count == 1:
+        return gradient(batch, key)
+
+    def add(total: Params, micro: tuple[Any, jax.Array]) -> tuple[Params, Metrics]:
+        gradients, metrics = gradient(*micro)
+        return jax.tree.map(lambda t, g: t + g / count, total, gradients), metrics
+
+    # Dealt out in turn, so that a micro-batch holds the same examples on any number of devices.
+    micro_batches = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batch)
+    zeros = jax.tree.map(jnp.zeros_like, phase.trained(params))
+    gradients, metrics = jax.lax.scan(add, zeros, (micro_batches, jax.random.split(key, count)))
+    return gradients, _combine(metrics)
+
+
+def _combine(stacked: Metrics) -> Metrics:
+    return {name: x.max() if name.startswith("max_") else x.mean() for name, x in stacked.items()}

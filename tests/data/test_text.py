@@ -1,0 +1,137 @@
+import codecs
+import gzip
+
+import numpy as np
+import pytest
+
+from srwm_smt import InputError
+from srwm_smt.data import folders, text_files
+from srwm_smt.data.sequences import Window
+from srwm_smt.data.text import Text
+from srwm_smt.data.text_files import SEPARATOR, read_tokens
+
+TEXT = "Café, “she” said.\n\nThe end.\n<|endoftext|>\nA second story.\n<|endoftext|>\n"
+TOKENS = b"\xff" + "Café, “she” said.\n\nThe end.".encode() + b"\xffA second story."
+SAVED_AS = {
+    "clean": TEXT.encode(),
+    "byte-order mark": TEXT.encode("utf-8-sig"),
+    "crlf": TEXT.replace("\n", "\r\n").encode(),
+    "cr": TEXT.replace("\n", "\r").encode(),
+    "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+    "utf-16 with no mark": TEXT.encode("utf-16-le"),
+    "utf-32": TEXT.encode("utf-32"),
+    "no last marker": TEXT.removesuffix("\n<|endoftext|>\n").encode(),
+    "spare markers and lines": f"\n<|endoftext|> \n{TEXT}\n\n<|endoftext|>".encode(),
+}
+
+
+def saved(folder, content, name="text.txt"):
+    (folder / name).write_bytes(content)
+    return folder / name
+
+
+@pytest.mark.parametrize("block", [1, 5, 1 << 20])
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_every_saved_form_gives_the_same_tokens(tmp_path, monkeypatch, form, block):
+    monkeypatch.setattr(text_files, "_BLOCK_CHARACTERS", block)
+    assert read_tokens(saved(tmp_path, SAVED_AS[form])).tobytes() == TOKENS
+
+
+def test_a_legacy_encoding_is_guessed_aloud_or_named(tmp_path):
+    with pytest.warns(UserWarning, match="read as Windows-1252"):
+        assert read_tokens(saved(tmp_path, TEXT.encode("cp1252"))).tobytes() == TOKENS
+    path = saved(tmp_path, "昔々".encode("shift_jis"))
+    assert read_tokens(path, "shift_jis").tobytes() == b"\xff" + "昔々".encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        (b"", "", "holds no text"),
+        (b" \n<|endoftext|>\n", "", "holds no text"),
+        (gzip.compress(TEXT.encode(), mtime=0), "", "is not .* text. Unpack it"),
+        (b"caf\xe9", "utf-8", "is not utf-8 text"),
+        (b"text", "utf-9", "Unknown text encoding 'utf-9'"),
+    ],
+)
+def test_unusable_files_are_named(tmp_path, content, encoding, message):
+    with pytest.raises(InputError, match=message):
+        read_tokens(saved(tmp_path, content), encoding)
+
+
+def test_a_missing_file_and_a_folder_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"none\.txt does not exist"):
+        read_tokens(tmp_path / "none.txt")
+    with pytest.raises(InputError, match="is a folder"):
+        read_tokens(tmp_path)
+
+
+def test_a_changed_file_is_read_anew_and_nothing_is_written_beside_it(tmp_path):
+    assert read_tokens(saved(tmp_path, b"one")).tobytes() == b"\xffone"
+    assert read_tokens(saved(tmp_path, b"other")).tobytes() == b"\xffother"
+    assert [path.name for path in tmp_path.iterdir()] == ["text.txt"]
+
+
+def test_the_data_folder_is_the_flag_then_the_variable_then_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("SRWM_SMT_DATA_DIR", str(tmp_path / "variable"))
+    assert folders.data_dir(tmp_path / "flag") == tmp_path / "flag"
+    assert folders.data_dir() == tmp_path / "variable"
+    monkeypatch.delenv("SRWM_SMT_DATA_DIR")
+    assert folders.data_dir() == tmp_path / "srwm_smt"
+
+
+def test_a_prompt_is_tokenised_as_a_file_is():
+    prompt = "Café, “she” said.\r\n\r\nThe end.\n<|endoftext|>\nA second story."
+    tokens = text_files.encode(prompt)
+    assert bytes(tokens.tolist()) == TOKENS
+    assert text_files.decode(tokens[1:]) == prompt.replace("\r", "")
+    assert text_files.encode("Once ").tolist() == [SEPARATOR, *b"Once "]
+
+
+@pytest.fixture
+def numbered(tmp_path):
+    documents = [f"story {i} " + "ab" * (i % 23) + "." for i in range(300)]
+    return Text(saved(tmp_path, "\n<|endoftext|>\n".join(documents).encode()), None, length=16)
+
+
+def test_the_splits_divide_the_file_between_documents(numbered):
+    train, valid, test = numbered.streams.values()
+    assert np.concatenate([train, valid, test]).tobytes() == read_tokens(numbered.path).tobytes()
+    assert valid[0] == test[0] == SEPARATOR
+    assert 0.025 < len(test) / len(train) < 0.06
+
+
+def test_held_out_pieces_score_every_byte_once(numbered):
+    pieces = numbered.held_out("test", 0)
+    tokens = numbered.streams["test"]
+    np.testing.assert_array_equal(pieces.targets[pieces.target_mask], tokens[1:])
+    np.testing.assert_array_equal(pieces.inputs[pieces.input_mask], tokens[:-1])
+    assert not (pieces.inputs == SEPARATOR)[:, 1:][pieces.input_mask[:, 1:]].any()
+    assert len(numbered.held_out("test", 5).inputs) == 5
+
+
+def test_windows_come_from_training_text_and_starts_have_no_context(numbered):
+    at_start = np.arange(400) % 2 == 0
+    batch = numbered.windows(np.random.default_rng(0), at_start, Window(4, 12, 1))
+    assert not batch.input_mask[at_start, :4].any()
+    assert batch.input_mask[~at_start].mean() > 0.99
+    assert 0.4 < (batch.inputs[at_start, 4] == SEPARATOR).mean() < 0.65
+    train = numbered.streams["train"].tobytes()
+    for inputs, targets, mask, _ in zip(*batch, strict=True):
+        assert bytes([inputs[mask][0], *targets[mask]]) in train
+
+
+def test_a_tiny_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds 5 bytes of text"):
+        Text(saved(tmp_path, b"hello"), None, 16).held_out("test", 0)
+
+
+def test_tinystories_keeps_every_story_and_its_byte_frequencies(tinystories):
+    text = Text(tinystories / "TinyStories-train.txt", tinystories / "TinyStories-valid.txt", 512)
+    markers = text.test_path.read_bytes().count(b"<|endoftext|>")
+    assert 0 <= (text.streams["test"] == SEPARATOR).sum() - markers <= 1
+    counts = np.bincount(text.streams["train"][:3_000_000], minlength=256) + 1
+    loss = -np.log(counts / counts.sum())[text.streams["test"]].mean()
+    assert loss == pytest.approx(3.09, abs=0.05)

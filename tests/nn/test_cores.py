@@ -1,0 +1,157 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from srwm_smt import InputError, nn
+from srwm_smt.nn.cores import make_core
+from srwm_smt.nn.fast_weights import elu_features
+from srwm_smt.training import parameters
+from tests.helpers import assert_close, golden, normal
+
+CORES = {
+    "srwm": ("srwm", {}),
+    "srwm-one-gate": ("srwm", {"gates": 1}),
+    "deltanet": ("deltanet", {}),
+    "sr_deltanet": ("sr_deltanet", {}),
+    "lstm": ("lstm", {}),
+    "fake_sr": ("fake_sr", {}),
+    "feedforward": ("feedforward", {}),
+}
+MEMORYLESS = ("fake_sr", "feedforward")
+every_core = pytest.mark.parametrize("name", CORES)
+X = normal(0, 2, 6, 8)
+
+
+def build(name, **settings):
+    name, own = CORES[name]
+    return make_core(name, 8, rngs=nnx.Rngs(0), **{"layers": 2, "heads": 2} | own | settings)
+
+
+@pytest.mark.parametrize("name", ["srwm", "deltanet"])
+def test_layers_match_the_authors(name):
+    vectors = golden(f"{name}_core")
+    core = make_core(name, 24, layers=2, heads=3, ff_width=48, rngs=nnx.Rngs(0))
+    params = {}
+    for i in range(2):
+        mixer, ff = f"layers.{2 * i}.", f"layers.{2 * i + 1}."
+        for ours, theirs in ((f"mixers/{i}/", mixer), (f"feedforwards/{i}/", ff)):
+            params[ours + "norm/scale"] = vectors[theirs + "layer_norm.weight"]
+            params[ours + "norm/bias"] = vectors[theirs + "layer_norm.bias"]
+        for ours, theirs in (("up", "ff_layers.0"), ("down", "ff_layers.3")):
+            params[f"feedforwards/{i}/{ours}/kernel"] = vectors[f"{ff}{theirs}.weight"].T
+            params[f"feedforwards/{i}/{ours}/bias"] = vectors[f"{ff}{theirs}.bias"]
+        params[f"mixers/{i}/out/kernel"] = vectors[mixer + "out_linear.weight"].T
+        if name == "srwm":
+            blocks = [vectors[mixer + block][0] for block in ("W_y", "W_q", "W_k", "w_b")]
+            params[f"mixers/{i}/w0"] = np.concatenate(blocks, -1)
+        else:
+            params[f"mixers/{i}/project/kernel"] = vectors[mixer + "slow_net.weight"].T
+    initial, rebuild = parameters.split(core)
+    chex.assert_trees_all_equal_shapes(initial, params)
+    outputs, _ = rebuild(params)(vectors["h_in"].swapaxes(0, 1))
+    assert_close(outputs.swapaxes(0, 1), vectors["h_3"])
+
+
+def test_the_feature_map_matches_the_authors_and_survives_low_inputs():
+    vectors = golden("delta_op")
+    assert_close(elu_features(vectors["q_raw"]), vectors["q"], 1e-6)
+    with jax.enable_x64():
+        assert_close(elu_features(vectors["k_raw"], 1e-5), vectors["k_eps"], 1e-10)
+    assert_close(elu_features(jnp.full(4, -30.0)), np.full(4, 0.25))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    # The paper's agents, less their vision net, projection and heads, and any unused LayerNorm.
+    [("fake_sr", 958_544 - 512), ("deltanet", 1_054_800), ("srwm", 967_760 - 512),
+     ("sr_deltanet", 976_208 - 512)],
+)  # fmt: skip
+def test_parameter_counts_are_the_papers(name, count):
+    core = make_core(name, 128, heads=8, ff_width=512, softmax_input=True, rngs=nnx.Rngs(0))
+    vision, projection, heads = 626_272 - 258 * 16, 258 * 128, 129 * 16
+    ours = sum(x.size for x in parameters.split(core)[0].values())
+    assert ours == count - vision - projection - heads
+
+
+def test_lstm_matches_flax():
+    core = nn.LSTM(8, rngs=nnx.Rngs(0))
+    layer, cell = core.layers[0], nnx.OptimizedLSTMCell(8, 8, rngs=nnx.Rngs(1))
+    cell.dense_i.kernel[...] = layer.from_input.kernel[...]
+    cell.dense_h.kernel[...] = layer.from_hidden.kernel[...]
+    cell.dense_h.bias[...] = layer.from_input.bias[...] + layer.from_hidden.bias[...]
+    carry = core.initial_state(2)[0]
+    for t in range(6):
+        carry, _ = cell(carry, X[:, t])
+    assert_close(core(X)[1], (carry,))
+
+
+@every_core
+def test_streaming_and_resets_agree_with_one_pass(name):
+    core = build(name)
+    run = jax.jit(lambda *arguments: core(*arguments))
+    whole, last = run(X)
+    first, middle = run(X[:, :3], core.initial_state(2))
+    second, end = run(X[:, 3:], middle)
+    chex.assert_shape(whole, X.shape)
+    chex.assert_trees_all_equal_shapes_and_dtypes(last, core.initial_state(2))
+    assert_close((jnp.concatenate([first, second], 1), end), (whole, last))
+
+    reset = np.zeros((2, 6), bool)
+    reset[0, 3] = True
+    outputs, _ = run(X, None, reset)
+    fresh, _ = run(X[:, 3:], core.initial_state(2))
+    assert_close((outputs[0, 3:], outputs[1]), (fresh[0], whole[1]))
+    assert np.allclose(fresh, second, atol=1e-6) == (name in MEMORYLESS)
+
+
+@every_core
+def test_every_parameter_gets_a_gradient_in_bfloat16(name):
+    core = build(name, dtype=jnp.bfloat16, layers=1)
+    params, rebuild = parameters.split(core)
+
+    def loss(params):
+        outputs, state = rebuild(params)(X)
+        return jnp.square(outputs).sum(), (outputs, state)
+
+    gradients, (outputs, state) = jax.jit(jax.grad(loss, has_aux=True))(params)
+    assert all(np.abs(g).max() > 0 for g in gradients.values())
+    assert all(x.dtype == jnp.float32 for x in jax.tree.leaves((gradients, state)))
+    assert_close(outputs, build(name, layers=1)(X)[0], 0.03)
+
+
+@every_core
+def test_dropout_needs_a_key(name):
+    core = build(name, dropout=0.5)
+    plain, _ = core(X)
+    assert_close(plain, build(name)(X)[0], 0)
+    one, again, other = (core(X, key=jax.random.key(seed))[0] for seed in (0, 0, 1))
+    assert np.array_equal(one, again)
+    assert not np.allclose(one, other)
+
+
+def test_an_srwm_that_may_not_write_has_no_memory():
+    core = build("srwm", writes="")
+    assert_close(core(X)[0][:, 3:], core(X[:, 3:])[0])
+
+
+def test_the_fast_weight_norm_is_the_largest_heads_even_near_overflow():
+    core = build("srwm")
+    first, second = core.initial_state(2)
+    assert_close(core.fast_weight_norm((first, second.at[1, 0].set(1e30))), 1e30 * 64**0.5)
+    expected = max(np.linalg.norm(mixer.w0[...], axis=(1, 2)).max() for mixer in core.mixers)
+    assert_close(core.fast_weight_norm((first, second)), expected)
+    assert build("fake_sr").fast_weight_norm(((), ())) is None
+
+
+def test_mistakes_are_named():
+    with pytest.raises(InputError, match="Did you mean 'deltanet'"):
+        make_core("delta_net", 8, rngs=nnx.Rngs(0))
+    with pytest.raises(InputError, match="8, must be a multiple of the heads, 3"):
+        build("srwm", heads=3)
+    with pytest.raises(InputError, match=r"inputs must have shape \[B, T, D=8\], got \[6, 8\]"):
+        build("lstm")(X[0])
+    with pytest.raises(InputError, match="each of the 2 layers"):
+        build("srwm")(X, X)

@@ -1,0 +1,310 @@
+"""One suite for every implementation of both operators."""
+
+import functools
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec
+from jax.test_util import check_grads
+
+from srwm_smt import ops
+from srwm_smt.nn.fast_weights import sr_delta_rule
+from srwm_smt.ops import cpu
+from srwm_smt.ops.cpu.library import INSTRUCTION_SETS
+from srwm_smt.training import mesh
+from tests.helpers import assert_close, golden, normal
+
+KERNELS = ["cpu/portable", "cpu/avx2", "cpu/avx512"]
+BLOCKS = ["Wy", "Wq", "Wk", "Wb"]
+every_precision = pytest.mark.parametrize(
+    ("name", "dtype", "tolerance"),
+    [("scan", np.float64, 1e-10), *((name, np.float32, 1e-4) for name in ["scan", *KERNELS])],
+)
+every_implementation = pytest.mark.parametrize("name", ["scan", "cpu", "auto"])
+every_operator = pytest.mark.parametrize("operator", ["srwm", "delta_rule"])
+
+
+def swap(x):
+    return x.swapaxes(1, 2)
+
+
+def assert_matches_vectors(function, vectors, inputs, outputs, dtype, tolerance):
+    with jax.enable_x64(dtype == np.float64):
+        arguments = {name: vectors[name].astype(dtype) for name in inputs}
+
+        def loss(arguments, names):
+            results = dict(zip(outputs, function(arguments), strict=True))
+            return sum((results[n] * vectors[f"ct_{n}"].astype(dtype)).sum() for n in names)
+
+        assert_close(list(function(arguments)), [vectors[name] for name in outputs], tolerance)
+        for prefix, names in (("grad", ["y"]), ("gradfull", outputs)):
+            gradients = jax.jit(jax.grad(functools.partial(loss, names=names)))(arguments)
+            assert_close(gradients, {n: vectors[f"{prefix}_{n}"] for n in inputs}, tolerance)
+
+
+def join_blocks(arguments):
+    return jnp.concatenate([arguments[f"{block}0"] for block in BLOCKS], -1)
+
+
+def split_blocks(w):
+    d, m = w.shape[-2:]
+    return jnp.split(w, [m - 2 * d - 4, m - d - 4, m - 4], -1)
+
+
+@every_precision
+def test_srwm_matches_the_authors(use, name, dtype, tolerance):
+    implementation = use(name)
+
+    def function(a):
+        y, offset = ops.srwm(swap(a["x"]), join_blocks(a), implementation=implementation)
+        return swap(y), *split_blocks(join_blocks(a) + offset)
+
+    inputs, outputs = ["x", *(f"{b}0" for b in BLOCKS)], ["y", *(f"{b}T" for b in BLOCKS)]
+    assert_matches_vectors(function, golden("srwm_op"), inputs, outputs, dtype, tolerance)
+
+
+@every_precision
+def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
+    implementation = use(name)
+
+    def function(a):
+        q, k, v, beta = (swap(a[name]) for name in ("q", "k", "v", "beta"))
+        y, f = ops.delta_rule(q, k, v, beta[..., 0], a["F0"], implementation=implementation)
+        return swap(y), f
+
+    inputs = ["q", "k", "v", "beta", "F0"]
+    assert_matches_vectors(function, golden("delta_op"), inputs, ["y", "FT"], dtype, tolerance)
+
+
+@every_precision
+def test_sr_deltanet_matches_the_authors(use, name, dtype, tolerance):
+    implementation = use(name)
+
+    def function(a):
+        x, w0 = jax.nn.softmax(swap(a["x_raw"])), join_blocks(a)
+        y, (offset, f) = sr_delta_rule(x, w0, (None, a["F0"]), implementation=implementation)
+        return swap(y), *split_blocks(w0 + offset), f
+
+    inputs = ["x_raw", *(f"{b}0" for b in BLOCKS), "F0"]
+    outputs = ["y", *(f"{b}T" for b in BLOCKS), "FT"]
+    assert_matches_vectors(function, golden("sr_deltanet_op"), inputs, outputs, dtype, tolerance)
+
+
+def operands(operator, batch=2, length=5, heads=3, d=4, d_out=None, gates=4, per_example=False):
+    """An operator's float arguments, the state last."""
+    d_out, sequence = d_out or d, (batch, length, heads)
+    if operator == "srwm":
+        matrix = (heads, d, d_out + 2 * d + gates)
+        w0 = normal(1, *[batch][:per_example], *matrix) / np.float32(d**0.5)
+        return 0.5 * normal(0, *sequence, d), w0, 0.1 * normal(2, batch, *matrix)
+    q, k = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in normal(0, 2, *sequence, d))
+    beta = 1 / (1 + np.exp(normal(2, *sequence)))
+    return q, k, normal(1, *sequence, d_out), beta, normal(3, batch, heads, d, d_out)
+
+
+def both_passes(function, arguments):
+    def run(*arguments):
+        results, backward = jax.vjp(function, *arguments)
+        return results, backward(tuple(normal(9, *x.shape).astype(x.dtype) for x in results))
+
+    return jax.jit(run)(*arguments)
+
+
+AWKWARD = [
+    ("srwm", {"d": 16, "length": 130}, {}),
+    ("srwm", {"d": 16, "length": 64, "gates": 1, "per_example": True}, {}),
+    ("srwm", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
+    ("srwm", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {"writes": "yb"}),
+    ("srwm", {"d": 33, "d_out": 2, "gates": 1}, {"writes": "qk"}),
+    ("srwm", {"d": 16, "d_out": 49, "batch": 131, "length": 9}, {}),
+    ("delta_rule", {"d": 16, "length": 130}, {}),
+    ("delta_rule", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
+    ("delta_rule", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {}),
+    ("delta_rule", {"d": 70, "d_out": 3, "batch": 131}, {}),
+]
+
+
+@pytest.mark.parametrize("bare", [False, True], ids=["state-and-resets", "bare"])
+@pytest.mark.parametrize(("operator", "sizes", "options"), AWKWARD)
+def test_kernels_match_float64_at_awkward_sizes(use, operator, sizes, options, bare):
+    arguments = operands(operator, **sizes)[: -1 if bare else None]
+    options = options | {name: sizes[name] for name in sizes.keys() & {"gates"}}
+    if not bare:
+        reset = np.random.default_rng(0).random(arguments[0].shape[:2]) < 0.03
+        reset[1:2, ::64] = reset[1:2, -1] = True  # At the ends, and where snapshots are taken.
+        options["reset"] = reset
+    function = functools.partial(getattr(ops, operator), **options)
+    with jax.enable_x64():
+        expected = both_passes(function, [x.astype(np.float64) for x in arguments])
+    use("cpu")
+    for name in KERNELS[: INSTRUCTION_SETS.index(cpu.instruction_set()) + 1]:
+        kernel = functools.partial(function, implementation=use(name))
+        actual = both_passes(kernel, arguments)
+        # With d = 1 the softmaxes are constant, and what should be zero is rounding error.
+        chex.assert_trees_all_close(actual, expected, rtol=1e-3, atol=1e-3)
+        if sizes["d"] > 1:
+            assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["scan", "cpu"])
+@pytest.mark.parametrize(("gates", "writes"), [(1, "yqkb"), (4, "k"), (4, "yb"), (1, "q"), (4, "")])
+def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
+    x, w0, _ = operands("srwm", batch=1, heads=1, d=3, d_out=2, gates=gates)
+    w, expected = w0[0].astype(np.float64), []
+    columns = np.split(np.arange(w.shape[1]), [2, 5, 8])
+    for row in x[0, :, 0]:
+        y, q, k, b = (row @ w[:, block] for block in columns)
+        q, k = np.exp(q) / np.exp(q).sum(), np.exp(k) / np.exp(k).sum()
+        expected.append(y)
+        for s, block in enumerate(columns):
+            if "yqkb"[s] in writes:
+                w[:, block] += np.outer(k, (q - k) @ w[:, block]) / (1 + np.exp(-b[s % gates]))
+    y, offset = ops.srwm(x, w0, gates=gates, writes=writes, implementation=use(name))
+    assert_close([y[0, :, 0], offset[0, 0]], [np.array(expected), w - w0[0]], 1e-5)
+
+
+@every_implementation
+@every_operator
+def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator):
+    *arguments, state = operands(operator, length=6)
+    function = functools.partial(getattr(ops, operator), implementation=use(name))
+
+    def part(steps):
+        return [x[:, steps] if x.shape[:2] == (2, 6) else x for x in arguments]
+
+    whole, last = function(*arguments, state)
+    _, middle = function(*part(slice(0, 3)), state)
+    assert_close(function(*part(slice(3, 6)), middle), (whole[:, 3:], last))
+
+    reset = np.zeros((2, 6), bool)
+    reset[0, 3] = True
+    y, after_reset = function(*arguments, state, reset=reset)
+    fresh, fresh_state = function(*part(slice(3, 6)))
+    assert_close((y[0, 3:], after_reset[0]), (fresh[0], fresh_state[0]))
+    assert_close((y[0, :3], y[1]), (whole[0, :3], whole[1]))
+
+
+@pytest.mark.parametrize("name", ["cpu", "auto"])
+@pytest.mark.parametrize(
+    ("operator", "axes"),
+    [("srwm", (0, None, 0)), ("srwm", (None, 0, None)), ("delta_rule", (0, None, 0, None, 0))],
+)
+def test_vmap_is_a_loop(use, name, operator, axes):
+    single = operands(operator, batch=3, heads=100, length=66, d=2)
+    stacked = [
+        x if a is None else np.stack([x, x[::-1]]) for x, a in zip(single, axes, strict=True)
+    ]
+    reset = np.random.default_rng(0).random((3, 66)) < 0.1
+    function = functools.partial(getattr(ops, operator), reset=reset)
+
+    def loop(*arguments):
+        pick = [
+            [x if a is None else x[i] for x, a in zip(arguments, axes, strict=True)] for i in (0, 1)
+        ]
+        results = [function(*chosen, implementation="scan") for chosen in pick]
+        return jax.tree.map(lambda *xs: jnp.stack(xs), *results)
+
+    mapped = jax.vmap(functools.partial(function, implementation=use(name)), axes)
+    assert_close(both_passes(mapped, stacked), both_passes(loop, stacked))
+
+
+@every_implementation
+@every_operator
+def test_shard_map_changes_nothing(use, name, operator):
+    arguments = operands(operator, batch=4)[:-1]
+    function = functools.partial(getattr(ops, operator), implementation=use(name))
+    split = PartitionSpec(mesh.AXIS)
+    specs = (split, PartitionSpec()) if operator == "srwm" else split
+    sharded = jax.shard_map(function, mesh=mesh.data_mesh(), in_specs=specs, out_specs=split)
+    assert_close(both_passes(sharded, arguments), both_passes(function, arguments))
+
+
+@every_implementation
+@every_operator
+def test_gradients_flow_from_the_state_alone(use, name, operator):
+    def gradients(implementation):
+        function = functools.partial(getattr(ops, operator), implementation=implementation)
+        return both_passes(lambda *xs: function(*xs)[1:], operands(operator))
+
+    assert_close(gradients(use(name)), gradients("scan"))
+
+
+@every_implementation
+@every_operator
+def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
+    rounded = [jnp.asarray(x, jnp.bfloat16) for x in operands(operator)]
+    function = functools.partial(getattr(ops, operator), implementation=use(name))
+    (y, state), gradients = both_passes(function, rounded)
+    chex.assert_type(
+        [y, state, *gradients], [jnp.bfloat16, jnp.float32, *[jnp.bfloat16] * len(rounded)]
+    )
+    exact_y, exact_state = function(*(x.astype(jnp.float32) for x in rounded))
+    assert_close(state, exact_state, 1e-6)
+    assert_close(y, exact_y, 1e-2)
+
+
+@every_implementation
+@every_operator
+def test_an_empty_sequence_returns_its_state(use, name, operator):
+    arguments = operands(operator, length=0)
+    y, state = getattr(ops, operator)(*arguments, implementation=use(name))
+    chex.assert_shape(y, (2, 0, 3, 4))
+    assert_close(state, arguments[-1])
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_huge_logits_saturate_and_nan_stays_in_its_head(use, name):
+    x, w0, _ = operands("srwm", d=16, length=2)
+    x = 1e4 * x
+    assert_close(ops.srwm(x, w0, implementation=use(name)), ops.srwm(x, w0, implementation="scan"))
+    x[0, 0, 1, 0] = np.nan
+    _, state = ops.srwm(x, w0, implementation=use(name))
+    np.testing.assert_array_equal(np.isnan(state).any((2, 3)), [[0, 1, 0], [0, 0, 0]])
+
+
+@every_operator
+def test_scan_has_higher_derivatives(operator):
+    function = functools.partial(getattr(ops, operator), implementation="scan")
+    with jax.enable_x64():
+        arguments = [x.astype(np.float64) for x in operands(operator, 1, 3, 1, 2)]
+        check_grads(function, arguments, order=2, modes=["rev"])
+        check_grads(function, arguments, order=1, modes=["fwd"])
+
+
+def test_auto_takes_the_kernel_only_when_lowered_for_a_cpu(use):
+    use("cpu")
+    traced = jax.jit(jax.grad(lambda *xs: ops.srwm(*xs)[0].sum())).trace(*operands("srwm"))
+    for platform, calls in (("cpu", 2), ("cuda", 0), ("tpu", 0)):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert text.count("custom_call @srwm_smt_recurrence") == calls
+
+
+@pytest.mark.parametrize("name", ["cpu", "auto"])
+def test_the_backward_pass_keeps_no_matrix_for_each_step(use, name):
+    use("cpu")
+    x, w0, _ = operands("srwm", length=1024, d=16)
+
+    def working_memory(function):
+        gradient = jax.grad(lambda x, w0: jnp.square(function(x, w0)[0]).sum(), (0, 1))
+        return jax.jit(gradient).lower(x, w0).compile().memory_analysis().temp_size_in_bytes
+
+    plain = working_memory(lambda x, w0: ops.unroll(ops.srwm_step, jnp.stack([w0, w0]), x))
+    assert working_memory(functools.partial(ops.srwm, implementation=name)) < plain / 5
+
+
+class VariantsTest(chex.TestCase):
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_a_unit_key_stores_its_value(self):
+        k, v = np.eye(3, dtype=np.float32)[None, :, None], normal(0, 1, 3, 1, 5)
+        y, f = self.variant(ops.delta_rule)(k, k, v, np.ones((1, 3, 1), np.float32))
+        assert_close((y, f[0, 0]), (v, v[0, :, 0]))
+
+    @chex.variants(with_jit=True, without_jit=True)
+    def test_zero_is_a_fixed_point_of_the_srwm(self):
+        y, offset = self.variant(ops.srwm)(normal(0, 2, 5, 3, 4), np.zeros((3, 4, 18), np.float32))
+        chex.assert_shape([y, offset], [(2, 5, 3, 6), (2, 3, 4, 18)])
+        assert not y.any()
+        assert not offset.any()

@@ -1,0 +1,166 @@
+"""What the test vectors leave open: several splits, the empty memory, evaluation, sampling."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from jax.sharding import PartitionSpec
+
+from srwm_smt import load_config
+from srwm_smt.data.sequences import Sequences, cut_windows
+from srwm_smt.smt import evaluation, objectives
+from srwm_smt.smt.experiment import Experiment
+from srwm_smt.smt.generation import generate
+from srwm_smt.smt.tasks import TokenHead
+from srwm_smt.training import mesh
+from tests.helpers import TINY, assert_close, normal
+
+CONTEXT, FUTURE, LENGTH = 3, 4, 6
+KEY = jax.random.key(0)
+SMT = {"context": CONTEXT, "future": FUTURE, "dynamics_weight": 0.1, "uniformity_weight": 0.5}
+
+
+@pytest.fixture(scope="module")
+def experiment():
+    return Experiment(load_config("smt/needle", TINY | {"model.context": CONTEXT}), Path())
+
+
+@pytest.fixture(scope="module")
+def model(experiment):
+    return experiment.model(experiment.initial_params)
+
+
+@pytest.fixture(scope="module")
+def sequences():
+    inputs, targets = np.random.default_rng(0).integers(0, 17, (2, 4, LENGTH))
+    real = np.arange(LENGTH) < np.array([6, 6, 4, 5])[:, None]
+    return Sequences(inputs, targets, real, real & (inputs % 3 > 0))
+
+
+def from_the_start(sequences, window):
+    return cut_windows(np.random.default_rng(0), sequences, np.ones(4, bool), window)
+
+
+@jax.jit
+def encode(model, inputs, t):
+    """m_t of one sequence, from the definition."""
+    positions = t + np.arange(1 - CONTEXT, 1)
+    return model.teacher.encode(inputs[positions], positions >= 0)
+
+
+@jax.jit
+def update(model, memory, x):
+    return model.rnn.core.updater(memory, model.rnn.embed(x))
+
+
+@jax.jit
+def read(model, memory):
+    return jax.nn.log_softmax(model.rnn.head(model.rnn.core.read(memory)))
+
+
+def test_all_splits_is_the_mean_over_every_transition_and_target(model, sequences):
+    decode = jax.jit(lambda m, future: jax.nn.log_softmax(model.teacher.decode(m, future)))
+    errors, surprises = [], []
+    for inputs, targets, real, asked in zip(*sequences, strict=True):
+        before = model.rnn.core.empty_memory()
+        for t in range(real.sum()):
+            memory = encode(model, inputs, t)
+            errors.append(np.square(update(model, before, inputs[t]) - memory).mean())
+            ahead = decode(memory, np.pad(inputs, (0, FUTURE))[t + 1 : t + FUTURE])
+            future = [u for u in range(t, min(t + FUTURE, LENGTH)) if asked[u]]
+            surprises += [-ahead[u - t, targets[u]] for u in future]
+            before = memory
+    batch = from_the_start(sequences, objectives.smt_window(CONTEXT, FUTURE, LENGTH + 1))
+    _, parts = jax.jit(functools.partial(objectives.smt_loss, splits=LENGTH + 1, **SMT))(
+        model, batch, KEY
+    )
+    expected = [np.mean(errors), np.mean(surprises)]
+    assert_close([parts["dynamics_loss"], parts["decoder_loss"]], expected, 1e-5)
+
+
+@pytest.mark.parametrize("detach", [False, True])
+def test_dynamics_train_the_empty_memory_and_unless_detached_the_encoder(
+    experiment, sequences, detach
+):
+    batch = from_the_start(sequences, objectives.smt_window(CONTEXT, FUTURE, 2))
+
+    def dynamics(params):
+        model = experiment.model(params)
+        return objectives.smt_loss(model, batch, KEY, splits=2, detach=detach, **SMT)[1][
+            "dynamics_loss"
+        ]
+
+    gradients = jax.jit(jax.grad(dynamics))(experiment.initial_params)
+    assert gradients["rnn/core/empty"].any()
+    assert gradients["teacher/registers"].any() != detach
+
+
+def test_uniformity_draws_only_real_memories_from_every_device():
+    memories = np.tile(np.float32([[1, 1], [1, -1]]), (400, 2, 1, 1))  # Two orthogonal tokens.
+    mask = np.arange(800).reshape(400, 2) % 7 == 0
+    memories[~mask] = normal(0, (~mask).sum(), 2, 2)
+    count = mask.sum()
+    expected = np.log((count - 1 + count * np.exp(-4)) / (2 * count - 1))
+    split, whole = PartitionSpec(mesh.AXIS), PartitionSpec()
+    sharded = jax.shard_map(
+        objectives.uniformity,
+        mesh=mesh.data_mesh(),
+        in_specs=(split, split, whole),
+        out_specs=whole,
+        check_vma=False,
+    )
+    assert_close(jax.jit(sharded)(memories, mask, KEY), expected, 1e-5)
+    gradient = jax.grad(objectives.uniformity)(memories, np.zeros_like(mask), KEY)
+    assert not gradient.any()
+
+
+def test_evaluation_follows_its_definitions(model, sequences):
+    losses = {"loss": [], "teacher_loss": [], "primed_loss": []}
+    rolled, labels = [], []
+    for inputs, targets, real, asked in zip(*sequences, strict=True):
+        memories = {"loss": model.rnn.core.empty_memory()}
+        for t in range(real.sum()):
+            memories = {name: update(model, m, inputs[t]) for name, m in memories.items()}
+            memories["teacher_loss"] = encode(model, inputs, t)
+            if t == CONTEXT - 1:
+                memories["primed_loss"] = memories["teacher_loss"]
+            rolled.append(memories["loss"])
+            labels.append(memories["teacher_loss"])
+            for name in memories if asked[t] else ():
+                losses[name].append(-read(model, memories[name])[targets[t]])
+    expected = {name: np.mean(values) for name, values in losses.items()}
+    expected["drift"] = np.square(np.subtract(rolled, labels)).mean() / np.var(labels, 0).mean()
+
+    sums_of = jax.jit(lambda batch: evaluation.batch_sums(model, batch, CONTEXT))
+    figures = evaluation.evaluate(sums_of, sequences, batch_size=6)
+    assert_close({name: figures[name] for name in expected}, expected)
+    assert figures["targets"] == sequences.target_mask.sum()
+    assert len(figures["drift_by_step"]) == LENGTH
+
+
+def test_greedy_generation_is_what_the_model_predicts_on_its_own_output(model, sequences):
+    prompt = sequences.inputs[:, :2]
+    drawn = jax.jit(lambda: generate(model.rnn, prompt, KEY, 0.0, length=5, top_k=0))()
+    predictions, _ = jax.jit(model.rnn.__call__)(jnp.concatenate([prompt, drawn], 1))
+    np.testing.assert_array_equal(predictions[:, 1:-1].argmax(-1), drawn)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "weights"),
+    [
+        (1, 0, [1, 2, 4]),
+        (0.5, 0, [1, 4, 16]),
+        (1, 2, [0, 2, 4]),
+        (1, 9, [1, 2, 4]),
+        (0, 0, [0, 0, 1]),
+    ],
+)
+def test_temperature_and_top_k_shape_the_distribution(temperature, top_k, weights):
+    logits = jnp.tile(jnp.log(jnp.array([1.0, 2, 4])), (20_000, 1))
+    drawn = TokenHead(3, 1, jnp.float32, nnx.Rngs(0)).sample(logits, KEY, temperature, top_k)
+    shares = np.bincount(drawn, minlength=3) / len(drawn)
+    np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.015)

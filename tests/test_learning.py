@@ -1,0 +1,24 @@
+"""The bundled configs learn what the docs say they do."""
+
+import pytest
+
+import srwm_smt
+
+
+def test_tinystories_smoke_beats_byte_frequencies(tinystories, tmp_path):
+    results = srwm_smt.train("smt/tinystories:smoke", tmp_path, data_dir=tinystories.parent).results
+    assert results["test/loss"] < 3.0
+    assert srwm_smt.load(tmp_path).evaluate() == results
+
+
+@pytest.mark.slow
+def test_the_quickstart_retrieves_the_needle(tmp_path):
+    run = srwm_smt.train("smt/needle", tmp_path)
+    assert run.results["test/accuracy"] >= 0.99
+    assert run.sample("4 4 0 11 " + "2 9 5 " * 9 + "0", temperature=0).endswith("→ 11")
+
+
+@pytest.mark.slow
+def test_bptt_learns_text(tinystories, tmp_path):
+    run = srwm_smt.train("smt/tinystories_bptt:smoke", tmp_path, data_dir=tinystories.parent)
+    assert run.results["test/loss"] < 3.0

@@ -1,0 +1,150 @@
+"""The trainer on a linear regression, with no method in the way."""
+
+import dataclasses
+import json
+import shutil
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from srwm_smt import DivergenceError, InputError
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.training import loop, mesh, optimizers
+from srwm_smt.training.checkpoints import Checkpoints
+from srwm_smt.training.step import Phase, initial_state, make_step
+from tests.helpers import assert_close
+
+PARAMS = {"a/w": jnp.zeros(3), "b/w": jnp.ones(())}
+
+
+def draw(rng, batch_size):
+    x = rng.normal(size=(batch_size, 3)).astype(np.float32)
+    return x, x @ np.float32([1, 2, 3]), rng.random(batch_size) < 0.6
+
+
+def loss(params, batch, key):
+    x, y, mask = batch
+    errors = jnp.square(x @ params["a/w"] + params["b/w"] - y + 0.1 * jax.random.normal(key))
+    return mesh.batch_mean(errors, mask), {"max_input": x.max()}
+
+
+FIRST = Phase("first", 4, 8, draw, loss, optax.adam(0.1), eval_every=2)
+SECOND = dataclasses.replace(FIRST, name="second", steps=3, trains=lambda name: name == "b/w")
+PLAN = loop.Plan(
+    [FIRST, SECOND],
+    validate=lambda params: {"loss": float(abs(params["b/w"]))},
+    seed=0,
+    log_every=1,
+    checkpoint_seconds=1e9,
+)
+
+
+def train(path, **changes):
+    folder = RunFolder(path)
+    loop.train(dataclasses.replace(PLAN, **changes), PARAMS, folder)
+    with Checkpoints(folder.checkpoints) as checkpoints:
+        return checkpoints.progress(), checkpoints.deployed()
+
+
+def one_step(phase, batch):
+    step = make_step(phase, jax.random.key(0))
+    return step(initial_state(phase, PARAMS), mesh.shard_batch(batch))
+
+
+def test_devices_together_take_the_whole_batchs_gradient():
+    x, y, _ = draw(np.random.default_rng(0), 8)
+    batch = x, y, np.arange(8) > 2  # One target on the first device, and four on the second.
+    state, metrics = one_step(dataclasses.replace(FIRST, optimizer=optax.sgd(1.0)), batch)
+    key = jax.random.fold_in(jax.random.key(0), 0)
+    (value, _), gradients = jax.value_and_grad(loss, has_aux=True)(PARAMS, batch, key)
+    assert jax.device_count() == 2
+    assert_close(state.params, jax.tree.map(jnp.subtract, PARAMS, gradients), 1e-6)
+    assert_close([metrics["loss"], metrics["max_input"]], [value, x.max()], 1e-6)
+
+
+def test_accumulation_takes_the_same_step():
+    x, y, _ = draw(np.random.default_rng(0), 16)
+    phase = dataclasses.replace(
+        FIRST,
+        batch_size=16,
+        optimizer=optax.sgd(1.0),
+        loss=lambda params, batch, key: loss(params, batch, jax.random.key(0)),
+    )
+    batch = x, y, np.ones(16, bool)
+    assert_close(one_step(dataclasses.replace(phase, accumulate=4), batch), one_step(phase, batch))
+
+
+def test_a_batch_that_does_not_divide_is_refused():
+    with pytest.raises(InputError, match=r"batch_size, 8, must be a multiple .*accumulate, 3"):
+        dataclasses.replace(FIRST, accumulate=3)
+
+
+def test_stopping_after_every_step_changes_nothing(tmp_path, capsys):
+    _, undisturbed = train(tmp_path / "whole")
+    for step in range(1, 8):
+        progress, deployed = train(tmp_path / "parts", time_budget_seconds=1e-9)
+        assert progress.step == step
+        assert (f"Resuming from step {step - 1}" in capsys.readouterr().err) == (step > 1)
+    chex.assert_trees_all_equal(deployed, undisturbed)
+    whole, parts = (RunFolder(tmp_path / name).read_metrics() for name in ("whole", "parts"))
+    assert parts == whole
+    assert sorted(path.name for path in (tmp_path / "parts/checkpoints").iterdir()) == ["6", "7"]
+    assert list((tmp_path / "parts/tensorboard").glob("events.out.tfevents.*"))
+
+
+def test_a_save_in_the_background_is_not_spoilt_by_the_next_step(tmp_path):
+    _, undisturbed = train(tmp_path, checkpoint_seconds=0)
+    lines = RunFolder(tmp_path).read_metrics()
+    shutil.rmtree(tmp_path / "checkpoints/7")
+    chex.assert_trees_all_equal(train(tmp_path)[1], undisturbed)
+    assert RunFolder(tmp_path).read_metrics() == lines
+
+
+def test_lines_written_after_the_checkpoint_are_dropped(tmp_path):
+    train(tmp_path / "whole")
+    train(tmp_path / "killed", time_budget_seconds=1e-9)
+    with (tmp_path / "killed/metrics.jsonl").open("a") as lines:
+        lines.write(json.dumps({"step": 2, "phase": "first", "first/loss": 9}) + '\n{"step": 3, "p')
+    train(tmp_path / "killed")
+    whole, killed = (RunFolder(tmp_path / name).read_metrics() for name in ("whole", "killed"))
+    assert killed == whole
+
+
+def test_the_last_phases_best_validation_is_deployed_and_frozen_weights_stay(tmp_path):
+    seen, losses = [], iter([0.1, 0.2, 0.5, 0.9])
+
+    def validate(params):
+        seen.append(jax.tree.map(np.array, params))
+        return {"loss": next(losses)}
+
+    progress, deployed = train(tmp_path, validate=validate)
+    assert (progress.step, progress.deployed_step, progress.deployed_loss) == (7, 6, 0.5)
+    chex.assert_trees_all_equal(deployed, seen[2])
+    np.testing.assert_array_equal(seen[1]["a/w"], seen[3]["a/w"])
+    assert seen[1]["b/w"] != seen[3]["b/w"]
+
+
+def test_divergence_names_its_step_and_keeps_the_last_good_checkpoint(tmp_path):
+    broken = dataclasses.replace(SECOND, loss=lambda p, batch, key: (p["b/w"] * jnp.nan, {}))
+    with pytest.raises(DivergenceError, match="at step 5, in second"):
+        train(tmp_path, phases=[FIRST, broken], checkpoint_seconds=0)
+    with Checkpoints(tmp_path / "checkpoints") as checkpoints:
+        assert checkpoints.progress().step == 4
+        chex.assert_tree_all_finite(checkpoints.deployed())
+
+
+def test_each_module_is_clipped_alone():
+    gradients = {"a/x": jnp.array(30.0), "a/y": jnp.array(40.0), "b/x": jnp.array(0.5)}
+    clipped, _ = optimizers._clip_each_module(1.0).update(gradients, optax.EmptyState())
+    assert_close(clipped, {"a/x": 0.6, "a/y": 0.8, "b/x": 0.5})
+
+
+@pytest.mark.parametrize(("name", "middle", "end"), [("constant", 2, 2), ("cosine", 1, 0)])
+def test_schedules_warm_up_first(name, middle, end):
+    rate = optimizers.schedule(name, 2.0, steps=100, warmup_share=0.1)
+    rates = [rate(step) for step in (0, 10, 55, 100)]
+    np.testing.assert_allclose(rates, [2 / 11, 2, middle, end], atol=1e-6)

@@ -68,6 +68,8 @@ class RunFolder:
                 f"{self.path} has format version {record['format_version']}, and this release "
                 f"reads up to {FORMAT_VERSION}. Upgrade srwm_smt."
             )
+        if not isinstance(record.get("config"), dict):
+            raise InputError(f"{self.path / 'config.json'} has lost its config section.")
         return record
 
     def write_config(self, config: dict[str, Any], data_dir: Path) -> None:

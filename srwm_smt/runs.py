@@ -132,7 +132,7 @@ def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
     """Opens a run folder. If its config file registers a core, `load_config` that file first."""
     folder = RunFolder.at(workdir)
     record = folder.read_config()
-    data_dir = folders.data_dir(data_dir, fallback=record["data_dir"])
+    data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
     return Run(folder, Experiment(_resolve(ConfigDict(record["config"])), data_dir))
 
 

@@ -93,7 +93,7 @@ def test_a_run_stopped_in_smt_resumes_through_dmt_to_the_same_weights(
     )
 
     resumed = command(capsys, *train, **overrides)
-    assert "Resuming from step 1" in resumed.err
+    assert "Resuming from step 1" in resumed.out
     assert f"Report: {tmp_path / 'report.html'}" in resumed.out
     chex.assert_trees_all_equal(srwm_smt.load(tmp_path)._params, srwm_smt.load(workdir)._params)
     assert RunFolder(tmp_path).read_metrics() == RunFolder(workdir).read_metrics()

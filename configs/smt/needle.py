@@ -29,11 +29,12 @@ def get_config(variant: str) -> ConfigDict:
     for phase in (config.smt, config.dmt, config.bptt):
         phase.update(batch_size=64, schedule="cosine", weight_decay=0.1)
     # A sequence has one label, so more sequences teach more than more splits of each.
-    config.smt.update(steps=1800, learning_rate=4e-3, splits=1, eval_every=200)
-    # Spreading the memories out makes them carry distractors, and the updater drifts on those.
-    config.smt.update(dynamics_weight=0.2, uniformity_weight=0.0)
-    config.dmt.update(steps=200, batch_size=16, learning_rate=2e-4, warmup_share=0.1, eval_every=50)
-    config.bptt.update(steps=1850, learning_rate=1e-3, eval_every=200)  # As many sequences.
+    config.smt.update(steps=2200, learning_rate=4e-3, splits=1, eval_every=200)
+    # With no uniformity loss, the memories of some seeds shrink until the updater loses them.
+    config.smt.update(dynamics_weight=0.3, uniformity_weight=0.003)
+    config.dmt.update(steps=400, batch_size=16, learning_rate=1.5e-4, warmup_share=0.1)
+    config.dmt.eval_every = 100
+    config.bptt.update(steps=2300, learning_rate=1e-3, eval_every=200)  # As many sequences.
     if variant == "smoke":
         config.model.update(encoder_layers=1, updater_layers=1)
         for phase in (config.smt, config.dmt, config.bptt):

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+_TARGET_SHARE = 0.125
+
 
 class Sequences(NamedTuple):
     """A batch in which `targets[:, t]` is to be predicted from `inputs[:, :t + 1]`."""
@@ -51,7 +53,10 @@ def cut_windows(
     batch, length = sequences.input_mask.shape
     last = max(length + 1 - window.memories, 0)
     # Drawn wide and clipped, so that the memories at either end come up as often as the rest.
-    offsets = rng.integers(1 - window.memories, length + 1, batch).clip(0, last)
+    offsets = rng.integers(1 - window.memories, length + 1, batch)
+    # Where targets are sparse, the memories that must answer would otherwise hardly be trained.
+    after_a_target = (rng.random((batch, length)) + sequences.target_mask).argmax(1) + 1
+    offsets = np.where(rng.random(batch) < _TARGET_SHARE, after_a_target, offsets).clip(0, last)
     positions = np.where(at_start, 0, offsets)[:, None] + np.arange(-window.before, window.after)
     inside = (positions >= 0) & (positions < length)
     index = np.arange(batch)[:, None], positions.clip(0, length - 1)

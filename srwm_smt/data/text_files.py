@@ -19,7 +19,8 @@ SEPARATOR = 0xFF
 MARKER = "<|endoftext|>"
 """What separates documents in a file."""
 
-_BLOCK_CHARACTERS = 1 << 20
+_BLOCK_SIZE = 1 << 20
+_LEGACY_ENCODING = "cp1252"
 # UTF-32 comes first, because its little-endian mark begins with UTF-16's.
 _BYTE_ORDER_MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -61,42 +62,45 @@ def read_tokens(path: Path, encoding: str = "") -> np.ndarray:
     return np.memmap(cached, np.uint8, mode="r")
 
 
-def _convert(source: Path, destination: Path, encoding: str) -> None:
-    candidates = [encoding] if encoding else _likely_encodings(source)
-    for candidate in candidates:
-        try:
-            with source.open(encoding=candidate) as text, destination.open("wb") as out:
-                _copy_documents(text, out)
-        except LookupError:
-            raise InputError(f"Unknown text encoding {candidate!r}.") from None
-        except UnicodeError:
-            continue
-        if candidate != candidates[0]:
-            warnings.warn(
-                f"{source} is not UTF-8, so it was read as Windows-1252. If that is wrong, "
-                "name its encoding with --config.task.encoding.",
-                stacklevel=2,
-            )
-        if not destination.stat().st_size:
-            raise InputError(f"{source} holds no text.")
-        return
-    raise InputError(
-        f"{source} is not {candidates[0]} text. Unpack it if it is compressed, or name its "
-        "encoding with --config.task.encoding."
-    )
+def _convert(source: Path, destination: Path, named: str) -> None:
+    encoding = named or _detect_encoding(source)
+    try:
+        with source.open(encoding=encoding) as text, destination.open("wb") as out:
+            _copy_documents(text, out)
+    except LookupError:
+        raise InputError(f"Unknown text encoding {encoding!r}.") from None
+    except UnicodeError as error:
+        raise InputError(
+            f"{source} is not {encoding} text: {getattr(error, 'reason', error)}. It may be "
+            "damaged or compressed. If it has another encoding, name it with "
+            "--config.task.encoding."
+        ) from None
+    if not destination.stat().st_size:
+        raise InputError(f"{source} holds no text.")
+    if encoding == _LEGACY_ENCODING and not named:
+        warnings.warn(
+            f"{source} is not UTF-8, so it was read as Windows-1252. If that is wrong, "
+            "name its encoding with --config.task.encoding.",
+            stacklevel=2,
+        )
 
 
-def _likely_encodings(path: Path) -> list[str]:
+def _detect_encoding(path: Path) -> str:
     with path.open("rb") as file:
-        opening = file.read(4096)
-    for marks, encoding in _BYTE_ORDER_MARKS:
-        if opening.startswith(marks):
-            return [encoding]
-    # With no mark, UTF-16 shows as zeros in the high byte of each space and Latin letter.
-    even, odd = opening[::2].count(0), opening[1::2].count(0)
-    if max(even, odd) > 10 * min(even, odd) + len(opening) / 50:
-        return ["utf-16-be" if even > odd else "utf-16-le"]
-    return ["utf-8", "cp1252"]
+        block = file.read(_BLOCK_SIZE)
+        for marks, encoding in _BYTE_ORDER_MARKS:
+            if block.startswith(marks):
+                return encoding
+        # With no mark, UTF-16 shows as zeros in the high byte of each Latin letter.
+        even, odd = block[::2].count(0), block[1::2].count(0)
+        if max(even, odd) > 10 * min(even, odd) + len(block) / 4:
+            return "utf-16-be" if even > odd else "utf-16-le"
+        while block and block.isascii():
+            block = file.read(_BLOCK_SIZE)
+        # The first letter beyond ASCII decides, so that one damaged byte later in a UTF-8 file
+        # is an error and does not garble all the rest.
+        letter = (block + file.read(3)).lstrip(bytes(range(128)))[:4]
+    return _LEGACY_ENCODING if letter.decode(errors="replace")[:1] == "\ufffd" else "utf-8"
 
 
 def _copy_documents(text: IO[str], out: IO[bytes]) -> None:
@@ -104,9 +108,9 @@ def _copy_documents(text: IO[str], out: IO[bytes]) -> None:
     in_document = False
     pending = ""  # White space, or the start of a marker, whose meaning depends on what follows.
     while True:
-        block = text.read(_BLOCK_CHARACTERS)
+        block = text.read(_BLOCK_SIZE)
         if "\0" in block:
-            raise UnicodeError("Text has no NUL characters.")
+            raise UnicodeError("it holds a NUL character")
         *finished, tail = (pending + block.replace("\ufeff", "")).split(MARKER)
         settled = (tail[: 1 - len(MARKER)] if block else tail).rstrip()
         pending = tail[len(settled) :]

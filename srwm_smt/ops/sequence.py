@@ -1,5 +1,6 @@
 """Turns a step function into an operation on sequences."""
 
+import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -41,7 +42,7 @@ def unroll(
     batch, length = checks.batch_and_length(inputs)
     checks.reset(reset, batch, length)
     for name, steps in (("truncate", truncate), ("remat", remat)):
-        if steps is not None and (not isinstance(steps, int) or steps < 1):
+        if steps is not None and (not isinstance(steps, numbers.Integral) or steps < 1):
             raise InputError(f"{name} must be None or a positive number of steps, got {steps!r}.")
     if reset_state is None:
         reset_state = jax.tree.map(lambda leaf: jnp.zeros((), jnp.result_type(leaf)), state)
@@ -53,7 +54,7 @@ def unroll(
             state = jax.tree.map(lambda s: jnp.where(cut, jax.lax.stop_gradient(s), s), state)
         if restart is not None:
             state = jax.tree.map(
-                lambda new, old: jnp.where(restart.reshape(-1, *[1] * (old.ndim - 1)), new, old),
+                lambda new, old: jnp.where(restart.reshape(batch, *[1] * (old.ndim - 1)), new, old),
                 reset_state,
                 state,
             )

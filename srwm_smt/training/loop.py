@@ -49,7 +49,7 @@ def train(plan: Plan, params: Params, folder: RunFolder) -> None:
     with Checkpoints(folder.checkpoints, writable=True) as checkpoints:
         progress = checkpoints.progress()
         if progress.step:
-            print(f"Resuming from step {progress.step}", file=sys.stderr)
+            print(f"Resuming from step {progress.step}", flush=True)
         with MetricLog(folder, progress.step) as log:
             _Loop(plan, progress, checkpoints, log).run(params)
 

@@ -26,6 +26,12 @@ def test_a_needle_needs_room():
         needle(np.random.default_rng(0), 1, length=3)
 
 
+def test_a_lone_target_gets_more_than_its_turn():
+    rng = np.random.default_rng(0)
+    batch = synthetic.Generated(needle).windows(rng, np.zeros(4000, bool), Window(1, 1, 1))
+    assert batch.target_mask[:, 0].mean() == pytest.approx(1 / 8 + 7 / 8 / 33, abs=0.02)
+
+
 def test_held_out_sets_are_fixed_and_distinct():
     source = synthetic.Generated(needle)
     valid, test = (source.held_out(split, 64).inputs for split in ("valid", "test"))

@@ -31,10 +31,10 @@ def saved(folder, content, name="text.txt"):
     return folder / name
 
 
-@pytest.mark.parametrize("block", [1, 5, 1 << 20])
+@pytest.mark.parametrize("block", [4, 5, 1 << 20])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_every_saved_form_gives_the_same_tokens(tmp_path, monkeypatch, form, block):
-    monkeypatch.setattr(text_files, "_BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(text_files, "_BLOCK_SIZE", block)
     assert read_tokens(saved(tmp_path, SAVED_AS[form])).tobytes() == TOKENS
 
 
@@ -50,7 +50,9 @@ def test_a_legacy_encoding_is_guessed_aloud_or_named(tmp_path):
     [
         (b"", "", "holds no text"),
         (b" \n<|endoftext|>\n", "", "holds no text"),
-        (gzip.compress(TEXT.encode(), mtime=0), "", "is not .* text. Unpack it"),
+        (gzip.compress(TEXT.encode(), mtime=0), "", "is not .* text: .* compressed"),
+        ("café “".encode()[:-1], "", "is not utf-8 text: unexpected end of data"),
+        (b"a long enough line\0 of text " * 9, "", "holds a NUL character"),
         (b"caf\xe9", "utf-8", "is not utf-8 text"),
         (b"text", "utf-9", "Unknown text encoding 'utf-9'"),
     ],

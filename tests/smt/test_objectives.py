@@ -99,6 +99,17 @@ def test_dynamics_train_the_empty_memory_and_unless_detached_the_encoder(
     assert gradients["teacher/registers"].any() != detach
 
 
+def test_bfloat16_rounds_the_losses_and_keeps_float32_gradients(experiment):
+    changes = {"model.context": CONTEXT, "dtype": "bfloat16"}
+    rounded = Experiment(load_config("smt/needle", TINY | changes), Path())
+    for exact_phase, phase in zip(experiment.phases(), rounded.phases(), strict=True):
+        arguments = experiment.initial_params, phase.draw(np.random.default_rng(0), 16), KEY
+        (loss, _), gradients = jax.jit(jax.value_and_grad(phase.loss, has_aux=True))(*arguments)
+        exact, _ = jax.jit(exact_phase.loss)(*arguments)
+        assert 0 < abs(loss / exact - 1) < 0.02
+        assert all(g.dtype == jnp.float32 and np.isfinite(g).all() for g in gradients.values())
+
+
 def test_uniformity_draws_only_real_memories_from_every_device():
     memories = np.tile(np.float32([[1, 1], [1, -1]]), (400, 2, 1, 1))  # Two orthogonal tokens.
     mask = np.arange(800).reshape(400, 2) % 7 == 0

@@ -88,7 +88,7 @@ def test_stopping_after_every_step_changes_nothing(tmp_path, capsys):
     for step in range(1, 8):
         progress, deployed = train(tmp_path / "parts", time_budget_seconds=1e-9)
         assert progress.step == step
-        assert (f"Resuming from step {step - 1}" in capsys.readouterr().err) == (step > 1)
+        assert (f"Resuming from step {step - 1}" in capsys.readouterr().out) == (step > 1)
     chex.assert_trees_all_equal(deployed, undisturbed)
     whole, parts = (RunFolder(tmp_path / name).read_metrics() for name in ("whole", "parts"))
     assert parts == whole

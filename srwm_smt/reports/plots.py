@@ -59,6 +59,5 @@ def plot(lines: Sequence[Line], x_label: str, y_label: str) -> str:
 
 def _thinned(values: np.ndarray) -> np.ndarray:
     """Means of neighbours, so that a long run's page stays small."""
-    if len(values) <= _MOST_POINTS:
-        return values
-    return np.array([part.mean() for part in np.array_split(values, _MOST_POINTS)])
+    size = -(-len(values) // _MOST_POINTS)  # One size for all, or the noise would seem to change.
+    return np.array([values[i : i + size].mean() for i in range(0, len(values), size)])

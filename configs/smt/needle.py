@@ -34,7 +34,7 @@ def get_config(variant: str) -> ConfigDict:
     config.smt.update(dynamics_weight=0.3, uniformity_weight=0.003)
     config.dmt.update(steps=400, batch_size=16, learning_rate=1.5e-4, warmup_share=0.1)
     config.dmt.eval_every = 100
-    config.bptt.update(steps=2300, learning_rate=1e-3, eval_every=200)  # As many sequences.
+    config.bptt.update(steps=2300, learning_rate=1e-2, eval_every=200)  # As many sequences.
     if variant == "smoke":
         config.model.update(encoder_layers=1, updater_layers=1)
         for phase in (config.smt, config.dmt, config.bptt):

@@ -1,5 +1,8 @@
 """The bundled configs learn what the docs say they do."""
 
+import subprocess
+import sys
+
 import pytest
 
 import srwm_smt
@@ -13,7 +16,10 @@ def test_tinystories_smoke_beats_byte_frequencies(tinystories, tmp_path):
 
 @pytest.mark.slow
 def test_the_quickstart_retrieves_the_needle(tmp_path):
-    run = srwm_smt.train("smt/needle", tmp_path)
+    # In a process of its own, as `make quickstart` runs it.
+    flags = ["--config=smt/needle", f"--workdir={tmp_path}"]
+    subprocess.run([sys.executable, "-m", "srwm_smt", "train", *flags], check=True)
+    run = srwm_smt.load(tmp_path)
     assert run.results["test/accuracy"] >= 0.99
     assert run.sample("4 4 0 11 " + "2 9 5 " * 9 + "0", temperature=0).endswith("→ 11")
 

@@ -24,7 +24,6 @@ def get_config(variant: str) -> ConfigDict:
         config.dtype = "bfloat16"
         return config
 
-    # At width 32 the teacher of some seeds keeps confusing a few symbols.
     config.model.update(width=64, memory_tokens=2, heads=2, head_size=32)
     config.model.update(encoder_layers=2, decoder_layers=1, updater_layers=2)
     for phase in (config.smt, config.dmt, config.bptt):

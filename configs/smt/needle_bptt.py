@@ -2,7 +2,7 @@
 
     srwm-smt train --config=smt/needle_bptt --workdir=runs/needle_bptt
 
-The budget and the rate are in that config's `bptt` section. docs/results.md has the figures.
+The budget and the rate are in that config's `bptt` section. docs/results.md has more.
 """
 
 from ml_collections import ConfigDict

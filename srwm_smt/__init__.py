@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from srwm_smt import nn, ops
+    from srwm_smt import bench, nn, ops
     from srwm_smt.config import load_config
     from srwm_smt.errors import DivergenceError, InputError
     from srwm_smt.reports import report
@@ -15,6 +15,7 @@ __all__ = [
     "DivergenceError",
     "InputError",
     "Run",
+    "bench",
     "load",
     "load_config",
     "nn",

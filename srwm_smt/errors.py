@@ -18,3 +18,8 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(str(name), choices, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
     return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def summary(error: Exception) -> str:
+    """The first line of an error, for a compiler's can run to pages."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")

@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt.data import folders
 from srwm_smt.errors import InputError
+from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.reports import report
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.smt import settings
@@ -111,6 +114,10 @@ def train(
     params = experiment.initial_params
     if config.init_from and not folder.has_checkpoint():
         _, params = _read_deployed(RunFolder.at(config.init_from), params)
+    for phase in plan.phases:
+        verify_kernels(
+            phase.loss, params, phase.draw(np.random.default_rng(0), 2), jax.random.key(0)
+        )
 
     folder.write_config(config.to_dict(), data_dir)
     loop.train(plan, params, folder)
@@ -144,9 +151,10 @@ def _resolve(given: ConfigDict) -> ConfigDict:
         raise InputError(f"A config holds only numbers, text and tuples: {error}.") from None
     config = settings.defaults()
     configs.check_choice(ConfigDict({"experiment": plain.get("experiment")}), "experiment", ["smt"])
+    known = configs.flatten(config)
     for name, value in configs.flatten(plain).items():
         # A task or a core brings fields of its own. Anywhere else a new name is a misspelling.
-        if name.startswith(("task.", "core.")) and name not in configs.flatten(config):
+        if name.startswith(("task.", "core.")) and name not in known:
             section, _, field = name.partition(".")
             config[section][field] = value
         else:

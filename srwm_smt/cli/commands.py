@@ -1,5 +1,7 @@
 """The commands. Figures and samples go to standard output, and progress to standard error."""
 
+from pathlib import Path
+
 from absl import flags
 
 import srwm_smt
@@ -88,6 +90,36 @@ def _report(arguments: Arguments) -> None:
     print(f"Report: {srwm_smt.report(folders, arguments.flags.output).resolve()}")
 
 
+def _define_bench(values: flags.FlagValues) -> None:
+    flags.DEFINE_list("operators", "srwm,delta_rule", "Which to time.", flag_values=values)
+    flags.DEFINE_list(
+        "shapes",
+        "",
+        "Sizes as BxTxHxd, such as 8x1024x16x16. By default the papers' and long sequences.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer("rounds", 3, "Rounds of timing.", lower_bound=1, flag_values=values)
+    flags.DEFINE_string(
+        "json", None, "Also write JSON to this file; with -, print it alone.", flag_values=values
+    )
+
+
+def _bench(arguments: Arguments) -> None:
+    from srwm_smt.bench import suite, table  # Not for every command: it loads JAX.
+
+    given = arguments.flags
+    path = Path(given.json).expanduser() if given.json not in (None, "", "-") else None
+    if path and (path.is_dir() or not path.parent.is_dir()):
+        raise InputError(f"--json must name a file in a folder that exists, got {path}.")
+    rows = suite.run(given.operators, [suite.parse_shape(x) for x in given.shapes], given.rounds)
+    machine = suite.machine()
+    record = to_json({"machine": machine, "rows": rows}, indent=2)
+    heading = "{device}, JAX {jax}. Ratios are to `scan`, errors to float64.".format(**machine)
+    print(record if given.json == "-" else f"{heading}\n\n{table(rows)}")
+    if path:
+        path.write_text(record + "\n", encoding="utf-8")
+
+
 COMMANDS = {
     "train": Command(
         "Trains a config, or resumes it, and writes results and a report.",
@@ -114,5 +146,11 @@ COMMANDS = {
         _define_report,
         _report,
         takes_folders=True,
+    ),
+    "bench": Command(
+        "Times every implementation of the operators that this machine can run.",
+        "[--shapes=BxTxHxd,...] [--json=FILE]",
+        _define_bench,
+        _bench,
     ),
 }

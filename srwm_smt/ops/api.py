@@ -1,4 +1,4 @@
-"""The one entry point of each operator: checks, dtypes and the choice of implementation."""
+"""The one entry point of each operator, which checks its arguments."""
 
 import functools
 from collections.abc import Callable
@@ -8,11 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.ops import checks, cpu, scan
-from srwm_smt.ops.sharding import vary_like
+from srwm_smt.ops import checks, devices, selection
+from srwm_smt.ops.dispatch import dispatch
+from srwm_smt.ops.selection import Choice
 from srwm_smt.ops.steps import BLOCKS
-
-IMPLEMENTATIONS = ("auto", "scan", "cpu")
 
 
 def srwm(
@@ -24,7 +23,7 @@ def srwm(
     gates: int = 4,
     writes: str = BLOCKS,
     implementation: str = "auto",
-    interpret: bool = False,
+    interpret: Any = False,
 ) -> tuple[jax.Array, jax.Array]:
     """Runs a self-referential weight matrix over sequences; `srwm_step` has the equations.
 
@@ -35,14 +34,15 @@ def srwm(
         reset: [B, T] bool; zero the state before that step.
         gates: 4 for a gate to each block, or 1 for one gate to all.
         writes: the letters of "yqkb" whose blocks may change.
-        implementation: "scan", "cpu", or "auto" for the fastest that fits. Float64, forward-mode
-            and higher-order derivatives need "scan"; "auto" detects only the first.
-        interpret: for Pallas kernels. It has no effect on "scan" and "cpu".
+        implementation: "scan", "cpu", "pallas_gpu", "pallas_tpu", or "auto", which `explain`
+            describes. The kernels serve neither float64, which "auto" detects, nor forward-mode
+            and higher-order derivatives, which it cannot.
+        interpret: True runs a Pallas kernel in an interpreter, on any device. For "pallas_tpu"
+            it may be a `pltpu.InterpretParams`. It has no effect on other implementations.
 
     Returns:
         y [B, T, H, d_out] in the dtype of x, and the last state, in float32 or wider.
     """
-    del interpret
     if gates not in (1, 4):
         raise InputError(f"gates must be 4 or 1, got {gates!r}.")
     if not isinstance(writes, str) or not set(writes) <= set(BLOCKS):
@@ -58,7 +58,16 @@ def srwm(
     if state is not None:
         checks.floats("state", state, B=batch, H=heads, d=d, m=m)
     checks.reset(reset, batch, length)
-    y, state = _dispatch("srwm", implementation, (x, w0, state), reset, gates=gates, writes=writes)
+    y, state = dispatch(
+        "srwm",
+        (x, w0, state),
+        reset,
+        d_out=m - 2 * d - gates,
+        implementation=implementation,
+        interpret=interpret,
+        gates=gates,
+        writes=writes,
+    )
     return y.astype(jnp.result_type(x)), state
 
 
@@ -71,7 +80,7 @@ def delta_rule(
     *,
     reset: jax.Array | None = None,
     implementation: str = "auto",
-    interpret: bool = False,
+    interpret: Any = False,
 ) -> tuple[jax.Array, jax.Array]:
     """Runs the delta rule over sequences; `delta_rule_step` has the equations.
 
@@ -82,13 +91,12 @@ def delta_rule(
         beta: [B, T, H], in (0, 1).
         state: [B, H, d_k, d_v]. None means zeros.
         reset: [B, T] bool; zero the state before that step.
-        implementation: as for `srwm`.
+        implementation: as for `srwm`, or "chunked", which serves all that "scan" does.
         interpret: as for `srwm`.
 
     Returns:
         y [B, T, H, d_v] in the dtype of v, and the last state, in float32 or wider.
     """
-    del interpret
     batch, length, heads, d_k = checks.floats("q", q, B=None, T=None, H=None, d_k=None)
     checks.floats("k", k, B=batch, T=length, H=heads, d_k=d_k)
     d_v = checks.floats("v", v, B=batch, T=length, H=heads, d_v=None)[-1]
@@ -96,41 +104,34 @@ def delta_rule(
     if state is not None:
         checks.floats("state", state, B=batch, H=heads, d_k=d_k, d_v=d_v)
     checks.reset(reset, batch, length)
-    y, state = _dispatch("delta_rule", implementation, (q, k, v, beta, state), reset)
+    y, state = dispatch(
+        "delta_rule",
+        (q, k, v, beta, state),
+        reset,
+        d_out=d_v,
+        implementation=implementation,
+        interpret=interpret,
+    )
     return y.astype(jnp.result_type(v)), state
 
 
-def _dispatch(
-    operator: str,
-    implementation: str,
-    floats: tuple[jax.Array | None, ...],
-    reset: jax.Array | None,
-    **options: Any,
-) -> tuple[jax.Array, jax.Array]:
-    if implementation not in IMPLEMENTATIONS:
-        raise unknown_name("implementation", implementation, IMPLEMENTATIONS)
-    dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(floats))
-    floats = jax.tree.map(lambda x: jnp.asarray(x, dtype), floats)
-    if implementation == "cpu":
-        cpu.require(dtype)
-    elif implementation == "auto" and not cpu.serves(dtype):
-        implementation = "scan"
-    if any(x.size == 0 for x in jax.tree.leaves(floats)):
-        implementation = "scan"  # Nothing to compute, and kernels read "empty" as "absent".
-    return _compiled(operator, implementation, **options)(*floats, reset)
+def explain(
+    operator: Callable[..., Any], *arguments: Any, platform: str | None = None, **options: Any
+) -> Choice:
+    """Says which implementation `operator(*arguments, **options)` takes, and why. Nothing runs.
 
-
-@functools.cache
-def _compiled(operator: str, implementation: str, **options: Any) -> Callable[..., Any]:
-    """A jitted operator, so that eager calls compile once and stacked layers trace once."""
-    reference = functools.partial(getattr(scan, operator), **options)
-    kernel = functools.partial(getattr(cpu, operator), **options)
-
-    def run(*arguments: Any) -> Any:
-        arguments = vary_like(arguments, arguments)
-        if implementation == "auto":
-            return jax.lax.platform_dependent(*arguments, cpu=kernel, default=reference)
-        return (kernel if implementation == "cpu" else reference)(*arguments)
-
-    run.__name__ = f"{operator}_{implementation}"
-    return jax.jit(run)
+    Args:
+        operator: `srwm` or `delta_rule`.
+        arguments: its arrays, or `jax.ShapeDtypeStruct`s.
+        platform: "cpu", "cuda", "rocm" or "tpu". None means that of the default device.
+        options: its keyword arguments.
+    """
+    if operator not in (srwm, delta_rule):
+        raise InputError(f"explain takes ops.srwm or ops.delta_rule, got {operator!r}.")
+    platform = platform or devices.default_platform()
+    if platform not in (known := (*selection.KERNELS, "rocm")):
+        raise unknown_name("platform", platform, known)
+    arrays = {name: options.pop(name) for name, x in list(options.items()) if hasattr(x, "shape")}
+    with selection.recording() as problems:
+        jax.eval_shape(functools.partial(operator, **options), *arguments, **arrays)
+    return selection.choose(problems[0], platform)

@@ -26,3 +26,10 @@ def vary_like(tree: Tree, others: Any) -> Tree:
         return jax.lax.pcast(x, missing, to="varying") if missing else x
 
     return jax.tree.map(vary, tree)
+
+
+def struct_like(shape: tuple[int, ...], others: Any) -> jax.ShapeDtypeStruct:
+    """A kernel's float32 result, varying over the mesh axes that the first of `others` does."""
+    aval: Any = jax.typeof(jax.tree.leaves(others)[0])
+    field = "manual_axis_type" if hasattr(aval, "manual_axis_type") else "vma"
+    return jax.ShapeDtypeStruct(shape, "float32", **{field: getattr(aval, field)})

@@ -19,7 +19,7 @@ from srwm_smt.smt import evaluation, networks, objectives
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.settings import MEMORY_CORE
 from srwm_smt.smt.tasks import TASKS, Task
-from srwm_smt.training import optimizers, parameters
+from srwm_smt.training import mesh, optimizers, parameters
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
@@ -77,7 +77,7 @@ class Experiment:
         self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
         model = build_model(config, self.task, nnx.Rngs(config.seed))
         self.initial_params, self.model = parameters.split(model)
-        self._batch_sums = jax.jit(
+        self._batch_sums = mesh.summed(
             lambda params, batch: evaluation.batch_sums(
                 self.model(params), batch, config.model.context
             )

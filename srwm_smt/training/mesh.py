@@ -3,6 +3,7 @@
 The reductions also work outside the training step, where the batch is not split.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -25,6 +26,19 @@ def replicated() -> NamedSharding:
 def shard_batch(batch: Any) -> Any:
     """Splits a pytree of [B, ...] among the devices."""
     return jax.device_put(batch, NamedSharding(data_mesh(), PartitionSpec(AXIS)))
+
+
+def summed(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Jits (params, batch) → sums over the batch, with each device summing its own share."""
+    return jax.jit(
+        jax.shard_map(
+            lambda params, batch: jax.lax.psum(function(params, batch), AXIS),
+            mesh=data_mesh(),
+            in_specs=(PartitionSpec(), PartitionSpec(AXIS)),
+            out_specs=PartitionSpec(),
+            check_vma=False,
+        )
+    )
 
 
 def _is_split() -> bool:

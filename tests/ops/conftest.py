@@ -1,26 +1,42 @@
+import jax
 import pytest
+from jax.experimental.pallas import tpu as pltpu
 
 from srwm_smt.errors import InputError
-from srwm_smt.ops import api, cpu
+from srwm_smt.ops import cpu, dispatch
+
+# Reads out of bounds raise, and memory that was never written holds NaN.
+STRICT = pltpu.InterpretParams(detect_races=True, num_cores_or_threads=2)
 
 
 @pytest.fixture
-def use(monkeypatch):
-    """Turns "scan" or "cpu/<instruction set>" into an `implementation`, or skips."""
+def use(monkeypatch, capfd):
+    """Turns an implementation's name, or "cpu/<instruction set>", into an operator's options.
+
+    It skips where this machine cannot run that. A Pallas kernel runs in an interpreter, unless
+    the default device is its own.
+    """
 
     def choose(name):
         implementation, _, instruction_set = name.partition("/")
-        if implementation != "cpu":
-            return implementation
-        monkeypatch.setenv("SRWM_SMT_MAX_ISA", instruction_set)
-        try:
-            chosen = cpu.instruction_set()
-        except InputError as error:
-            pytest.skip(str(error))
-        if instruction_set and chosen != instruction_set:
-            pytest.skip(f"this processor has no {instruction_set}")
-        api._compiled.cache_clear()
-        return implementation
+        if implementation.startswith("pallas_"):
+            native = implementation == f"pallas_{jax.default_backend()}"
+            interpreter = STRICT if name == "pallas_tpu" else True
+            return {"implementation": implementation, "interpret": not native and interpreter}
+        if implementation == "cpu":
+            if jax.default_backend() != "cpu":
+                pytest.skip("the default device is not a CPU")
+            monkeypatch.setenv("SRWM_SMT_MAX_ISA", instruction_set)
+            try:
+                chosen = cpu.instruction_set()
+            except InputError as error:
+                pytest.skip(str(error))
+            if instruction_set and chosen != instruction_set:
+                pytest.skip(f"this processor has no {instruction_set}")
+            dispatch._compiled.cache_clear()
+        return {"implementation": implementation}
 
     yield choose
-    api._compiled.cache_clear()
+    dispatch._compiled.cache_clear()
+    pltpu.reset_tpu_interpret_mode_state()
+    assert "RACE DETECTED" not in capfd.readouterr().out  # Some JAX versions only print it.

@@ -10,21 +10,29 @@ import pytest
 from jax.sharding import PartitionSpec
 from jax.test_util import check_grads
 
-from srwm_smt import ops
+from srwm_smt import bench, ops
 from srwm_smt.nn.fast_weights import sr_delta_rule
-from srwm_smt.ops import cpu
-from srwm_smt.ops.cpu.library import INSTRUCTION_SETS
 from srwm_smt.training import mesh
 from tests.helpers import assert_close, golden, normal
 
-KERNELS = ["cpu/portable", "cpu/avx2", "cpu/avx512"]
+CPU_KERNELS = ["cpu/portable", "cpu/avx2", "cpu/avx512"]
+PALLAS = ["pallas_gpu", "pallas_tpu"]
 BLOCKS = ["Wy", "Wq", "Wk", "Wb"]
-every_precision = pytest.mark.parametrize(
-    ("name", "dtype", "tolerance"),
-    [("scan", np.float64, 1e-10), *((name, np.float32, 1e-4) for name in ["scan", *KERNELS])],
-)
-every_implementation = pytest.mark.parametrize("name", ["scan", "cpu", "auto"])
-every_operator = pytest.mark.parametrize("operator", ["srwm", "delta_rule"])
+
+
+def every_precision(*plain):
+    cases = [(name, np.float64, 1e-10) for name in plain]
+    cases += [(name, np.float32, 1e-4) for name in [*plain, *CPU_KERNELS, *PALLAS]]
+    return pytest.mark.parametrize(("name", "dtype", "tolerance"), cases)
+
+
+def implementations(operator):
+    return ["cpu", *PALLAS] + ["chunked"] * (operator == "delta_rule")
+
+
+def every_implementation(*others):
+    cases = [(o, name) for o in ("srwm", "delta_rule") for name in [*others, *implementations(o)]]
+    return pytest.mark.parametrize(("operator", "name"), cases)
 
 
 def swap(x):
@@ -54,38 +62,43 @@ def split_blocks(w):
     return jnp.split(w, [m - 2 * d - 4, m - d - 4, m - 4], -1)
 
 
-@every_precision
+@every_precision("scan")
 def test_srwm_matches_the_authors(use, name, dtype, tolerance):
-    implementation = use(name)
+    options = use(name)
 
     def function(a):
-        y, offset = ops.srwm(swap(a["x"]), join_blocks(a), implementation=implementation)
+        y, offset = ops.srwm(swap(a["x"]), join_blocks(a), **options)
         return swap(y), *split_blocks(join_blocks(a) + offset)
 
     inputs, outputs = ["x", *(f"{b}0" for b in BLOCKS)], ["y", *(f"{b}T" for b in BLOCKS)]
     assert_matches_vectors(function, golden("srwm_op"), inputs, outputs, dtype, tolerance)
 
 
-@every_precision
+@every_precision("scan", "chunked")
 def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
-    implementation = use(name)
+    options = use(name)
 
     def function(a):
         q, k, v, beta = (swap(a[name]) for name in ("q", "k", "v", "beta"))
-        y, f = ops.delta_rule(q, k, v, beta[..., 0], a["F0"], implementation=implementation)
+        y, f = ops.delta_rule(q, k, v, beta[..., 0], a["F0"], **options)
         return swap(y), f
 
     inputs = ["q", "k", "v", "beta", "F0"]
     assert_matches_vectors(function, golden("delta_op"), inputs, ["y", "FT"], dtype, tolerance)
 
 
-@every_precision
-def test_sr_deltanet_matches_the_authors(use, name, dtype, tolerance):
-    implementation = use(name)
+@every_precision("scan")
+def test_sr_deltanet_matches_the_authors(use, monkeypatch, name, dtype, tolerance):
+    options = use(name)
+    interpret = options.pop("interpret", False)
+    for operator in (ops.srwm, ops.delta_rule):
+        monkeypatch.setattr(
+            ops, operator.__name__, functools.partial(operator, interpret=interpret)
+        )
 
     def function(a):
         x, w0 = jax.nn.softmax(swap(a["x_raw"])), join_blocks(a)
-        y, (offset, f) = sr_delta_rule(x, w0, (None, a["F0"]), implementation=implementation)
+        y, (offset, f) = sr_delta_rule(x, w0, (None, a["F0"]), **options)
         return swap(y), *split_blocks(w0 + offset), f
 
     inputs = ["x_raw", *(f"{b}0" for b in BLOCKS), "F0"]
@@ -113,43 +126,64 @@ def both_passes(function, arguments):
     return jax.jit(run)(*arguments)
 
 
-AWKWARD = [
-    ("srwm", {"d": 16, "length": 130}, {}),
-    ("srwm", {"d": 16, "length": 64, "gates": 1, "per_example": True}, {}),
-    ("srwm", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
-    ("srwm", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {"writes": "yb"}),
-    ("srwm", {"d": 33, "d_out": 2, "gates": 1}, {"writes": "qk"}),
-    ("srwm", {"d": 16, "d_out": 49, "batch": 131, "length": 9}, {}),
-    ("delta_rule", {"d": 16, "length": 130}, {}),
-    ("delta_rule", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
-    ("delta_rule", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {}),
-    ("delta_rule", {"d": 70, "d_out": 3, "batch": 131}, {}),
-]
+AWKWARD = {
+    "srwm-long": ("srwm", {"d": 16, "length": 130}, {}),
+    "srwm-one-gate": ("srwm", {"d": 16, "length": 64, "gates": 1, "per_example": True}, {}),
+    "srwm-least": ("srwm", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
+    "srwm-ragged": ("srwm", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {"writes": "yb"}),
+    "srwm-narrow": ("srwm", {"d": 33, "d_out": 2, "gates": 1}, {"writes": "qk"}),
+    "srwm-wide": ("srwm", {"d": 16, "d_out": 49, "length": 35, "heads": 5}, {}),
+    "srwm-many": ("srwm", {"d": 8, "batch": 131, "length": 3}, {}),
+    "srwm-largest": ("srwm", {"d": 64, "d_out": 193, "length": 3}, {}),
+    "delta-long": ("delta_rule", {"d": 16, "length": 130}, {}),
+    "delta-least": ("delta_rule", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
+    "delta-ragged": ("delta_rule", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {}),
+    "delta-narrow": ("delta_rule", {"d": 70, "d_out": 3, "length": 35, "heads": 5}, {}),
+    "delta-many": ("delta_rule", {"d": 8, "batch": 131, "length": 3}, {}),
+    "delta-largest": ("delta_rule", {"d": 128, "length": 3}, {}),
+}
 
 
-@pytest.mark.parametrize("bare", [False, True], ids=["state-and-resets", "bare"])
-@pytest.mark.parametrize(("operator", "sizes", "options"), AWKWARD)
-def test_kernels_match_float64_at_awkward_sizes(use, operator, sizes, options, bare):
+@functools.cache
+def awkward_case(case, bare):
+    """An operator with its options bound, its arguments, and both passes of `scan` in float64."""
+    operator, sizes, options = AWKWARD[case]
     arguments = operands(operator, **sizes)[: -1 if bare else None]
     options = options | {name: sizes[name] for name in sizes.keys() & {"gates"}}
     if not bare:
         reset = np.random.default_rng(0).random(arguments[0].shape[:2]) < 0.03
-        reset[1:2, ::64] = reset[1:2, -1] = True  # At the ends, and where snapshots are taken.
+        # At the ends, twice running, and on both sides of each kernel's snapshots.
+        times = [t for t in (0, 17, 18, 21, 22, 25, 26, 31, 32, 63, 64, -1) if t < reset.shape[1]]
+        reset[1:2, times] = True
         options["reset"] = reset
     function = functools.partial(getattr(ops, operator), **options)
     with jax.enable_x64():
-        expected = both_passes(function, [x.astype(np.float64) for x in arguments])
-    use("cpu")
-    for name in KERNELS[: INSTRUCTION_SETS.index(cpu.instruction_set()) + 1]:
-        kernel = functools.partial(function, implementation=use(name))
-        actual = both_passes(kernel, arguments)
-        # With d = 1 the softmaxes are constant, and what should be zero is rounding error.
+        wide = [x.astype(np.float64) for x in arguments]
+        expected = both_passes(functools.partial(function, implementation="scan"), wide)
+    return function, arguments, jax.device_get(expected)
+
+
+@pytest.mark.parametrize(
+    ("case", "bare", "name"),
+    [
+        pytest.param(case, bare, name, marks=[pytest.mark.slow] * (bare and name in PALLAS))
+        for case, (operator, *_) in AWKWARD.items()
+        for bare in (False, True)
+        for name in [*CPU_KERNELS, *implementations(operator)[1:]]
+    ],
+)
+def test_kernels_match_float64_at_awkward_sizes(use, case, bare, name):
+    function, arguments, expected = awkward_case(case, bare)
+    actual = both_passes(functools.partial(function, **use(name)), arguments)
+    if (
+        case == "srwm-least"
+    ):  # The softmaxes are constant, so what should be zero is rounding error.
         chex.assert_trees_all_close(actual, expected, rtol=1e-3, atol=1e-3)
-        if sizes["d"] > 1:
-            assert_close(actual, expected)
+    else:
+        assert_close(actual, expected)
 
 
-@pytest.mark.parametrize("name", ["scan", "cpu"])
+@pytest.mark.parametrize("name", ["scan", *implementations("srwm")])
 @pytest.mark.parametrize(("gates", "writes"), [(1, "yqkb"), (4, "k"), (4, "yb"), (1, "q"), (4, "")])
 def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
     x, w0, _ = operands("srwm", batch=1, heads=1, d=3, d_out=2, gates=gates)
@@ -162,15 +196,14 @@ def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
         for s, block in enumerate(columns):
             if "yqkb"[s] in writes:
                 w[:, block] += np.outer(k, (q - k) @ w[:, block]) / (1 + np.exp(-b[s % gates]))
-    y, offset = ops.srwm(x, w0, gates=gates, writes=writes, implementation=use(name))
+    y, offset = ops.srwm(x, w0, gates=gates, writes=writes, **use(name))
     assert_close([y[0, :, 0], offset[0, 0]], [np.array(expected), w - w0[0]], 1e-5)
 
 
-@every_implementation
-@every_operator
+@every_implementation("scan", "auto")
 def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator):
     *arguments, state = operands(operator, length=6)
-    function = functools.partial(getattr(ops, operator), implementation=use(name))
+    function = functools.partial(getattr(ops, operator), **use(name))
 
     def part(steps):
         return [x[:, steps] if x.shape[:2] == (2, 6) else x for x in arguments]
@@ -187,17 +220,26 @@ def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator
     assert_close((y[0, :3], y[1]), (whole[0, :3], whole[1]))
 
 
-@pytest.mark.parametrize("name", ["cpu", "auto"])
 @pytest.mark.parametrize(
-    ("operator", "axes"),
-    [("srwm", (0, None, 0)), ("srwm", (None, 0, None)), ("delta_rule", (0, None, 0, None, 0))],
+    ("operator", "axes", "name"),
+    [
+        (operator, axes, name)
+        for operator, axes in [
+            ("srwm", (0, None, 0)),
+            ("srwm", (None, 0, None)),
+            ("delta_rule", (0, None, 0, None, 0)),
+        ]
+        for name in ["auto", *implementations(operator)]
+    ],
 )
 def test_vmap_is_a_loop(use, name, operator, axes):
-    single = operands(operator, batch=3, heads=100, length=66, d=2)
+    # The CPU kernel has most to get wrong with more heads than tasks; interpreters are slow there.
+    heads, length = (2, 34) if name in PALLAS else (100, 66)
+    single = operands(operator, batch=3, heads=heads, length=length, d=2)
     stacked = [
         x if a is None else np.stack([x, x[::-1]]) for x, a in zip(single, axes, strict=True)
     ]
-    reset = np.random.default_rng(0).random((3, 66)) < 0.1
+    reset = np.random.default_rng(0).random((3, length)) < 0.1
     function = functools.partial(getattr(ops, operator), reset=reset)
 
     def loop(*arguments):
@@ -207,36 +249,33 @@ def test_vmap_is_a_loop(use, name, operator, axes):
         results = [function(*chosen, implementation="scan") for chosen in pick]
         return jax.tree.map(lambda *xs: jnp.stack(xs), *results)
 
-    mapped = jax.vmap(functools.partial(function, implementation=use(name)), axes)
+    mapped = jax.vmap(functools.partial(function, **use(name)), axes)
     assert_close(both_passes(mapped, stacked), both_passes(loop, stacked))
 
 
-@every_implementation
-@every_operator
+@every_implementation("scan", "auto")
 def test_shard_map_changes_nothing(use, name, operator):
     arguments = operands(operator, batch=4)[:-1]
-    function = functools.partial(getattr(ops, operator), implementation=use(name))
+    function = functools.partial(getattr(ops, operator), **use(name))
     split = PartitionSpec(mesh.AXIS)
     specs = (split, PartitionSpec()) if operator == "srwm" else split
     sharded = jax.shard_map(function, mesh=mesh.data_mesh(), in_specs=specs, out_specs=split)
     assert_close(both_passes(sharded, arguments), both_passes(function, arguments))
 
 
-@every_implementation
-@every_operator
+@every_implementation("scan", "auto")
 def test_gradients_flow_from_the_state_alone(use, name, operator):
-    def gradients(implementation):
-        function = functools.partial(getattr(ops, operator), implementation=implementation)
+    def gradients(name):
+        function = functools.partial(getattr(ops, operator), **use(name))
         return both_passes(lambda *xs: function(*xs)[1:], operands(operator))
 
-    assert_close(gradients(use(name)), gradients("scan"))
+    assert_close(gradients(name), gradients("scan"))
 
 
-@every_implementation
-@every_operator
+@every_implementation("scan", "auto")
 def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
     rounded = [jnp.asarray(x, jnp.bfloat16) for x in operands(operator)]
-    function = functools.partial(getattr(ops, operator), implementation=use(name))
+    function = functools.partial(getattr(ops, operator), **use(name))
     (y, state), gradients = both_passes(function, rounded)
     chex.assert_type(
         [y, state, *gradients], [jnp.bfloat16, jnp.float32, *[jnp.bfloat16] * len(rounded)]
@@ -246,53 +285,45 @@ def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
     assert_close(y, exact_y, 1e-2)
 
 
-@every_implementation
-@every_operator
+@every_implementation("scan", "auto")
 def test_an_empty_sequence_returns_its_state(use, name, operator):
     arguments = operands(operator, length=0)
-    y, state = getattr(ops, operator)(*arguments, implementation=use(name))
+    y, state = getattr(ops, operator)(*arguments, **use(name))
     chex.assert_shape(y, (2, 0, 3, 4))
     assert_close(state, arguments[-1])
 
 
-@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("name", [*CPU_KERNELS, *PALLAS])
 def test_huge_logits_saturate_and_nan_stays_in_its_head(use, name):
     x, w0, _ = operands("srwm", d=16, length=2)
     x = 1e4 * x
-    assert_close(ops.srwm(x, w0, implementation=use(name)), ops.srwm(x, w0, implementation="scan"))
+    assert_close(ops.srwm(x, w0, **use(name)), ops.srwm(x, w0, implementation="scan"))
     x[0, 0, 1, 0] = np.nan
-    _, state = ops.srwm(x, w0, implementation=use(name))
+    _, state = ops.srwm(x, w0, **use(name))
     np.testing.assert_array_equal(np.isnan(state).any((2, 3)), [[0, 1, 0], [0, 0, 0]])
 
 
-@every_operator
-def test_scan_has_higher_derivatives(operator):
-    function = functools.partial(getattr(ops, operator), implementation="scan")
+@pytest.mark.parametrize("name", implementations("delta_rule"))
+@pytest.mark.parametrize("beta", [0.999, 1.0])
+def test_repeated_keys_and_full_writes_stay_accurate(use, name, beta):
+    length = 70 if name in PALLAS else 1024
+    q, k, v, _, _ = operands("delta_rule", batch=1, length=length, heads=2, d=64)
+    k[:, :, 0] = k[:, :1, 0]
+    k[:, :, 1] = k[:, np.arange(length) % 3, 1]
+    arguments = q, k, v, np.full(k.shape[:3], beta, np.float32)
+    function, scan = (functools.partial(ops.delta_rule, **use(n)) for n in (name, "scan"))
+    assert max(bench.check_parity(function, scan, arguments).values()) < 2e-5
+
+
+@pytest.mark.parametrize(
+    ("operator", "name"), [("srwm", "scan"), ("delta_rule", "scan"), ("delta_rule", "chunked")]
+)
+def test_plain_jax_has_higher_derivatives(operator, name):
+    function = functools.partial(getattr(ops, operator), implementation=name)
     with jax.enable_x64():
         arguments = [x.astype(np.float64) for x in operands(operator, 1, 3, 1, 2)]
         check_grads(function, arguments, order=2, modes=["rev"])
         check_grads(function, arguments, order=1, modes=["fwd"])
-
-
-def test_auto_takes_the_kernel_only_when_lowered_for_a_cpu(use):
-    use("cpu")
-    traced = jax.jit(jax.grad(lambda *xs: ops.srwm(*xs)[0].sum())).trace(*operands("srwm"))
-    for platform, calls in (("cpu", 2), ("cuda", 0), ("tpu", 0)):
-        text = traced.lower(lowering_platforms=(platform,)).as_text()
-        assert text.count("custom_call @srwm_smt_recurrence") == calls
-
-
-@pytest.mark.parametrize("name", ["cpu", "auto"])
-def test_the_backward_pass_keeps_no_matrix_for_each_step(use, name):
-    use("cpu")
-    x, w0, _ = operands("srwm", length=1024, d=16)
-
-    def working_memory(function):
-        gradient = jax.grad(lambda x, w0: jnp.square(function(x, w0)[0]).sum(), (0, 1))
-        return jax.jit(gradient).lower(x, w0).compile().memory_analysis().temp_size_in_bytes
-
-    plain = working_memory(lambda x, w0: ops.unroll(ops.srwm_step, jnp.stack([w0, w0]), x))
-    assert working_memory(functools.partial(ops.srwm, implementation=name)) < plain / 5
 
 
 class VariantsTest(chex.TestCase):

@@ -7,9 +7,7 @@ import warnings
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import jaxlib
-from jax.typing import DTypeLike
 
 from srwm_smt.errors import InputError, unknown_name
 
@@ -41,32 +39,18 @@ def _load() -> ctypes.CDLL | str:
 
 @functools.cache
 def _warn_once(reason: str) -> None:
-    message = f"Using the slower `scan` implementation, not the CPU kernel: {reason}"
-    warnings.warn(message, RuntimeWarning, stacklevel=5)
+    message = f"Using the slower `scan` or `chunked`, not the CPU kernel: {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=8)  # The operator's caller.
 
 
-def serves(dtype: DTypeLike) -> bool:
-    """Whether the kernels can compute in `dtype`. Their absence is a warning, once, on a CPU."""
-    if dtype != jnp.float32:
-        return False
+def missing(*, warn: bool = False) -> str | None:
+    """Why there are no kernels; None if there are. With `warn` that is said once, on a CPU."""
     library = _load()
-    if isinstance(library, str) and jax.default_backend() == "cpu":
+    if not isinstance(library, str):
+        return None
+    if warn and jax.default_backend() == "cpu":
         _warn_once(library)
-    return not isinstance(library, str)
-
-
-def _library() -> ctypes.CDLL:
-    library = _load()
-    if isinstance(library, str):
-        raise InputError(f"The `cpu` implementation is not available: {library}")
-    return library
-
-
-def require(dtype: DTypeLike) -> None:
-    """Raises unless the kernels can compute in `dtype`."""
-    if dtype != jnp.float32:
-        raise InputError(f"The `cpu` implementation computes in float32; for {dtype} use `scan`.")
-    _library()
+    return f"is not available: {library.removesuffix('.')}"
 
 
 def instruction_set() -> str:
@@ -74,5 +58,8 @@ def instruction_set() -> str:
     limit = os.environ.get("SRWM_SMT_MAX_ISA") or INSTRUCTION_SETS[-1]
     if limit not in INSTRUCTION_SETS:
         raise unknown_name("SRWM_SMT_MAX_ISA", limit, INSTRUCTION_SETS)
-    best = _library().srwm_smt_instruction_set()
+    library = _load()
+    if isinstance(library, str):
+        raise InputError(f"The `cpu` implementation {missing()}.")
+    best = library.srwm_smt_instruction_set()
     return INSTRUCTION_SETS[min(best, INSTRUCTION_SETS.index(limit))]

@@ -1,0 +1,172 @@
+"""Compiles the Pallas kernels with the real TPU or GPU compiler, on a machine that has neither.
+
+    python experiments/compile_kernels.py --platform=tpu
+    python experiments/compile_kernels.py --platform=cuda
+
+`make check-kernels` installs the compilers and runs both. Nothing is run on a device. The exit
+status is 1 if a case does not compile, or if a GPU kernel spills registers at d ≤ 16.
+"""
+
+import os
+
+# Otherwise libtpu asks a cloud metadata server where it is.
+os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
+
+import functools
+import re
+import subprocess
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from absl import app, flags
+from jax.experimental import topologies
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from srwm_smt import ops
+
+_PLATFORM = flags.DEFINE_enum("platform", "tpu", ["tpu", "cuda"], "Whose compiler to run.")
+_TARGETS = flags.DEFINE_list("targets", None, "Some of the platform's devices; by default all.")
+
+_TPUS = {"v4": "v4:2x2x1", "v5e": "v5e:2x2", "v6e": "v6e:2x2"}
+# Compute capability, and bytes of shared memory.
+_GPUS = {"A100": (8, 0, 166912), "L4": (8, 9, 101376), "H100": (9, 0, 232448)}
+_GPU_CONFIG = """
+gpu_device_info {{
+  threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 1024
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: {2} shared_memory_per_core: {2}
+  core_count: 64 fpus_per_core: 64 clock_rate_ghz: 1.5
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+  memory_bandwidth: 1000000000000 l2_cache_size: 4194304 device_memory_size: 16000000000
+  registers_per_core_limit: 65536 registers_per_block_limit: 65536
+  cuda_compute_capability {{ major: {0} minor: {1} }}
+}}
+platform_name: "CUDA" dnn_version_info {{ major: 9 minor: 10 }}
+device_description_str: "NVIDIA {name}"
+"""
+# Large enough that XLA cannot hold whole arrays in VMEM, which would hide a kernel's own needs.
+_BATCH, _LENGTH, _HEADS = 64, 250, 15
+
+
+class Case(NamedTuple):
+    operator: str
+    d: int
+    d_out: int
+    resets: bool = True
+    options: tuple[tuple[str, Any], ...] = ()
+
+
+# The papers' sizes, ragged ones, and the largest that each layout takes.
+_CASES = (
+    Case("srwm", 16, 16, resets=False),
+    Case("srwm", 16, 16),
+    Case("srwm", 24, 24),
+    Case("srwm", 48, 48),
+    Case("srwm", 16, 49),
+    Case("srwm", 8, 8, options=(("gates", 1),)),
+    Case("srwm", 5, 1, options=(("writes", "yb"),)),
+    Case("srwm", 33, 19, resets=False),
+    Case("srwm", 64, 64),
+    Case("srwm", 64, 256),
+    Case("delta_rule", 16, 16, resets=False),
+    Case("delta_rule", 16, 16),
+    Case("delta_rule", 1, 3),
+    Case("delta_rule", 32, 32),
+    Case("delta_rule", 56, 16),
+    Case("delta_rule", 96, 96),
+    Case("delta_rule", 40, 33),
+    Case("delta_rule", 128, 128, resets=False),
+    Case("delta_rule", 128, 256),
+)
+
+
+def target_mesh(target: str) -> Mesh:
+    """Devices that can be compiled for: four TPU chips, or one GPU."""
+    if target in _TPUS:
+        topology = topologies.get_topology_desc(_TPUS[target], "tpu")
+    else:
+        config = _GPU_CONFIG.format(*_GPUS[target], name=target)
+        topology = topologies.get_topology_desc(
+            target, "cuda", topology="1x1x1", target_config=config
+        )
+    return Mesh(topology.devices, "data")
+
+
+def compile_case(case: Case, mesh: Mesh, **compiler_options: Any) -> str:
+    """The compiled text of `auto` under `shard_map`: for inference, then forward and backward."""
+    options, sequence = dict(case.options), (_BATCH, _LENGTH, _HEADS)
+    if case.operator == "srwm":
+        matrix = (_BATCH, _HEADS, case.d, case.d_out + 2 * case.d + options.get("gates", 4))
+        shapes = [(*sequence, case.d), matrix, matrix]
+    else:
+        shapes = [(*sequence, n) for n in (case.d, case.d, case.d_out)]
+        shapes += [sequence, (_BATCH, _HEADS, case.d, case.d_out)]
+
+    def every_pass(reset: jax.Array, *floats: jax.Array) -> Any:
+        function = functools.partial(
+            getattr(ops, case.operator), reset=reset if case.resets else None, **options
+        )
+        results, backward = jax.vjp(function, *floats)
+        return function(*floats), backward(results)
+
+    split = PartitionSpec("data")
+    struct = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, split))
+    arguments = [struct(sequence[:2], bool), *(struct(shape, jnp.float32) for shape in shapes)]
+    sharded = jax.jit(jax.shard_map(every_pass, mesh=mesh, in_specs=split, out_specs=split))
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        return sharded.lower(*arguments).compile(compiler_options or None).as_text()
+
+
+def check_tpu(case: Case, mesh: Mesh) -> str:
+    """Raises unless all three kernels compile."""
+    calls = compile_case(case, mesh).count('custom_call_target="tpu_custom_call"')
+    if calls != 3:
+        raise ValueError(f"expected 3 kernel calls, found {calls}")
+    return "compiled"
+
+
+def check_gpu(case: Case, mesh: Mesh) -> str:
+    """Each direction's registers and spilled bytes, as ptxas reports them."""
+    ptxas = next(Path(sysconfig.get_path("purelib"), "nvidia").rglob("ptxas"))
+    usage: dict[str, tuple[int, int]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        compile_case(case, mesh, xla_dump_to=folder, xla_dump_emitter_re="^(ptx|llvm)$")
+        for ptx in Path(folder).glob("*.ptx"):
+            architecture = re.findall(r"\.target (\w+)", ptx.read_text())[0]
+            command = [ptxas, "-v", f"-arch={architecture}", ptx, "-o", ptx.with_suffix(".cubin")]
+            report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+            pattern = r"entry function '\w*?(forward|backward).*?(\d+) bytes spill s.*?Used (\d+)"
+            for direction, spilled, registers in re.findall(pattern, report, re.DOTALL):
+                usage[direction] = max(usage.get(direction, (0, 0)), (int(spilled), int(registers)))
+    if len(usage) != 2:
+        raise ValueError(f"expected a kernel for each direction, found {list(usage)}")
+    text = "; ".join(
+        f"{name} {n} registers, {x} B spilled" for name, (x, n) in sorted(usage.items())
+    )
+    if case.d <= 16 and any(spilled for spilled, _ in usage.values()):
+        raise ValueError(text)
+    return text
+
+
+def main(_: list[str]) -> int:
+    targets, check = (_TPUS, check_tpu) if _PLATFORM.value == "tpu" else (_GPUS, check_gpu)
+    print(f"JAX {jax.__version__}")
+    failures = 0
+    for target in _TARGETS.value or targets:
+        mesh = target_mesh(target)
+        for case in _CASES:
+            start = time.perf_counter()
+            try:
+                outcome = check(case, mesh)
+            except Exception as error:  # Any compiler's; the other cases still tell something.
+                outcome, failures = f"FAILED: {str(error)[:1000]}", failures + 1
+            print(f"{target} {case}: {outcome} ({time.perf_counter() - start:.0f} s)", flush=True)
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    app.run(main)

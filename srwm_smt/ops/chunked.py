@@ -1,0 +1,70 @@
+"""The `chunked` delta rule: matrix products within a chunk of steps, and a scan across chunks.
+
+Step i writes kᵢᵀuᵢ, where uᵢ = βᵢ(vᵢ − kᵢF − Σ_{j<i} (kᵢ·kⱼ) uⱼ) and F is the matrix at the start
+of the chunk. That is a triangular system for U (Yang et al., 2024):
+
+    (I + tril(βKKᵀ, −1)) U = β(V − KF);    Y = QF + tril(QKᵀ) U;    F ← F + KᵀU
+
+A reset drops the terms that reach across it. Arguments are as in `api.py`, already checked.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from srwm_smt.ops.sequence import unroll
+from srwm_smt.ops.sharding import vary_like
+
+_CHUNK = 32
+
+_matmul = functools.partial(jnp.matmul, precision="highest")
+
+
+def delta_rule(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    beta: jax.Array,
+    state: jax.Array | None,
+    reset: jax.Array | None,
+) -> tuple[jax.Array, jax.Array]:
+    """q, k [B, T, H, d_k], v [B, T, H, d_v] → y [B, T, H, d_v] and F [B, H, d_k, d_v]."""
+    batch, length, heads, d_k = k.shape
+    size = min(_CHUNK, length)
+    if state is None:
+        state = jnp.zeros((batch, heads, d_k, v.shape[-1]), v.dtype)
+    if reset is None:
+        reset = jnp.zeros((batch, length), bool)
+
+    def cut(x: jax.Array) -> jax.Array:
+        # Padding has β = 0, so it writes nothing.
+        x = jnp.pad(x, [(0, 0), (0, -length % size), (0, 0), (0, 0)])
+        return x.reshape(batch, -1, size, *x.shape[2:])
+
+    chunks = tuple(map(cut, (q, k, v, beta[..., None], reset[..., None, None])))
+    y, state = unroll(jax.checkpoint(_advance, prevent_cse=False), state, chunks)
+    return y.reshape(batch, -1, *y.shape[3:])[:, :length], state
+
+
+def _advance(f: jax.Array, chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    """F and one chunk of inputs [B, C, H, ·] → the next F and y [B, C, H, d_v]."""
+    q, k, v, beta, reset = (x.swapaxes(1, 2) for x in chunk)
+    episode = jnp.cumsum(reset, axis=-2)
+    last = episode[..., -1:, :]
+    visible = (episode == episode.mT) & jnp.tri(k.shape[-2], dtype=bool)
+
+    k_and_q = jnp.concatenate([k, q], axis=-2)  # One product is quicker than two.
+    kk, qk = (jnp.where(visible, x, 0) for x in jnp.split(_matmul(k_and_q, k.mT), 2, axis=-2))
+    kf, qf = (jnp.where(episode == 0, x, 0) for x in jnp.split(_matmul(k_and_q, f), 2, axis=-2))
+    u = _matmul(_unit_triangular_inverse(beta * kk), beta * (v - kf))
+    f = jnp.where(last == 0, f, 0) + _matmul(k.mT, jnp.where(episode == last, u, 0))
+    return f, (qf + _matmul(qk, u)).swapaxes(1, 2)
+
+
+def _unit_triangular_inverse(a: jax.Array) -> jax.Array:
+    """(I + tril(a, −1))⁻¹ by substitution. A sum of powers would overflow where keys repeat."""
+    identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    return jax.lax.linalg.triangular_solve(
+        a, vary_like(identity, a), left_side=True, lower=True, unit_diagonal=True
+    )

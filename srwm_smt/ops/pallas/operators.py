@@ -1,0 +1,173 @@
+"""Packs an operator's arguments for a kernel, and gives the kernel its derivative.
+
+Arguments are as in `api.py`, checked and float32.
+"""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from srwm_smt.ops.pallas import sweeps
+from srwm_smt.ops.pallas.cells import Cell, DeltaRuleCell, SrwmCell, Vectors
+from srwm_smt.ops.pallas.layout import Arrays, Matrix
+from srwm_smt.ops.sharding import struct_like, vary_like
+
+_LONGEST_CHUNK = 32
+
+
+class _Kernel(NamedTuple):
+    backend: ModuleType
+    cell: Cell
+    length: int
+    interpret: Any
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.length // _LONGEST_CHUNK)
+
+    @property
+    def chunk(self) -> int:
+        return -(-self.length // self.chunks)
+
+    def launch(self, given: Arrays, wanted: Arrays, *, reverse: bool) -> Arrays:
+        sweep = sweeps.backward if reverse else sweeps.forward
+        given = vary_like(given, given)
+        with jax.enable_x64(False):  # Neither compiler takes 64-bit indices.
+            return self.backend.launch(
+                functools.partial(sweep, self.cell),
+                given,
+                jax.tree.map(lambda x: struct_like(x.shape, given), wanted),
+                length=self.length,
+                chunk=self.chunk,
+                reverse=reverse,
+                name=f"{self.cell.name}_{sweep.__name__}",
+                interpret=self.interpret,
+            )
+
+
+def srwm(
+    implementation: str,
+    interpret: Any,
+    x: jax.Array,
+    w0: jax.Array,
+    state: jax.Array | None,
+    reset: jax.Array | None,
+    *,
+    gates: int,
+    writes: str,
+) -> tuple[jax.Array, jax.Array]:
+    """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
+    (d, m), module = w0.shape[-2:], _backend(implementation)
+    w0 = jnp.broadcast_to(w0, (len(x), *w0.shape[-3:]))
+
+    def blocks(w: jax.Array) -> Matrix:
+        *others, b = jnp.split(w, m - gates - d * np.array([2, 1, 0]), axis=-1)
+        # One gate is four that start equal, and so stay equal.
+        return *others, jnp.tile(b, 4 // gates)
+
+    first = blocks(w0 if state is None else w0 + state)
+    layout = module.layout(d, tuple(block.shape[-1] for block in first))
+    kernel = _Kernel(module, SrwmCell(layout, d, writes), x.shape[1], interpret)
+    y, last = _run(kernel, (x,), reset, first, None if reset is None else blocks(w0))
+    return y, jnp.concatenate(last, axis=-1)[..., :m] - w0
+
+
+def delta_rule(
+    implementation: str,
+    interpret: Any,
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    beta: jax.Array,
+    state: jax.Array | None,
+    reset: jax.Array | None,
+) -> tuple[jax.Array, jax.Array]:
+    """q, k [B, T, H, d_k], v [B, T, H, d_v] → y [B, T, H, d_v] and F [B, H, d_k, d_v]."""
+    (batch, length, heads, d_k), d_v, module = k.shape, v.shape[-1], _backend(implementation)
+    if state is None:
+        state = jnp.zeros((batch, heads, d_k, d_v), v.dtype)
+    kernel = _Kernel(module, DeltaRuleCell(module.layout(d_k, (d_v,))), length, interpret)
+    y, (state,) = _run(kernel, (q, k, v, beta[..., None]), reset, (state,), None)
+    return y, state
+
+
+def missing(implementation: str) -> str | None:
+    """Why this JAX cannot build "pallas_gpu" or "pallas_tpu"; None if it can."""
+    try:
+        _backend(implementation)
+    except ImportError as error:
+        return f"is not available with JAX {jax.__version__}: {error}"
+    return None
+
+
+def _backend(implementation: str) -> ModuleType:
+    # On demand, so that a JAX without one back end still has the other.
+    return importlib.import_module(f"{__package__}.{implementation.removeprefix('pallas_')}")
+
+
+def _run(
+    kernel: _Kernel, inputs: Vectors, reset: jax.Array | None, first: Matrix, fresh: Matrix | None
+) -> tuple[jax.Array, Matrix]:
+    """Inputs [B, T, H, n] and blocks [B, H, d, n] → y and the last matrix, in the same forms."""
+    layout, (batch, length, heads, _) = kernel.cell.layout, inputs[0].shape
+
+    def pack_sequence(x: jax.Array) -> jax.Array:
+        x = x.swapaxes(1, 2).reshape(batch * heads, length, -1)
+        padding = kernel.chunks * kernel.chunk - length
+        return layout.pack(jnp.pad(x, [(0, 0), (0, padding), (0, 0)]), 1)
+
+    def pack_block(w: jax.Array) -> jax.Array:
+        return layout.pack(w.reshape(batch * heads, *w.shape[2:]), 2)
+
+    def unpack_block(w: jax.Array, like: jax.Array) -> jax.Array:
+        return layout.unpack(w, 2, (batch * heads, *like.shape[2:])).reshape(like.shape)
+
+    if reset is not None:
+        reset = jnp.broadcast_to(reset[..., None, None], (batch, length, heads, 1))
+        reset = reset.astype(jnp.float32)
+    given = Arrays(
+        jax.tree.map(pack_sequence, (inputs, reset)), *jax.tree.map(pack_block, (first, fresh))
+    )
+    y, last = _recurrence(kernel, vary_like(given, given))
+    y = layout.unpack(y, 1, (batch * heads, length, first[0].shape[-1]))
+    y = y.reshape(batch, heads, length, -1).swapaxes(1, 2)
+    return y, jax.tree.map(unpack_block, last, first)
+
+
+def _forward(kernel: _Kernel, given: Arrays, *, for_gradient: bool) -> Arrays:
+    def shapes(inputs: Vectors, w: Matrix) -> Arrays:
+        y, tape = jax.vmap(lambda now: kernel.cell.step(w, now)[1:])(inputs)
+        if not for_gradient:
+            return Arrays((y, None), w)
+        snapshots = tuple(jnp.broadcast_to(block, (kernel.chunks, *block.shape)) for block in w)
+        return Arrays((y, tape), w, snapshots=snapshots)
+
+    wanted = jax.eval_shape(jax.vmap(shapes), given.sequences[0], given.carry)
+    return kernel.launch(given, wanted, reverse=False)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _recurrence(kernel: _Kernel, given: Arrays) -> tuple[jax.Array, Matrix]:
+    results = _forward(kernel, given, for_gradient=False)
+    return results.sequences[0], results.carry
+
+
+def _recurrence_forward(kernel: _Kernel, given: Arrays) -> tuple[Any, Any]:
+    (y, tape), last, _, snapshots = _forward(kernel, given, for_gradient=True)
+    return (y, last), (*given.sequences, tape, given.constants, snapshots)
+
+
+def _recurrence_backward(kernel: _Kernel, residuals: Any, cotangents: Any) -> tuple[Arrays]:
+    (inputs, reset, tape, fresh, snapshots), (d_y, d_last) = residuals, cotangents
+    carry = (d_last, jax.tree.map(jnp.zeros_like, fresh))
+    given = Arrays((inputs, reset, tape, d_y), carry, fresh, snapshots)
+    d_inputs, (d_first, d_fresh), *_ = kernel.launch(given, Arrays(inputs, carry), reverse=True)
+    return (Arrays((d_inputs, None), d_first, d_fresh),)
+
+
+_recurrence.defvjp(_recurrence_forward, _recurrence_backward)

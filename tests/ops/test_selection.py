@@ -1,0 +1,199 @@
+"""What `auto` chooses, what is lowered for each platform, and the check before training."""
+
+import contextlib
+import functools
+import re
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, PartitionSpec
+
+from srwm_smt import InputError, bench, ops
+from srwm_smt.ops import cpu, selection
+from srwm_smt.ops.verification import verify_kernels
+from srwm_smt.training import mesh
+from tests.helpers import assert_close
+
+H100 = "NVIDIA H100 80GB HBM3"
+CALLS = {
+    "cpu": "@srwm_smt_recurrence",
+    "cuda": r"custom_call @\S*triton",
+    "tpu": "@tpu_custom_call",
+}
+every_operator = pytest.mark.parametrize("operator", ["srwm", "delta_rule"])
+
+
+def on(kind, count=None):
+    """A mesh of devices that this machine need not have."""
+    if kind is None:
+        return contextlib.nullcontext()
+    platform = "tpu" if kind.startswith("TPU") else "cuda"
+    device = AbstractDevice(device_kind=kind, num_cores=1, platform=platform)
+    axes = ((count,), ("data",), (AxisType.Auto,)) if count else ((), ())
+    return jax.sharding.use_abstract_mesh(AbstractMesh(*axes, abstract_device=device))
+
+
+def kernel_calls(function, arguments, platform, kind):
+    """The text of both passes, lowered for `platform`, and its count of each platform's calls."""
+    gradient = jax.jit(jax.grad(lambda xs: sum(x.sum() for x in function(*xs))))
+    with on(kind):
+        text = gradient.trace(arguments).lower(lowering_platforms=(platform,)).as_text()
+    return text, {name: n for name, call in CALLS.items() if (n := len(re.findall(call, text)))}
+
+
+@every_operator
+@pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("tpu", "TPU v4"), ("cuda", H100)])
+@pytest.mark.parametrize(("d", "d_out", "resets"), [(16, 16, False), (5, 19, True), (64, 64, True)])
+def test_each_direction_lowers_to_a_kernel(operator, platform, kind, d, d_out, resets):
+    function = functools.partial(
+        getattr(ops, operator),
+        reset=np.eye(2, 70, dtype=bool) if resets else None,
+        implementation=selection.KERNELS[platform],
+    )
+    arguments = bench.random_inputs(operator, 2, 70, 3, d, d_out=d_out)
+    text, calls = kernel_calls(function, arguments, platform, kind)
+    assert calls == {platform: 2}
+    assert f"{operator}_forward" in text
+    assert f"{operator}_backward" in text
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("cuda", H100)])
+def test_kernels_lower_under_vmap_and_with_64_bit_types_on(platform, kind):
+    arguments = [x[None].repeat(2, 0) for x in bench.random_inputs("srwm", 2, 70, 3, 16)]
+    with jax.enable_x64():
+        assert kernel_calls(jax.vmap(ops.srwm), arguments, platform, kind)[1] == {platform: 2}
+
+
+@every_operator
+@pytest.mark.parametrize(
+    ("platform", "kind", "calls"),
+    [
+        ("cpu", None, {"cpu": 2}),
+        ("tpu", None, {"tpu": 2}),
+        ("cuda", H100, {"cuda": 2}),
+        ("cuda", "Tesla T4", {}),
+        ("cuda", None, {}),
+        ("rocm", None, {}),
+    ],
+)
+def test_auto_follows_the_platform_that_is_lowered_for(use, operator, platform, kind, calls):
+    use("cpu")
+    arguments = bench.random_inputs(operator, 2, 9, 3, 4)
+    assert kernel_calls(getattr(ops, operator), arguments, platform, kind)[1] == calls
+
+
+@pytest.mark.parametrize(
+    ("operator", "length", "d", "platform", "kind", "implementation", "reason"),
+    [
+        ("srwm", 9, 16, "cuda", "NVIDIA A100-SXM4-40GB", "pallas_gpu", "the kernel for cuda"),
+        ("srwm", 9, 16, "cuda", "NVIDIA L4", "pallas_gpu", "the kernel for cuda"),
+        ("srwm", 9, 16, "cuda", "Tesla T4", "scan", "capability 8.0, and this GPU has 7.5"),
+        ("srwm", 9, 16, "cuda", "NVIDIA Z9", "scan", "GPU of a known kind"),
+        ("srwm", 9, 16, "rocm", None, "scan", "no kernel for this platform"),
+        ("srwm", 9, 65, "tpu", None, "scan", "head sizes up to 64"),
+        ("srwm", 9, 16, "tpu", H100, "scan", "needs a TPU"),
+        ("delta_rule", 9, 128, "tpu", "TPU v5 lite", "pallas_tpu", "the kernel for tpu"),
+        ("delta_rule", 9, 129, "tpu", None, "chunked", "head sizes up to 128"),
+        ("delta_rule", 9, 16, "cuda", "Tesla V100-SXM2-16GB", "chunked", "has 7.0"),
+        ("delta_rule", 1, 16, "cuda", "Tesla T4", "scan", "7.5. `chunked` gains nothing"),
+    ],
+)
+def test_explain_says_what_and_why(operator, length, d, platform, kind, implementation, reason):
+    arguments = bench.random_inputs(operator, 1, length, 1, d)
+    with on(kind):
+        choice = ops.explain(getattr(ops, operator), *arguments, platform=platform)
+    assert choice.implementation == implementation
+    assert reason in choice.reason
+
+
+def test_explain_takes_shapes_and_options(use):
+    use("cpu")
+    x, w0, _ = jax.eval_shape(lambda: bench.random_inputs("srwm", 2, 3, 1, 4, gates=1))
+    reset = jax.ShapeDtypeStruct((2, 3), bool)
+    assert ops.explain(ops.srwm, x, w0=w0, reset=reset, gates=1).implementation == "cpu"
+    assert ops.explain(ops.srwm, x, w0, gates=1, implementation="scan") == ("scan", "It was named.")
+    with pytest.raises(InputError, match="Unknown platform 'gpu'"):
+        ops.explain(ops.srwm, x, w0, platform="gpu")
+    with pytest.raises(InputError, match=r"takes ops\.srwm or ops\.delta_rule"):
+        ops.explain("srwm", x, w0)
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("tpu", "TPU v4"), ("cuda", H100)])
+def test_on_many_devices_a_kernel_is_taken_only_inside_shard_map(platform, kind):
+    x, w0, _ = bench.random_inputs("srwm", 4, 3, 1, 4)
+    chosen = []
+
+    def ask(x):
+        chosen.append(ops.explain(ops.srwm, x, w0, platform=platform))
+        return x
+
+    with on(kind, count=4):
+        ask(x)
+        split = PartitionSpec("data")
+        jax.eval_shape(jax.shard_map(ask, in_specs=split, out_specs=split), x)
+    assert [choice.implementation for choice in chosen] == ["scan", selection.KERNELS[platform]]
+    assert "inside `shard_map`" in chosen[0].reason
+
+
+def test_a_sharded_argument_shows_its_mesh():
+    x, w0, _ = bench.random_inputs("srwm", 4, 3, 1, 4)
+    assert "mesh has cpu" in ops.explain(ops.srwm, mesh.shard_batch(x), w0, platform="tpu").reason
+
+
+@pytest.mark.parametrize(
+    ("implementation", "d", "kind", "message"),
+    [
+        ("chunked", 4, None, "serves the delta rule only"),
+        ("pallas_tpu", 65, None, "head sizes up to 64 and outputs up to 256 wide, not 65"),
+        ("pallas_gpu", 4, "Tesla T4", "needs compute capability 8.0"),
+    ],
+)
+def test_a_named_implementation_that_cannot_serve_raises(implementation, d, kind, message):
+    with on(kind), pytest.raises(InputError, match=message):
+        ops.srwm(*bench.random_inputs("srwm", 1, 2, 1, d), implementation=implementation)
+
+
+def wrong_gradient(kernel, x, *rest, **options):
+    return kernel(2 * x - jax.lax.stop_gradient(x), *rest, **options)
+
+
+def no_compiler(kernel, x, *rest, **options):
+    return jax.ffi.ffi_call("absent", x)(x), kernel(x, *rest, **options)[1]
+
+
+@pytest.mark.parametrize(
+    ("operator", "fault", "message"),
+    [
+        ("srwm", wrong_gradient, r"falls back to `scan`: `cpu` failed .* in gradient 0 by 1\.0e"),
+        ("delta_rule", no_compiler, "falls back to `chunked`: `cpu` failed .*absent"),
+    ],
+)
+def test_a_faulty_kernel_is_a_warning_and_then_unused(use, monkeypatch, operator, fault, message):
+    use("cpu")
+    monkeypatch.setattr(selection, "failed", {})
+    monkeypatch.setattr(cpu, operator, functools.partial(fault, getattr(cpu, operator)))
+    function, arguments = getattr(ops, operator), bench.random_inputs(operator, 1, 9, 1, 4)
+    model = jax.jit(lambda *xs: function(*xs))
+    with pytest.warns(RuntimeWarning, match=message):
+        verify_kernels(model, *arguments)
+    assert "failed its check" in ops.explain(function, *arguments).reason
+    scan = functools.partial(function, implementation="scan")
+    bench.check_parity(model, scan, arguments)
+    assert_close(model(*arguments), scan(*arguments))
+
+
+def test_a_sound_kernel_passes_in_silence(use):
+    use("cpu")
+    arguments = bench.random_inputs("srwm", 2, 100, 1, 5, d_out=7, gates=1)
+    function = functools.partial(ops.srwm, reset=np.eye(2, 100, dtype=bool), gates=1, writes="y")
+    with warnings.catch_warnings(action="error"):
+        verify_kernels(function, *arguments)
+    assert not selection.failed
+
+
+def test_a_named_kernel_that_cannot_run_here_is_an_error():
+    function = functools.partial(ops.srwm, implementation="pallas_tpu")
+    with pytest.raises(InputError, match=r"`pallas_tpu` implementation failed its check.*CPU"):
+        verify_kernels(function, *bench.random_inputs("srwm", 1, 2, 1, 4))

@@ -24,19 +24,20 @@ def get_config(variant: str) -> ConfigDict:
         config.dtype = "bfloat16"
         return config
 
-    config.model.update(width=64, memory_tokens=2, heads=2, head_size=32)
+    # With narrower heads, the teachers of some seeds never tell two or three symbols apart.
+    config.model.update(width=32, memory_tokens=2, heads=2, head_size=64)
     config.model.update(encoder_layers=2, decoder_layers=1, updater_layers=2)
     for phase in (config.smt, config.dmt, config.bptt):
         phase.update(batch_size=64, schedule="cosine", weight_decay=0.1)
     # A sequence has one label, so more sequences teach more than more splits of each.
-    config.smt.update(steps=1700, learning_rate=2.5e-3, splits=1, eval_every=200)
-    # With no uniformity loss, the memories of some seeds shrink until the updater loses them.
-    config.smt.update(dynamics_weight=0.3, uniformity_weight=0.003)
-    config.dmt.update(steps=300, batch_size=16, learning_rate=1e-4, warmup_share=0.1)
+    config.smt.update(steps=1300, learning_rate=3e-3, splits=1, eval_every=200)
+    # A heavier dynamics loss merges symbols too. With no uniformity loss, memories can collapse.
+    config.smt.update(dynamics_weight=0.03, uniformity_weight=0.0003)
+    config.dmt.update(steps=400, batch_size=16, learning_rate=4e-4, warmup_share=0.1)
     config.dmt.eval_every = 100
-    config.bptt.update(steps=1775, learning_rate=1e-3, eval_every=200)  # As many sequences.
+    config.bptt.update(steps=1400, learning_rate=1e-3, eval_every=200)  # As many sequences.
     if variant == "smoke":
-        config.model.update(width=32, encoder_layers=1, updater_layers=1)
+        config.model.update(head_size=32, encoder_layers=1, updater_layers=1)
         for phase in (config.smt, config.dmt, config.bptt):
             phase.update(steps=20, batch_size=16, eval_every=10)
         config.eval.update(valid_sequences=128, test_sequences=128)

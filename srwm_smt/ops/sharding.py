@@ -1,5 +1,6 @@
 """Lets a recurrence mix replicated and sharded arguments inside `shard_map`."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -28,8 +29,25 @@ def vary_like(tree: Tree, others: Any) -> Tree:
     return jax.tree.map(vary, tree)
 
 
-def struct_like(shape: tuple[int, ...], others: Any) -> jax.ShapeDtypeStruct:
-    """A kernel's float32 result, varying over the mesh axes that the first of `others` does."""
-    aval: Any = jax.typeof(jax.tree.leaves(others)[0])
+def struct_like(shape: tuple[int, ...], x: jax.Array) -> jax.ShapeDtypeStruct:
+    """A kernel's float32 result, varying over the mesh axes that `x` does."""
+    aval: Any = jax.typeof(x)
     field = "manual_axis_type" if hasattr(aval, "manual_axis_type") else "vma"
     return jax.ShapeDtypeStruct(shape, "float32", **{field: getattr(aval, field)})
+
+
+def on_every_shard(function: Callable[[Any], Tree], arguments: Any) -> Tree:
+    """`function(arguments)`, with each device computing the results of all and keeping its own.
+
+    This is for Pallas's interpreters, which fail on arrays that vary over a mesh.
+    """
+    axes = tuple(sorted(_varying_axes(jax.tree.leaves(arguments)[0])))
+    if not axes:
+        return function(arguments)
+    own = jax.lax.axis_index(axes)
+
+    def gather(x: jax.Array) -> jax.Array:
+        shards = jax.numpy.zeros((jax.lax.axis_size(axes), *x.shape), x.dtype)
+        return jax.lax.psum(shards.at[own].set(x), axes)
+
+    return jax.tree.map(lambda x: x[own], jax.vmap(function)(jax.tree.map(gather, arguments)))

@@ -255,8 +255,14 @@ def test_vmap_is_a_loop(use, name, operator, axes):
 
 @every_implementation("scan", "auto")
 def test_shard_map_changes_nothing(use, name, operator):
-    arguments = operands(operator, batch=4)[:-1]
-    function = functools.partial(getattr(ops, operator), **use(name))
+    arguments, options = operands(operator, batch=4)[:-1], use(name)
+    # The strict interpreter needs a thread for each device, and hangs where there are fewer.
+    options["interpret"] = bool(options.get("interpret"))
+    reset = np.array([[False, False, True, False, False]])
+
+    def function(x, *rest):
+        return getattr(ops, operator)(x, *rest, reset=reset.repeat(len(x), 0), **options)
+
     split = PartitionSpec(mesh.AXIS)
     specs = (split, PartitionSpec()) if operator == "srwm" else split
     sharded = jax.shard_map(function, mesh=mesh.data_mesh(), in_specs=specs, out_specs=split)

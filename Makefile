@@ -4,7 +4,13 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 KERNEL_SOURCES := $(wildcard srwm_smt/ops/cpu/*.cc srwm_smt/ops/cpu/*.h)
 
-.PHONY: install quickstart lint test test-slow
+# The newest JAX needs Python 3.12. PYENV_VERSION lets pyenv's shim find it.
+NEWEST_PYTHON ?= PYENV_VERSION=3.12 python3.12
+NEWEST_VENV ?= .venv-newest
+NEWEST := PYTHONPATH=. JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 $(NEWEST_VENV)/bin/python
+PYTEST := -m pytest --numprocesses=2 --dist=worksteal
+
+.PHONY: install quickstart lint test test-slow check-kernels check-kernels-tpu check-kernels-gpu
 
 install: $(INSTALLED)
 
@@ -25,7 +31,23 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow"
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m slow
+	$(BIN)/python $(PYTEST) -m slow
+
+$(NEWEST_VENV)/bin/python:
+	$(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
+
+check-kernels-tpu: $(NEWEST_VENV)/bin/python
+	$(NEWEST) -m pip install --quiet --upgrade "jax[tpu]" absl-py
+	$(NEWEST) experiments/compile_kernels.py --platform=tpu
+
+check-kernels-gpu: $(NEWEST_VENV)/bin/python
+	$(NEWEST) -m pip install --quiet --upgrade "jax[cuda13-local]" nvidia-cuda-nvcc absl-py
+	$(NEWEST) experiments/compile_kernels.py --platform=cuda
+
+# The package is read from the checkout, so its CPU kernel is the one that `make install` built.
+check-kernels: $(INSTALLED) check-kernels-tpu check-kernels-gpu
+	$(NEWEST) -m pip install --quiet --upgrade -r requirements.txt pytest pytest-xdist
+	$(NEWEST) $(PYTEST) tests/ops

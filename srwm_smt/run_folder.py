@@ -10,6 +10,8 @@ from typing import Any
 
 from srwm_smt.errors import InputError
 
+PathLike = str | os.PathLike[str]
+
 FORMAT_VERSION = 1
 _NAMES = (
     "config.json",
@@ -29,7 +31,7 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "RunFolder":
+    def at(cls, path: PathLike) -> "RunFolder":
         """The folder at `path`, which need not exist yet."""
         if "://" in str(path):
             raise InputError(f"A run folder must be a local path, got {path}.")

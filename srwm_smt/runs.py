@@ -1,7 +1,6 @@
 """Trains a config into a run folder, and opens one again."""
 
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,14 +14,12 @@ from srwm_smt.data import folders
 from srwm_smt.errors import InputError
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.reports import report
-from srwm_smt.run_folder import RunFolder
+from srwm_smt.run_folder import PathLike, RunFolder
 from srwm_smt.smt import settings
 from srwm_smt.smt.experiment import Experiment
 from srwm_smt.training import loop, parameters
 from srwm_smt.training.checkpoints import Checkpoints, Progress
 from srwm_smt.training.parameters import Params
-
-PathLike = str | os.PathLike[str]
 
 # Fields that cannot change what a run computes.
 _FREE_ON_RESUME = ("log_every", "checkpoint_seconds", "time_budget_seconds")

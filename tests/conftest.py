@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_PLATFORMS"] = os.environ.get("SRWM_SMT_TEST_PLATFORMS") or "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 
 import jax

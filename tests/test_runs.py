@@ -13,6 +13,7 @@ import pytest
 
 import srwm_smt
 from srwm_smt import InputError, cli, load_config
+from srwm_smt.ops import cpu, dispatch, selection
 from srwm_smt.run_folder import RunFolder
 from tests.helpers import TINY
 
@@ -126,6 +127,21 @@ def test_an_srwm_trains_in_bfloat16_and_logs_its_norm(workdir, tmp_path, capsys)
     assert "<tr><th>method</th><td>smt</td><td>bptt</td></tr>" in page
     assert f"<td>{run.results['test/loss']:.5g}</td>" in page
     assert "bptt/max_fast_weight_norm" in page
+
+
+def test_training_falls_back_from_a_wrong_kernel(tmp_path, monkeypatch):
+    if cpu.missing():
+        pytest.skip("the CPU kernel is not built")
+    kernel = cpu.srwm
+    monkeypatch.setattr(cpu, "srwm", lambda x, *rest, **options: kernel(2 * x, *rest, **options))
+    monkeypatch.setattr(selection, "failed", {})
+    monkeypatch.setattr(dispatch, "_compiled", dispatch._compiled.__wrapped__)
+    changes = TINY | {"core.name": "srwm", "core.layers": 1}
+    with pytest.warns(RuntimeWarning, match="falls back to `scan`"):
+        run = srwm_smt.train(load_config("smt/needle_bptt", changes), tmp_path / "auto")
+    config = load_config("smt/needle_bptt", changes | {"core.implementation": "scan"})
+    expected = srwm_smt.train(config, tmp_path / "scan").results["test/loss"]
+    assert run.results["test/loss"] == pytest.approx(expected, rel=1e-5)
 
 
 def test_the_report_is_self_contained_and_text_stays_text(workdir):

@@ -37,6 +37,8 @@ def compare(
     if not functions or rounds < 1:
         raise InputError(f"Nothing to time: {len(functions)} functions and {rounds} rounds.")
     baseline, reference = next(iter(functions.items()))
+    for function in functions.values():
+        parity.check_shapes(function, reference, arguments)
     cotangents = parity.random_cotangents(reference, arguments)
     expected = parity.in_float64(reference, cotangents, arguments)
     cotangents, arguments = jax.device_put((cotangents, arguments))
@@ -45,7 +47,6 @@ def compare(
     calls = {}
     for name, function in functions.items():
         try:
-            parity.check_shapes(function, reference, arguments)
             forward = jax.jit(function).lower(*arguments).compile()
             both = parity.both_passes(function).lower(cotangents, *arguments).compile()
             error = max(parity.errors(both(cotangents, *arguments), expected).values())

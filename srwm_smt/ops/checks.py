@@ -27,10 +27,15 @@ def shape(name: str, x: Any, **axes: int | None) -> tuple[int, ...]:
 
 def floats(name: str, x: Any, **axes: int | None) -> tuple[int, ...]:
     """As `shape`, for an array that must hold floating-point numbers."""
-    found = shape(name, x, **axes)
+    float_array(name, x)
+    return shape(name, x, **axes)
+
+
+def float_array(name: str, x: Any) -> None:
+    """Checks that `x` is an array of floating-point numbers, of any shape."""
+    _array(name, x)
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise TypeError(f"{name} must have a floating-point dtype, got {x.dtype}.")
-    return found
 
 
 def reset(mask: Any, batch: int, length: int) -> None:

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.ops import checks
 
 Function = Callable[..., Any]
 """Float arrays → a pytree of float arrays."""
@@ -85,7 +86,9 @@ def errors(actual: Any, expected: Any) -> dict[str, float]:
 
 
 def check_shapes(function: Function, reference: Function, arguments: Sequence[Any]) -> None:
-    """Raises unless both return arrays of the same shapes."""
+    """Raises unless the arguments are float arrays, and both return arrays of the same shapes."""
+    for i, x in enumerate(arguments):
+        checks.float_array(f"argument {i}", x)
     found, wanted = (
         jax.tree.map(lambda y: list(y.shape), jax.eval_shape(f, *arguments))
         for f in (function, reference)

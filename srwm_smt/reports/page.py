@@ -10,9 +10,8 @@ import jinja2
 from srwm_smt.config import flatten
 from srwm_smt.errors import InputError
 from srwm_smt.reports import charts, plots
-from srwm_smt.run_folder import RunFolder, write_whole
+from srwm_smt.run_folder import PathLike, RunFolder, write_whole
 
-PathLike = str | os.PathLike[str]
 _HEADLINE = ("test/loss", "test/accuracy", "valid/loss", "valid/accuracy")
 
 

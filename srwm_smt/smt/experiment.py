@@ -77,6 +77,7 @@ class Experiment:
         self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
         model = build_model(config, self.task, nnx.Rngs(config.seed))
         self.initial_params, self.model = parameters.split(model)
+        self.held_out = functools.cache(self._held_out)
         self._batch_sums = mesh.summed(
             lambda params, batch: evaluation.batch_sums(
                 self.model(params), batch, config.model.context
@@ -167,7 +168,7 @@ class Experiment:
             **rest,
         )
 
-    def held_out(self, split: str) -> Sequences:
+    def _held_out(self, split: str) -> Sequences:
         """The sequences of "valid" or "test"."""
         return self.task.source.held_out(split, self.config.eval[f"{split}_sequences"])
 
@@ -190,6 +191,7 @@ class Experiment:
         self, params: Params, prompt: str, seed: int, length: int, temperature: float, top_k: int
     ) -> str:
         inputs, key = self.task.encode(prompt)[None], jax.random.key(seed)
+        params = mesh.on_one_device(params)
         drawn = self._generate(params, inputs, key, float(temperature), length=length, top_k=top_k)
         return self.task.decode(np.asarray(drawn[0]))
 
@@ -201,6 +203,7 @@ class Experiment:
                 for i, prompt in enumerate(self.task.prompts)
             ]
         examples = self.task.source.held_out("test", _REPORT_EXAMPLES)
+        params = mesh.on_one_device(params)
         predictions = jax.jit(lambda p, x: self.model(p).rnn(x)[0])(params, examples.inputs)
         answers, decode = np.asarray(predictions).argmax(-1), self.task.decode
         return [

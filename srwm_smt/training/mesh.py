@@ -23,6 +23,11 @@ def replicated() -> NamedSharding:
     return NamedSharding(data_mesh(), PartitionSpec())
 
 
+def on_one_device(tree: Any) -> Any:
+    """A copy for work that is not data-parallel: XLA cannot split a TPU kernel among devices."""
+    return jax.device_put(tree, jax.local_devices()[0])
+
+
 def shard_batch(batch: Any) -> Any:
     """Splits a pytree of [B, ...] among the devices."""
     return jax.device_put(batch, NamedSharding(data_mesh(), PartitionSpec(AXIS)))

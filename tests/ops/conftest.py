@@ -14,14 +14,15 @@ def use(monkeypatch, capfd):
     """Turns an implementation's name, or "cpu/<instruction set>", into an operator's options.
 
     It skips where this machine cannot run that. A Pallas kernel runs in an interpreter, unless
-    the default device is its own.
+    the default device is its own. The strict one cannot run under `jax.checkpoint`, and under
+    `shard_map` it hangs unless there is a core for each device.
     """
 
-    def choose(name):
+    def choose(name, strict=True):
         implementation, _, instruction_set = name.partition("/")
         if implementation.startswith("pallas_"):
             native = implementation == f"pallas_{jax.default_backend()}"
-            interpreter = STRICT if name == "pallas_tpu" else True
+            interpreter = STRICT if strict and name == "pallas_tpu" else True
             return {"implementation": implementation, "interpret": not native and interpreter}
         if implementation == "cpu":
             if jax.default_backend() != "cpu":

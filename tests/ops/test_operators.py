@@ -1,6 +1,7 @@
 """One suite for every implementation of both operators."""
 
 import functools
+import itertools
 
 import chex
 import jax
@@ -20,19 +21,31 @@ PALLAS = ["pallas_gpu", "pallas_tpu"]
 BLOCKS = ["Wy", "Wq", "Wk", "Wb"]
 
 
-def every_precision(*plain):
-    cases = [(name, np.float64, 1e-10) for name in plain]
-    cases += [(name, np.float32, 1e-4) for name in [*plain, *CPU_KERNELS, *PALLAS]]
-    return pytest.mark.parametrize(("name", "dtype", "tolerance"), cases)
+def cases(names, rows, quick=False):
+    """Interpreters take seconds a case, so theirs are slow tests unless `quick`."""
+    marks = [[pytest.mark.slow] * (not quick and any(x in PALLAS for x in row)) for row in rows]
+    return pytest.mark.parametrize(
+        names.split(), [pytest.param(*row, marks=m) for row, m in zip(rows, marks, strict=True)]
+    )
+
+
+def every_precision(*plain, quick=False):
+    rows = [(name, np.float64, 1e-10) for name in plain]
+    rows += [(name, np.float32, 1e-4) for name in [*plain, *CPU_KERNELS, *PALLAS]]
+    return cases("name dtype tolerance", rows, quick)
 
 
 def implementations(operator):
     return ["cpu", *PALLAS] + ["chunked"] * (operator == "delta_rule")
 
 
-def every_implementation(*others):
-    cases = [(o, name) for o in ("srwm", "delta_rule") for name in [*others, *implementations(o)]]
-    return pytest.mark.parametrize(("operator", "name"), cases)
+def every_implementation(quick=False):
+    rows = [(o, n) for o in ("srwm", "delta_rule") for n in ["scan", "auto", *implementations(o)]]
+    return cases("operator name", rows, quick)
+
+
+def named(*names):
+    return cases("name", [(name,) for name in names])
 
 
 def swap(x):
@@ -62,7 +75,7 @@ def split_blocks(w):
     return jnp.split(w, [m - 2 * d - 4, m - d - 4, m - 4], -1)
 
 
-@every_precision("scan")
+@every_precision("scan", quick=True)
 def test_srwm_matches_the_authors(use, name, dtype, tolerance):
     options = use(name)
 
@@ -74,7 +87,7 @@ def test_srwm_matches_the_authors(use, name, dtype, tolerance):
     assert_matches_vectors(function, golden("srwm_op"), inputs, outputs, dtype, tolerance)
 
 
-@every_precision("scan", "chunked")
+@every_precision("scan", "chunked", quick=True)
 def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
     options = use(name)
 
@@ -163,15 +176,16 @@ def awkward_case(case, bare):
     return function, arguments, jax.device_get(expected)
 
 
-@pytest.mark.parametrize(
-    ("case", "bare", "name"),
-    [
-        pytest.param(case, bare, name, marks=[pytest.mark.slow] * (bare and name in PALLAS))
-        for case, (operator, *_) in AWKWARD.items()
-        for bare in (False, True)
-        for name in [*CPU_KERNELS, *implementations(operator)[1:]]
-    ],
-)
+def awkward_rows():
+    for case, (operator, *_) in AWKWARD.items():
+        for bare, name in itertools.product(
+            (False, True), [*CPU_KERNELS, *implementations(operator)[1:]]
+        ):
+            slow = name in PALLAS and (bare or not case.endswith("ragged"))
+            yield pytest.param(case, bare, name, marks=[pytest.mark.slow] * slow)
+
+
+@pytest.mark.parametrize(("case", "bare", "name"), list(awkward_rows()))
 def test_kernels_match_float64_at_awkward_sizes(use, case, bare, name):
     function, arguments, expected = awkward_case(case, bare)
     actual = both_passes(functools.partial(function, **use(name)), arguments)
@@ -183,7 +197,7 @@ def test_kernels_match_float64_at_awkward_sizes(use, case, bare, name):
         assert_close(actual, expected)
 
 
-@pytest.mark.parametrize("name", ["scan", *implementations("srwm")])
+@named("scan", *implementations("srwm"))
 @pytest.mark.parametrize(("gates", "writes"), [(1, "yqkb"), (4, "k"), (4, "yb"), (1, "q"), (4, "")])
 def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
     x, w0, _ = operands("srwm", batch=1, heads=1, d=3, d_out=2, gates=gates)
@@ -200,7 +214,7 @@ def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
     assert_close([y[0, :, 0], offset[0, 0]], [np.array(expected), w - w0[0]], 1e-5)
 
 
-@every_implementation("scan", "auto")
+@every_implementation()
 def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator):
     *arguments, state = operands(operator, length=6)
     function = functools.partial(getattr(ops, operator), **use(name))
@@ -220,8 +234,8 @@ def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator
     assert_close((y[0, :3], y[1]), (whole[0, :3], whole[1]))
 
 
-@pytest.mark.parametrize(
-    ("operator", "axes", "name"),
+@cases(
+    "operator axes name",
     [
         (operator, axes, name)
         for operator, axes in [
@@ -253,11 +267,9 @@ def test_vmap_is_a_loop(use, name, operator, axes):
     assert_close(both_passes(mapped, stacked), both_passes(loop, stacked))
 
 
-@every_implementation("scan", "auto")
+@every_implementation(quick=True)
 def test_shard_map_changes_nothing(use, name, operator):
-    arguments, options = operands(operator, batch=4)[:-1], use(name)
-    # The strict interpreter needs a thread for each device, and hangs where there are fewer.
-    options["interpret"] = bool(options.get("interpret"))
+    arguments, options = operands(operator, batch=4)[:-1], use(name, strict=False)
     reset = np.array([[False, False, True, False, False]])
 
     def function(x, *rest):
@@ -269,7 +281,22 @@ def test_shard_map_changes_nothing(use, name, operator):
     assert_close(both_passes(sharded, arguments), both_passes(function, arguments))
 
 
-@every_implementation("scan", "auto")
+@every_implementation()
+def test_layers_may_be_scanned_and_rematerialised(use, name, operator):
+    def stack(name, x, *rest):
+        function = functools.partial(
+            getattr(ops, operator), reset=np.eye(2, 5, 1, bool), **use(name, strict=False)
+        )
+        layer = jax.checkpoint(lambda x, _: (jnp.tanh(function(x, *rest)[0]), None))
+        return jax.lax.scan(layer, x, length=2)[:1]
+
+    actual, expected = (
+        both_passes(functools.partial(stack, n), operands(operator)) for n in (name, "scan")
+    )
+    assert_close(actual, expected)
+
+
+@every_implementation()
 def test_gradients_flow_from_the_state_alone(use, name, operator):
     def gradients(name):
         function = functools.partial(getattr(ops, operator), **use(name))
@@ -278,7 +305,7 @@ def test_gradients_flow_from_the_state_alone(use, name, operator):
     assert_close(gradients(name), gradients("scan"))
 
 
-@every_implementation("scan", "auto")
+@every_implementation()
 def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
     rounded = [jnp.asarray(x, jnp.bfloat16) for x in operands(operator)]
     function = functools.partial(getattr(ops, operator), **use(name))
@@ -291,7 +318,7 @@ def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
     assert_close(y, exact_y, 1e-2)
 
 
-@every_implementation("scan", "auto")
+@every_implementation()
 def test_an_empty_sequence_returns_its_state(use, name, operator):
     arguments = operands(operator, length=0)
     y, state = getattr(ops, operator)(*arguments, **use(name))
@@ -299,7 +326,7 @@ def test_an_empty_sequence_returns_its_state(use, name, operator):
     assert_close(state, arguments[-1])
 
 
-@pytest.mark.parametrize("name", [*CPU_KERNELS, *PALLAS])
+@named(*CPU_KERNELS, *PALLAS)
 def test_huge_logits_saturate_and_nan_stays_in_its_head(use, name):
     x, w0, _ = operands("srwm", d=16, length=2)
     x = 1e4 * x
@@ -309,7 +336,7 @@ def test_huge_logits_saturate_and_nan_stays_in_its_head(use, name):
     np.testing.assert_array_equal(np.isnan(state).any((2, 3)), [[0, 1, 0], [0, 0, 0]])
 
 
-@pytest.mark.parametrize("name", implementations("delta_rule"))
+@named(*implementations("delta_rule"))
 @pytest.mark.parametrize("beta", [0.999, 1.0])
 def test_repeated_keys_and_full_writes_stay_accurate(use, name, beta):
     length = 70 if name in PALLAS else 1024

@@ -70,10 +70,10 @@ def backward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, carry: An
 
     def step(steps_back: jax.Array, carry: Any) -> Any:
         (w, g, d_constants), t = carry, chunk.stop - 1 - steps_back
-        now = load((inputs, tape), t)
-        key, values = cell.written(*now)
+        now, taped = load((inputs, tape), t)
+        key, values = cell.written(now, taped)
         w = cell.layout.write(w, -key, values)
-        g, d_inputs = cell.transpose(w, g, *now, d_y[t])
+        g, d_inputs = cell.transpose(w, g, now, taped, d_y[t])
         store(results.sequences, d_inputs, t)
         if reset is not None:
             if d_constants is not None:

@@ -20,16 +20,20 @@ _CAPABILITIES = {
 
 
 class Devices(NamedTuple):
-    """Attributes:
-    kind: the mesh's kind of device, such as "TPU v4"; None where no mesh names one.
-    capability: the GPU's CUDA compute capability; None where there is no GPU to be seen.
-    split: whether XLA, and not a `shard_map`, divides the arrays among devices. None where
-        there is no mesh, so that only the arguments of an outer `jit` would tell.
+    """What bears on the choice of an implementation.
+
+    Attributes:
+        kind: the mesh's kind of device, such as "TPU v4"; None where no mesh names one.
+        capability: the GPU's CUDA compute capability; None where there is no GPU to be seen.
+        split: whether XLA, and not a `shard_map`, divides the arrays among devices. None where
+            there is no mesh, so that only the arguments of an outer `jit` would tell.
+        explicit: whether the mesh has explicit axes, which make sharding part of a type.
     """
 
     kind: str | None
     capability: float | None
     split: bool | None
+    explicit: bool
 
 
 def seen_from(arrays: Any) -> Devices:
@@ -39,8 +43,10 @@ def seen_from(arrays: Any) -> Devices:
     kinds = [mesh.abstract_device.device_kind for mesh in meshes if mesh.abstract_device]
     kind = kinds[0] if kinds else None
     mesh = next((mesh for mesh in meshes if not mesh.empty), None)
-    split = None if mesh is None else mesh.size > 1 and not mesh.are_all_axes_manual
-    return Devices(kind, _capability(kind), split)
+    if mesh is None:
+        return Devices(kind, _capability(kind), split=None, explicit=False)
+    split = mesh.size > 1 and not mesh.are_all_axes_manual
+    return Devices(kind, _capability(kind), split, explicit=bool(mesh.explicit_axes))
 
 
 def _capability(kind: str | None) -> float | None:

@@ -103,9 +103,11 @@ def obstacle(implementation: str, problem: Problem) -> str | None:
 
 def _drawback(implementation: str, problem: Problem) -> str | None:
     """Why `auto` passes over an implementation that a user may still name."""
-    kind, capability, split = problem.devices
+    kind, capability, split, explicit = problem.devices
     if (problem.operator, implementation) in failed:
         return failed[problem.operator, implementation]
+    if explicit:
+        return "cannot follow an explicit sharding; call it inside `shard_map`"
     if implementation == "chunked" and problem.length < _FEWEST_STEPS_TO_CHUNK:
         return f"gains nothing on fewer than {_FEWEST_STEPS_TO_CHUNK} steps"
     if not implementation.startswith("pallas"):

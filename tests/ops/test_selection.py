@@ -137,6 +137,19 @@ def test_on_many_devices_a_kernel_is_taken_only_inside_shard_map(platform, kind)
     assert "inside `shard_map`" in chosen[0].reason
 
 
+@every_operator
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_auto_serves_a_batch_that_jit_shards(operator, axis_type):
+    function, arguments = getattr(ops, operator), bench.random_inputs(operator, 2, 9, 3, 4)
+    gradient = jax.jit(jax.grad(lambda xs: function(*xs)[0].sum()))
+    expected = gradient(arguments)
+    with jax.set_mesh(jax.make_mesh((2,), ("data",), axis_types=(axis_type,))):
+        sharded = [
+            jax.device_put(x, PartitionSpec("data" if len(x) == 2 else None)) for x in arguments
+        ]
+        assert_close(gradient(tuple(sharded)), expected)
+
+
 def test_a_sharded_argument_shows_its_mesh():
     x, w0, _ = bench.random_inputs("srwm", 4, 3, 1, 4)
     assert "mesh has cpu" in ops.explain(ops.srwm, mesh.shard_batch(x), w0, platform="tpu").reason

@@ -49,13 +49,14 @@ platform_name: "CUDA" dnn_version_info {{ major: 9 minor: 10 }}
 device_description_str: "NVIDIA {name}"
 """
 # Large enough that XLA cannot hold whole arrays in VMEM, which would hide a kernel's own needs.
-_BATCH, _LENGTH, _HEADS = 64, 250, 15
+_BATCH, _HEADS = 64, 15
 
 
 class Case(NamedTuple):
     operator: str
     d: int
     d_out: int
+    length: int = 250
     resets: bool = True
     options: tuple[tuple[str, Any], ...] = ()
 
@@ -64,7 +65,8 @@ class Case(NamedTuple):
 _CASES = (
     Case("srwm", 16, 16, resets=False),
     Case("srwm", 16, 16),
-    Case("srwm", 24, 24),
+    Case("srwm", 16, 16, length=1),
+    Case("srwm", 24, 1, length=6),
     Case("srwm", 48, 48),
     Case("srwm", 16, 49),
     Case("srwm", 8, 8, options=(("gates", 1),)),
@@ -75,6 +77,8 @@ _CASES = (
     Case("delta_rule", 16, 16, resets=False),
     Case("delta_rule", 16, 16),
     Case("delta_rule", 1, 3),
+    Case("delta_rule", 1, 200),
+    Case("delta_rule", 100, 1),
     Case("delta_rule", 32, 32),
     Case("delta_rule", 56, 16),
     Case("delta_rule", 96, 96),
@@ -98,7 +102,7 @@ def target_mesh(target: str) -> Mesh:
 
 def compile_case(case: Case, mesh: Mesh, **compiler_options: Any) -> str:
     """The compiled text of `auto` under `shard_map`: for inference, then forward and backward."""
-    options, sequence = dict(case.options), (_BATCH, _LENGTH, _HEADS)
+    options, sequence = dict(case.options), (_BATCH, case.length, _HEADS)
     if case.operator == "srwm":
         matrix = (_BATCH, _HEADS, case.d, case.d_out + 2 * case.d + options.get("gates", 4))
         shapes = [(*sequence, case.d), matrix, matrix]

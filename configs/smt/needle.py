@@ -30,7 +30,9 @@ def get_config(variant: str) -> ConfigDict:
     for phase in (config.smt, config.dmt, config.bptt):
         phase.update(batch_size=64, schedule="cosine", weight_decay=0.1)
     # A sequence has one label, so more sequences teach more than more splits of each.
-    config.smt.update(steps=1300, learning_rate=3e-3, splits=1, eval_every=200)
+    config.smt.update(steps=1300, learning_rate=4e-3, splits=1, eval_every=200)
+    # Strong decay frees a teacher that has settled on part of the symbols.
+    config.smt.update(weight_decay=0.5, warmup_share=0.05)
     # A heavier dynamics loss merges symbols too. With no uniformity loss, memories can collapse.
     config.smt.update(dynamics_weight=0.03, uniformity_weight=0.0003)
     config.dmt.update(steps=400, batch_size=16, learning_rate=4e-4, warmup_share=0.1)

@@ -26,7 +26,7 @@ SHAPES = {
 
 
 def parse_shape(text: str) -> Shape:
-    """ "8x1024x16x16" → (8, 1024, 16, 16)."""
+    """Reads BxTxHxd."""
     sizes = text.strip().lower().split("x")
     if len(sizes) != 4 or not all(size.isdecimal() and int(size) > 0 for size in sizes):
         raise InputError(f"A shape is B, T, H and d, written as 8x1024x16x16, got {text!r}.")

@@ -49,12 +49,18 @@ def seen_from(arrays: Any) -> Devices:
     return Devices(kind, _capability(kind), split, explicit=bool(mesh.explicit_axes))
 
 
+def _local_cuda_device() -> Any:
+    try:
+        return jax.local_devices(backend="cuda")[0]
+    except RuntimeError:
+        return None
+
+
 def _capability(kind: str | None) -> float | None:
-    local = jax.local_devices()[0]
-    if kind in (None, local.device_kind):
-        is_cuda = local.platform == "gpu" and "rocm" not in local.client.platform_version
-        return float(local.compute_capability) if is_cuda else None
-    known = (x for pattern, x in _CAPABILITIES.items() if re.search(rf"\b({pattern})\b", str(kind)))
+    local = _local_cuda_device()
+    if local is not None and kind in (None, local.device_kind):
+        return float(local.compute_capability)
+    known = (x for name, x in _CAPABILITIES.items() if re.search(rf"\b({name})\b", kind or ""))
     return next(known, None)
 
 
@@ -62,4 +68,4 @@ def default_platform() -> str:
     """The platform of the default device, as `lax.platform_dependent` names it."""
     if jax.default_backend() != "gpu":
         return jax.default_backend()
-    return "rocm" if _capability(None) is None else "cuda"
+    return "rocm" if _local_cuda_device() is None else "cuda"

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 Tree = TypeVar("Tree")
 
@@ -47,7 +48,7 @@ def on_every_shard(function: Callable[[Any], Tree], arguments: Any) -> Tree:
     own = jax.lax.axis_index(axes)
 
     def gather(x: jax.Array) -> jax.Array:
-        shards = jax.numpy.zeros((jax.lax.axis_size(axes), *x.shape), x.dtype)
+        shards = jnp.zeros((jax.lax.axis_size(axes), *x.shape), x.dtype)
         return jax.lax.psum(shards.at[own].set(x), axes)
 
     return jax.tree.map(lambda x: x[own], jax.vmap(function)(jax.tree.map(gather, arguments)))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import types
 import warnings
 
 import jax
@@ -11,7 +12,7 @@ import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, PartitionSpec
 
 from srwm_smt import InputError, bench, ops
-from srwm_smt.ops import cpu, selection
+from srwm_smt.ops import cpu, devices, selection
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh
 from tests.helpers import assert_close
@@ -106,6 +107,26 @@ def test_explain_says_what_and_why(operator, length, d, platform, kind, implemen
         choice = ops.explain(getattr(ops, operator), *arguments, platform=platform)
     assert choice.implementation == implementation
     assert reason in choice.reason
+
+
+@pytest.mark.parametrize(
+    ("capability", "kind", "implementation"),
+    [
+        ("8.6", None, "pallas_gpu"),
+        ("7.5", None, "scan"),
+        ("13.0", "NVIDIA Z9", "pallas_gpu"),
+        ("7.5", H100, "pallas_gpu"),
+        ("9.0", "Tesla T4", "scan"),
+    ],
+)
+def test_the_local_gpu_counts_unless_a_mesh_names_another(
+    monkeypatch, capability, kind, implementation
+):
+    local = types.SimpleNamespace(device_kind="NVIDIA Z9", compute_capability=capability)
+    monkeypatch.setattr(devices, "_local_cuda_device", lambda: local)
+    with on(kind):
+        choice = ops.explain(ops.srwm, *bench.random_inputs("srwm", 1, 2, 1, 4), platform="cuda")
+    assert choice.implementation == implementation
 
 
 def test_explain_takes_shapes_and_options(use):

@@ -77,9 +77,8 @@ def backward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, carry: An
         store(results.sequences, d_inputs, t)
         if reset is not None:
             if d_constants is not None:
-                d_constants = _where(
-                    cell, reset[t], jax.tree.map(jnp.add, d_constants, g), d_constants
-                )
+                with_g = jax.tree.map(jnp.add, d_constants, g)
+                d_constants = _where(cell, reset[t], with_g, d_constants)
             g = _restart(cell, reset, t, None, g)
             w = jax.lax.cond(reset[t].max() > 0, lambda: matrix_reaching(t), lambda: w)
         return w, g, d_constants
@@ -92,9 +91,8 @@ def _restart(cell: Cell, reset: Any, t: jax.Array, fresh: Any, w: Matrix) -> Mat
     """`w`, but for the heads that reset at `t`, the references `fresh`, or else zeros."""
     if reset is None:
         return w
-    return _where(
-        cell, reset[t], jax.tree.map(jnp.zeros_like, w) if fresh is None else load(fresh), w
-    )
+    restored = jax.tree.map(jnp.zeros_like, w) if fresh is None else load(fresh)
+    return _where(cell, reset[t], restored, w)
 
 
 def _where(cell: Cell, flag: jax.Array, chosen: Matrix, others: Matrix) -> Matrix:

@@ -35,9 +35,10 @@ def get_config(variant: str) -> ConfigDict:
     config.smt.update(weight_decay=0.5, warmup_share=0.05)
     # A heavier dynamics loss merges symbols too. With no uniformity loss, memories can collapse.
     config.smt.update(dynamics_weight=0.03, uniformity_weight=0.0003)
-    config.dmt.update(steps=400, batch_size=16, learning_rate=4e-4, warmup_share=0.1)
-    config.dmt.eval_every = 100
-    config.bptt.update(steps=1400, learning_rate=1e-3, eval_every=200)  # As many sequences.
+    config.dmt.update(steps=300, batch_size=32, learning_rate=4e-4, warmup_share=0.1)
+    # With one-step gradients some seeds still drift. Four steps do not reach the needle.
+    config.dmt.update(truncate=4, label_every=4, eval_every=100)
+    config.bptt.update(steps=1450, learning_rate=1e-3, eval_every=200)  # As many sequences.
     if variant == "smoke":
         config.model.update(head_size=32, encoder_layers=1, updater_layers=1)
         for phase in (config.smt, config.dmt, config.bptt):

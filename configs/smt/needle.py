@@ -30,15 +30,15 @@ def get_config(variant: str) -> ConfigDict:
     for phase in (config.smt, config.dmt, config.bptt):
         phase.update(batch_size=64, schedule="cosine", weight_decay=0.1)
     # A sequence has one label, so more sequences teach more than more splits of each.
-    config.smt.update(steps=1300, learning_rate=4e-3, splits=1, eval_every=200)
-    # Strong decay frees a teacher that has settled on part of the symbols.
+    config.smt.update(steps=2000, learning_rate=5e-3, splits=1, eval_every=200)
+    # Strong decay, given time, frees a teacher that has settled on part of the symbols.
     config.smt.update(weight_decay=0.5, warmup_share=0.05)
     # A heavier dynamics loss merges symbols too. With no uniformity loss, memories can collapse.
     config.smt.update(dynamics_weight=0.03, uniformity_weight=0.0003)
     config.dmt.update(steps=300, batch_size=32, learning_rate=4e-4, warmup_share=0.1)
     # With one-step gradients some seeds still drift. Four steps do not reach the needle.
     config.dmt.update(truncate=4, label_every=4, eval_every=100)
-    config.bptt.update(steps=1450, learning_rate=1e-3, eval_every=200)  # As many sequences.
+    config.bptt.update(steps=2150, learning_rate=3e-3, eval_every=200)  # As many sequences.
     if variant == "smoke":
         config.model.update(head_size=32, encoder_layers=1, updater_layers=1)
         for phase in (config.smt, config.dmt, config.bptt):

@@ -12,13 +12,15 @@ import functools
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from srwm_smt.ops.sequence import unroll
 from srwm_smt.ops.sharding import vary_like
 
-_CHUNK = 32
-
 _matmul = functools.partial(jnp.matmul, precision="highest")
+# The backward pass keeps what is marked so, and F. The rest is quicker to recompute than to store.
+_kept = functools.partial(checkpoint_name, name="chunked")
+_POLICY = jax.checkpoint_policies.save_only_these_names("chunked")
 
 
 def delta_rule(
@@ -31,40 +33,50 @@ def delta_rule(
 ) -> tuple[jax.Array, jax.Array]:
     """q, k [B, T, H, d_k], v [B, T, H, d_v] → y [B, T, H, d_v] and F [B, H, d_k, d_v]."""
     batch, length, heads, d_k = k.shape
-    size = min(_CHUNK, length)
+    # Work within a chunk grows as its square, so long ones pay only at large head sizes.
+    size = min(16 if d_k <= 64 else 32, length)
     if state is None:
         state = jnp.zeros((batch, heads, d_k, v.shape[-1]), v.dtype)
-    if reset is None:
-        reset = jnp.zeros((batch, length), bool)
 
     def cut(x: jax.Array) -> jax.Array:
         # Padding has β = 0, so it writes nothing.
         x = jnp.pad(x, [(0, 0), (0, -length % size), (0, 0), (0, 0)])
         return x.reshape(batch, -1, size, *x.shape[2:])
 
-    chunks = tuple(map(cut, (q, k, v, beta[..., None], reset[..., None, None])))
-    y, state = unroll(jax.checkpoint(_advance, prevent_cse=False), state, chunks)
+    reset = None if reset is None else reset[..., None, None]
+    chunks = jax.tree.map(cut, (q, k, v, beta[..., None], reset))
+    y, state = unroll(jax.checkpoint(_advance, prevent_cse=False, policy=_POLICY), state, chunks)
     return y.reshape(batch, -1, *y.shape[3:])[:, :length], state
 
 
 def _advance(f: jax.Array, chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
     """F and one chunk of inputs [B, C, H, ·] → the next F and y [B, C, H, d_v]."""
-    q, k, v, beta, reset = (x.swapaxes(1, 2) for x in chunk)
-    episode = jnp.cumsum(reset, axis=-2)
+    q, k, v, beta, reset = jax.tree.map(lambda x: x.swapaxes(1, 2), chunk)
+    # With no resets it is a constant, so that XLA drops the masks.
+    episode = jnp.zeros((k.shape[-2], 1), int) if reset is None else jnp.cumsum(reset, axis=-2)
     last = episode[..., -1:, :]
     visible = (episode == episode.mT) & jnp.tri(k.shape[-2], dtype=bool)
 
     k_and_q = jnp.concatenate([k, q], axis=-2)  # One product is quicker than two.
-    kk, qk = (jnp.where(visible, x, 0) for x in jnp.split(_matmul(k_and_q, k.mT), 2, axis=-2))
-    kf, qf = (jnp.where(episode == 0, x, 0) for x in jnp.split(_matmul(k_and_q, f), 2, axis=-2))
-    u = _matmul(_unit_triangular_inverse(beta * kk), beta * (v - kf))
+    scores, reads = _kept(_matmul(k_and_q, k.mT)), _matmul(k_and_q, f)
+    kk, qk = (jnp.where(visible, x, 0) for x in jnp.split(scores, 2, axis=-2))
+    kf, qf = (jnp.where(episode == 0, x, 0) for x in jnp.split(reads, 2, axis=-2))
+    u = _kept(_matmul(_unit_triangular_inverse(beta * kk), beta * _kept(v - kf)))
     f = jnp.where(last == 0, f, 0) + _matmul(k.mT, jnp.where(episode == last, u, 0))
     return f, (qf + _matmul(qk, u)).swapaxes(1, 2)
 
 
+@jax.custom_jvp
 def _unit_triangular_inverse(a: jax.Array) -> jax.Array:
     """(I + tril(a, −1))⁻¹ by substitution. A sum of powers would overflow where keys repeat."""
     identity = jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
     return jax.lax.linalg.triangular_solve(
         a, vary_like(identity, a), left_side=True, lower=True, unit_diagonal=True
     )
+
+
+@_unit_triangular_inverse.defjvp
+def _inverse_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+    """Two products with the inverse, in place of a second solve."""
+    inverse = _kept(_unit_triangular_inverse(*primals))
+    return inverse, -_matmul(_matmul(inverse, jnp.tril(tangents[0], -1)), inverse)

@@ -20,6 +20,7 @@ _LARGEST_D = {"srwm": 64, "delta_rule": 128}
 _LARGEST_D_OUT = 256
 _LEAST_CAPABILITY = 8.0
 _FEWEST_STEPS_TO_CHUNK = 8
+_SMALL_D = 16
 
 
 class Problem(NamedTuple):
@@ -74,7 +75,7 @@ def choose(problem: Problem, platform: str) -> Choice:
     candidates = [KERNELS[platform]] if platform in KERNELS else []
     reasons = [] if candidates else ["There is no kernel for this platform."]
     for name in candidates + ["chunked"] * (problem.operator == "delta_rule"):
-        if not (reason := obstacle(name, problem) or _drawback(name, problem)):
+        if not (reason := obstacle(name, problem) or _drawback(name, problem, platform)):
             return Choice(name, " ".join(reasons) or f"It is the kernel for {platform}.")
         reasons.append(f"`{name}` {reason}.")
     return Choice("scan", " ".join(reasons))
@@ -101,7 +102,7 @@ def obstacle(implementation: str, problem: Problem) -> str | None:
     return None
 
 
-def _drawback(implementation: str, problem: Problem) -> str | None:
+def _drawback(implementation: str, problem: Problem, platform: str) -> str | None:
     """Why `auto` passes over an implementation that a user may still name."""
     kind, capability, split, explicit = problem.devices
     if (problem.operator, implementation) in failed:
@@ -110,6 +111,8 @@ def _drawback(implementation: str, problem: Problem) -> str | None:
         return "cannot follow an explicit sharding; call it inside `shard_map`"
     if implementation == "chunked" and problem.length < _FEWEST_STEPS_TO_CHUNK:
         return f"gains nothing on fewer than {_FEWEST_STEPS_TO_CHUNK} steps"
+    if implementation == "chunked" and platform == "cpu" and problem.d <= _SMALL_D:
+        return f"gains little on a CPU at head sizes up to {_SMALL_D}"
     if not implementation.startswith("pallas"):
         return None
     if implementation == "pallas_gpu" and capability is None:

@@ -33,5 +33,5 @@ def test_what_is_kept_grows_linearly_and_is_no_matrix_for_each_step(use, name):
             arguments = bench.random_inputs(operator, 1, length, 8, 64)
             backward = jax.eval_shape(lambda xs, f=function: jax.vjp(f, *xs)[1], arguments)
             kept.append(sum(x.size for x in jax.tree.leaves(backward)))
-            assert kept[-1] < length * arguments[-1].size / 7
+            assert kept[-1] < length * arguments[-1].size / 6
         assert kept[1] <= 10.1 * kept[0]

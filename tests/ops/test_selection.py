@@ -208,7 +208,7 @@ def test_a_faulty_kernel_is_a_warning_and_then_unused(use, monkeypatch, operator
     use("cpu")
     monkeypatch.setattr(selection, "failed", {})
     monkeypatch.setattr(cpu, operator, functools.partial(fault, getattr(cpu, operator)))
-    function, arguments = getattr(ops, operator), bench.random_inputs(operator, 1, 9, 1, 4)
+    function, arguments = getattr(ops, operator), bench.random_inputs(operator, 1, 9, 1, 17)
     model = jax.jit(lambda *xs: function(*xs))
     with pytest.warns(RuntimeWarning, match=message):
         verify_kernels(model, *arguments)

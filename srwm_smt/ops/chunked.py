@@ -76,7 +76,9 @@ def _unit_triangular_inverse(a: jax.Array) -> jax.Array:
 
 
 @_unit_triangular_inverse.defjvp
-def _inverse_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+def _inverse_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
     """Two products with the inverse, in place of a second solve."""
     inverse = _kept(_unit_triangular_inverse(*primals))
     return inverse, -_matmul(_matmul(inverse, jnp.tril(tangents[0], -1)), inverse)

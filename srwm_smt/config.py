@@ -39,6 +39,13 @@ def common(experiment: str) -> ConfigDict:
     )
 
 
+def core_fields(name: str, **sizes: int) -> dict[str, Any]:
+    """The `core` section: a core's name, and the settings of the built-in ones."""
+    settings: dict[str, Any] = {"layers": 2, "heads": 2, "ff_width": 0, "dropout": 0.0, "gates": 4}
+    settings |= {"writes": "yqkb", "softmax_input": False, "implementation": "auto"}
+    return {"name": name, **settings, **sizes}
+
+
 def bundled() -> dict[str, Path]:
     """The configs that come with the library, by name."""
     package = Path(__file__).parent
@@ -131,11 +138,14 @@ def _as_type_of(old: Any, name: str, value: Any) -> Any:
 
 
 def check_common(config: ConfigDict) -> None:
-    """Raises on an unusable value in one of the `common` fields."""
+    """Raises on an unusable value in one of the `common` fields or `core_fields`."""
     check_choice(config, "dtype", ("float32", "bfloat16"))
     check_range(config, ["seed"], 0, 2**32 - 1)
     check_range(config, ["log_every"], 1)
-    check_range(config, ["checkpoint_seconds", "time_budget_seconds"], 0)
+    check_range(config, ["checkpoint_seconds", "time_budget_seconds", "core.ff_width"], 0)
+    check_range(config, ["core.heads"], 1)
+    check_range(config, ["core.layers"], int(config.core.name != "feedforward"))
+    check_range(config, ["core.dropout"], 0, 1)
 
 
 def check_choice(config: ConfigDict, name: str, choices: Iterable[str]) -> None:

@@ -19,6 +19,7 @@ _NAMES = (
     "checkpoints",
     "results.json",
     "samples.json",
+    "analysis.json",
     "report.html",
 )
 _PACKAGES = ("srwm_smt", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")

@@ -2,28 +2,37 @@
 
 import json
 import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
-import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt.data import folders
-from srwm_smt.errors import InputError
-from srwm_smt.ops.verification import verify_kernels
+from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.fewshot import settings as fewshot_settings
+from srwm_smt.fewshot.classify import Classification, classify
+from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.reports import report
 from srwm_smt.run_folder import PathLike, RunFolder
-from srwm_smt.smt import settings
-from srwm_smt.smt.experiment import Experiment
+from srwm_smt.smt import settings as smt_settings
+from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training import loop, parameters
 from srwm_smt.training.checkpoints import Checkpoints, Progress
+from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 
+# Each settings module has `defaults`, `check` and `PATH_FIELDS`.
+_METHODS: dict[str, tuple[ModuleType, Callable[[ConfigDict, Path], Experiment]]] = {
+    "smt": (smt_settings, SMTExperiment),
+    "fewshot": (fewshot_settings, FewShotExperiment),
+}
 # Fields that cannot change what a run computes.
 _FREE_ON_RESUME = ("log_every", "checkpoint_seconds", "time_budget_seconds")
-_PATH_FIELDS = ("init_from", "task.path", "task.test_path")
+
+Kind = TypeVar("Kind", bound=Experiment)
 
 
 class Run:
@@ -40,8 +49,13 @@ class Run:
 
     @property
     def model(self) -> Any:
-        """The deployed Flax module: (inputs [B, T], state) → (logits [B, T, V], state)."""
-        return self._experiment.model(self._params).rnn
+        """The deployed Flax module.
+
+        For SMT: (inputs [B, T], state) → (logits [B, T, V], state). For few-shot learning:
+        (features [B, T, F], labels [B, T], state) → (logits [B, T, ways], state), where
+        `model.features` takes images.
+        """
+        return self._experiment.deployed(self._params)
 
     @property
     def results(self) -> dict[str, Any] | None:
@@ -50,16 +64,18 @@ class Run:
 
     def evaluate(self) -> dict[str, Any]:
         """Computes the figures of results.json again."""
-        progress = self._progress
+        return self._results(self._experiment.evaluate(self._params, "test"))
+
+    def _results(self, test: dict[str, Any]) -> dict[str, Any]:
+        progress, valid = self._progress, self._experiment.evaluate(self._params, "valid")
         results = {
             "step": progress.step,
             "finished": progress.step == sum(phase.steps for phase in self._experiment.phases()),
             "deployed_step": progress.deployed_step,
             "train_seconds": round(progress.seconds, 1),
-            "parameters": sum(x.size for n, x in self._params.items() if n.startswith("rnn/")),
+            "parameters": parameters.count(self.model),
         }
-        for split in ("valid", "test"):
-            figures = self._experiment.evaluate(self._params, split)
+        for split, figures in (("valid", valid), ("test", test)):
             results |= {f"{split}/{k}": x for k, x in figures.items() if not isinstance(x, list)}
         return results
 
@@ -79,7 +95,32 @@ class Run:
         options: dict[str, Any] = {"length": length, "top_k": top_k, "seed": seed}
         options["temperature"] = temperature
         configs.check_range(ConfigDict(options), options, 0, 2**31 - 1)
-        return self._experiment.sample(self._params, prompt, **options)
+        return self._needs(SMTExperiment, "sample").sample(self._params, prompt, **options)
+
+    def classify(
+        self, examples: Mapping[Hashable, Sequence[Any]], images: Sequence[Any], *, like: str = ""
+    ) -> Classification:
+        """Shows a few-shot model labelled examples, and returns its labels for new images.
+
+        Args:
+            examples: one or more images for each label, of at most `episode.ways` labels.
+            images: those to label. An image is a path, a Pillow image, or an array [H, W] or
+                [H, W, C] of whole numbers to 255 or fractions to 1.
+            like: which of a delayed run's data sets the images resemble; by default the first.
+
+        Returns:
+            `labels`, one for each image, and `probabilities` [images, labels] in the order
+            of `examples`.
+        """
+        experiment = self._needs(FewShotExperiment, "classify")
+        return classify(experiment, self._params, examples, images, like)
+
+    def _needs(self, kind: type[Kind], action: str) -> Kind:
+        if not isinstance(self._experiment, kind):
+            raise InputError(
+                f"{self._folder.path} holds a {self.config.experiment} run, which cannot {action}."
+            )
+        return self._experiment
 
 
 def train(
@@ -95,7 +136,7 @@ def train(
     config = _resolve(config if isinstance(config, ConfigDict) else configs.load_config(config))
     folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
     _check_folder_is_ours(folder, config)
-    experiment = Experiment(config, data_dir)
+    experiment = _experiment(config, data_dir)
     plan = loop.Plan(
         phases=experiment.phases(),
         validate=lambda params: experiment.evaluate(params, "valid"),
@@ -107,22 +148,23 @@ def train(
     if not any(phase.steps for phase in plan.phases):
         names = " and ".join(f"{phase.name}.steps" for phase in plan.phases)
         raise InputError(f"There is nothing to train: {names} must not come to 0.")
-    experiment.held_out("test")  # Bad data fails here, before anything is written.
+    experiment.check_data()
     params = experiment.initial_params
-    if config.init_from and not folder.has_checkpoint():
-        _, params = _read_deployed(RunFolder.at(config.init_from), params)
-    for phase in plan.phases:
-        verify_kernels(
-            phase.loss, params, phase.draw(np.random.default_rng(0), 2), jax.random.key(0)
+    if not folder.has_checkpoint():
+        params = experiment.starting_params(
+            lambda source, like: _read_deployed(RunFolder.at(source), like)[1]
         )
+    experiment.check_kernels()
 
     folder.write_config(config.to_dict(), data_dir)
     loop.train(plan, params, folder)
 
     run = Run(folder, experiment)
-    results = run.evaluate()
+    test_figures = experiment.evaluate(run._params, "test")
+    results = run._results(test_figures)
     folder.write("results.json", results)
-    folder.write("samples.json", experiment.report_samples(run._params))
+    for name, content in experiment.report_files(run._params, test_figures).items():
+        folder.write(name, content)
     report([folder.path])
     if not results["finished"]:
         print(
@@ -137,7 +179,11 @@ def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
     folder = RunFolder.at(workdir)
     record = folder.read_config()
     data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
-    return Run(folder, Experiment(_resolve(ConfigDict(record["config"])), data_dir))
+    return Run(folder, _experiment(_resolve(ConfigDict(record["config"])), data_dir))
+
+
+def _experiment(config: ConfigDict, data_dir: Path) -> Experiment:
+    return _METHODS[config.experiment][1](config, data_dir)
 
 
 def _resolve(given: ConfigDict) -> ConfigDict:
@@ -146,18 +192,20 @@ def _resolve(given: ConfigDict) -> ConfigDict:
         plain = json.loads(json.dumps(given.to_dict()))
     except TypeError as error:
         raise InputError(f"A config holds only numbers, text and tuples: {error}.") from None
+    if plain.get("experiment") not in _METHODS:
+        raise unknown_name("experiment", plain.get("experiment"), _METHODS)
+    settings = _METHODS[plain["experiment"]][0]
     config = settings.defaults()
-    configs.check_choice(ConfigDict({"experiment": plain.get("experiment")}), "experiment", ["smt"])
     known = configs.flatten(config)
     for name, value in configs.flatten(plain).items():
         # A task or a core brings fields of its own. Anywhere else a new name is a misspelling.
-        if name.startswith(("task.", "core.")) and name not in known:
-            section, _, field = name.partition(".")
+        section, _, field = name.partition(".")
+        if section in ("task", "core") and section in config and field and name not in known:
             config[section][field] = value
         else:
             configs.override(config, {name: value})
     fields = configs.flatten(config)
-    paths = [name for name in _PATH_FIELDS if fields.get(name)]
+    paths = [name for name in ("init_from", *settings.PATH_FIELDS) if fields.get(name)]
     configs.override(config, {name: Path(fields[name]).expanduser().resolve() for name in paths})
     configs.check_common(config)
     settings.check(config)

@@ -23,8 +23,18 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tinystories():
-    folder = Path(os.environ.get("SRWM_SMT_DATA_DIR", "")) / "tinystories"
-    if not os.environ.get("SRWM_SMT_DATA_DIR") or not folder.is_dir():
-        pytest.skip("needs real data: set SRWM_SMT_DATA_DIR to a folder that holds tinystories/")
-    return folder
+def real_data():
+    """Gives the data folder, or skips the test unless that holds these subfolders."""
+
+    def holding(*names):
+        folder = os.environ.get("SRWM_SMT_DATA_DIR")
+        if not folder or not all((Path(folder) / name).is_dir() for name in names):
+            pytest.skip(f"needs real data: set SRWM_SMT_DATA_DIR to a folder that holds {names}")
+        return Path(folder)
+
+    return holding
+
+
+@pytest.fixture(scope="session")
+def tinystories(real_data):
+    return real_data("tinystories") / "tinystories"

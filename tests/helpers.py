@@ -1,7 +1,9 @@
+import io
 from pathlib import Path
 
 import jax
 import numpy as np
+from PIL import Image
 
 ROOT = Path(__file__).parent.parent
 
@@ -27,7 +29,33 @@ def normal(seed, *shape):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
 
 
-# Overrides under which any bundled config trains in a few seconds.
+def encoded(pixels, kind="PNG", **options):
+    """An array or a Pillow image, as the bytes of a file."""
+    file = io.BytesIO()
+    picture = pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)
+    picture.save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def pattern(label, instance):
+    """[16, 16, 3] uint8: the class's blocks of colour, under the instance's noise."""
+    blocks = np.random.default_rng(label).integers(40, 215, (2, 2, 3))
+    noise = np.random.default_rng([label, instance]).integers(-30, 30, (16, 16, 3))
+    return (blocks.repeat(8, 0).repeat(8, 1) + noise).astype(np.uint8)
+
+
+def pattern_files(classes, each):
+    return {f"c{c}/{i}.png": encoded(pattern(c, i)) for c in range(classes) for i in range(each)}
+
+
+# Overrides under which any bundled SMT config trains in a few seconds.
 TINY = {
     "task.length": 8,
     **{f"model.{name}_layers": 1 for name in ("encoder", "decoder", "updater")},

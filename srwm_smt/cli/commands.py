@@ -86,8 +86,25 @@ def _define_report(values: flags.FlagValues) -> None:
 
 
 def _report(arguments: Arguments) -> None:
-    folders = [folder for folder in (arguments.flags.workdir, *arguments.folders) if folder]
+    folders = [folder for folder in (arguments.flags.workdir, *arguments.words) if folder]
     print(f"Report: {srwm_smt.report(folders, arguments.flags.output).resolve()}")
+
+
+def _define_data(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
+    flags.DEFINE_string(
+        "mirror", "", "A URL to fetch the files from, in the publisher's place.", flag_values=values
+    )
+
+
+def _data(arguments: Arguments) -> None:
+    from srwm_smt.data import folders, prepare, published  # Not for every command.
+
+    if not arguments.words:
+        raise InputError(f"Name a data set: {', '.join(published.PUBLICATIONS)} or tfds:NAME.")
+    data_dir = folders.data_dir(arguments.flags.data_dir)
+    for name in arguments.words:
+        print(prepare.prepare(name, data_dir, arguments.flags.mirror))
 
 
 def _define_bench(values: flags.FlagValues) -> None:
@@ -145,7 +162,14 @@ COMMANDS = {
         "DIR [DIR ...]",
         _define_report,
         _report,
-        takes_folders=True,
+        takes_words=True,
+    ),
+    "data": Command(
+        "Downloads a data set, or says which file to put where, and checks it.",
+        "omniglot|miniimagenet|fc100|mnist|tinystories|tfds:NAME ...",
+        _define_data,
+        _data,
+        takes_words=True,
     ),
     "bench": Command(
         "Times every implementation of the operators that this machine can run.",

@@ -15,7 +15,8 @@ class Arguments(NamedTuple):
     flags: flags.FlagValues
     overrides: dict[str, str]
     """What followed each --config.FIELD."""
-    folders: list[str]
+    words: list[str]
+    """What belongs to no flag."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Command:
     define: Callable[[flags.FlagValues], None]
     run: Callable[[Arguments], None]
     takes_overrides: bool = False
-    takes_folders: bool = False
+    takes_words: bool = False
 
     def execute(self, name: str, argv: Sequence[str]) -> None:
         """Parses `argv` and runs, or prints help."""
@@ -41,15 +42,15 @@ class Command:
         if overrides and not self.takes_overrides:
             raise InputError(f"`{name}` uses the run's stored config, and takes no overrides.")
         try:
-            _, *folders = values([name, *argv])
+            _, *words = values([name, *argv])
         except flags.UnrecognizedFlagError as error:
             known = [f"--{flag}" for flag in values]
             raise unknown_name("flag", f"--{error.flagname}", known) from None
         except flags.Error as error:
             raise InputError(str(error)) from None
-        if folders and not self.takes_folders:
-            raise InputError(f"Unexpected {folders[0]!r}. Usage: srwm-smt {name} {self.usage}")
-        self.run(Arguments(values, overrides, folders))
+        if words and not self.takes_words:
+            raise InputError(f"Unexpected {words[0]!r}. Usage: srwm-smt {name} {self.usage}")
+        self.run(Arguments(values, overrides, words))
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

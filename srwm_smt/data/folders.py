@@ -1,8 +1,13 @@
 """Where data sets are read from, and where decoded arrays are kept."""
 
+import contextlib
 import hashlib
 import os
+import tempfile
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from srwm_smt.data.archives import walk
 
 
 def cache_dir() -> Path:
@@ -16,9 +21,24 @@ def data_dir(given: str | os.PathLike[str] | None = None, fallback: str = "") ->
     return Path(folder).expanduser().resolve()
 
 
-def decoded_path(source: Path, recipe: str) -> Path:
-    """Where `source` is cached once decoded by `recipe`. A changed source gets a new path."""
-    stat = source.stat()
-    identity = (source.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, recipe)
-    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-    return cache_dir() / "decoded" / f"{digest}.bin"
+def decoded_path(sources: Sequence[Path], recipe: str) -> Path:
+    """Where files or folders are cached once decoded by `recipe`. A change gives a new path."""
+    digest = hashlib.sha256(ascii(recipe).encode())
+    for source in map(Path.resolve, sources):
+        for file in walk(source) if source.is_dir() else [source]:
+            stat = file.stat() if file.exists() else file.lstat()
+            digest.update(ascii((file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return cache_dir() / "decoded" / digest.hexdigest()[:24]
+
+
+@contextlib.contextmanager
+def written_aside(path: Path) -> Iterator[Path]:
+    """Gives a path for a new file or folder, which becomes `path` whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        yield Path(scratch) / path.name
+        try:
+            os.replace(Path(scratch) / path.name, path)
+        except OSError:
+            if not path.exists():  # Else another process has just written the same.
+                raise

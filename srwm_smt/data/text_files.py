@@ -1,16 +1,14 @@
 """Reads a text file, however it was saved, as one stream of UTF-8 bytes."""
 
 import codecs
-import os
 import re
-import tempfile
 import warnings
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from srwm_smt.data.folders import decoded_path
+from srwm_smt.data.folders import decoded_path, written_aside
 from srwm_smt.errors import InputError
 
 SEPARATOR = 0xFF
@@ -51,14 +49,10 @@ def read_tokens(path: Path, encoding: str = "") -> np.ndarray:
     if not path.is_file():
         problem = "is a folder, not a text file" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {problem}.")
-    cached = decoded_path(path, f"text-1-{encoding}")
+    cached = decoded_path([path], f"text-1-{encoding}")
     if not cached.exists():
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        # Written aside and renamed, so that no other process ever maps half a file.
-        with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
-            partial = Path(scratch) / cached.name
+        with written_aside(cached) as partial:
             _convert(path, partial, encoding)
-            os.replace(partial, cached)
     return np.memmap(cached, np.uint8, mode="r")
 
 

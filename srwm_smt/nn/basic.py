@@ -1,20 +1,24 @@
 """Small layers, initialised as in both papers."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
 
+def uniform_init(fan_in: int) -> Callable[..., jax.Array]:
+    """The initialiser that is uniform in ±1/√fan_in."""
+    bound = fan_in**-0.5
+    return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+
 def linear(
     inputs: int, outputs: int, *, bias: bool = True, dtype: DTypeLike, rngs: nnx.Rngs
 ) -> nnx.Linear:
     """[..., inputs] → [..., outputs] in `dtype`; float32 parameters uniform in ±1/√inputs."""
-    bound = inputs**-0.5
-
-    def uniform(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
-        return jax.random.uniform(key, shape, dtype, -bound, bound)
-
+    uniform = uniform_init(inputs)
     return nnx.Linear(
         inputs,
         outputs,

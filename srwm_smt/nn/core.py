@@ -35,3 +35,10 @@ class Core(nnx.Module):
     def fast_weight_norm(self, state: Any) -> jax.Array | None:
         """The largest Frobenius norm of any head's fast weights; None if the core has none."""
         return None
+
+    def write_gates(self, inputs: jax.Array) -> jax.Array | None:
+        """The learning rates of the writes that `inputs` [B, T, D] cause from the initial state.
+
+        Returns [layers, B, T, H, gates], or None if the core has no such gates.
+        """
+        return None

@@ -65,6 +65,13 @@ class _HeadedCore(Core):
         norms = [m.fast_weight_norm(s) for m, s in zip(self.mixers, state, strict=True)]
         return None if norms[0] is None else jnp.stack(norms).max()
 
+    def write_gates(self, inputs: jax.Array) -> jax.Array | None:
+        h, gates = inputs, []
+        for mixer, feedforward in zip(self.mixers, self.feedforwards, strict=True):
+            gates.append(mixer.write_gates(h))
+            h = feedforward(mixer(h, None, None, None)[0], None)
+        return None if gates[0] is None else jnp.stack(gates)
+
     def __call__(
         self,
         inputs: jax.Array,
@@ -218,8 +225,8 @@ class Feedforward(Core):
 class _LSTMLayer(nnx.Module):
     """PyTorch's LSTM, as the paper ran it: gates in the order i, f, g, o, and two biases."""
 
-    def __init__(self, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.from_input = linear(width, 4 * width, dtype=dtype, rngs=rngs)
+    def __init__(self, inputs: int, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.from_input = linear(inputs, 4 * width, dtype=dtype, rngs=rngs)
         self.from_hidden = linear(width, 4 * width, dtype=dtype, rngs=rngs)
 
     def __call__(self, x: jax.Array, state: Any, reset: jax.Array | None) -> tuple[jax.Array, Any]:
@@ -234,19 +241,25 @@ class _LSTMLayer(nnx.Module):
 
 
 class LSTM(Core):
-    """Stacked LSTM layers, with dropout between them. Each state is (c, h), both [B, D]."""
+    """Stacked LSTM layers, with dropout between them. Each state is (c, h), both [B, D].
+
+    `input_width` lets the inputs have another size than D.
+    """
 
     def __init__(
         self,
         width: int,
         *,
         layers: int = 1,
+        input_width: int | None = None,
         dropout: float = 0.0,
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        self.width, self.dropout = width, dropout
-        self.layers = nnx.List(_LSTMLayer(width, dtype, rngs) for _ in range(layers))
+        self.width, self.input_width, self.dropout = width, input_width or width, dropout
+        self.layers = nnx.List(
+            _LSTMLayer(width if i else self.input_width, width, dtype, rngs) for i in range(layers)
+        )
 
     def initial_state(self, batch_size: int) -> tuple[Any, ...]:
         shape = (batch_size, self.width)
@@ -262,7 +275,7 @@ class LSTM(Core):
         *,
         key: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[Any, ...]]:
-        h, states = inputs, list(_layer_states(inputs, self.width, state, len(self.layers)))
+        h, states = inputs, list(_layer_states(inputs, self.input_width, state, len(self.layers)))
         if state is None:
             states = list(self.initial_state(len(inputs)))
         for i, layer_key in enumerate(split_key(key, len(states))):

@@ -44,6 +44,17 @@ def _split_qkvb(x: jax.Array) -> tuple[jax.Array, ...]:
     return *jnp.split(x[..., :-1], 3, axis=-1), x[..., -1]
 
 
+def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, writes: str = "yqkb") -> jax.Array:
+    """g = σ(x Wb) at each step of an SRWM: [B, T, H, gates]."""
+
+    def step(offset: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        b = jnp.einsum("bhi,bhio->bho", x, (w0 + offset)[..., -gates:])
+        options: dict[str, Any] = {"gates": gates, "writes": writes, "implementation": "scan"}
+        return ops.srwm(x[:, None], w0, offset, **options)[1], jax.nn.sigmoid(b)
+
+    return ops.unroll(step, jnp.zeros((len(x), *w0.shape), jnp.float32), x)[0]
+
+
 def _largest_norm(matrices: jax.Array) -> jax.Array:
     # Scaled first, since the squares of a diverging matrix overflow long before it does.
     scale = jnp.maximum(jnp.abs(matrices).max(), 1.0)
@@ -67,6 +78,10 @@ class HeadedLayer(nnx.Module):
 
     def fast_weight_norm(self, state: Any) -> jax.Array | None:
         """As `Core.fast_weight_norm`."""
+        return None
+
+    def write_gates(self, h: jax.Array) -> jax.Array | None:
+        """As `Core.write_gates`, for this layer: [B, T, H, gates]."""
         return None
 
     def _starting_matrix(self, columns: int, rngs: nnx.Rngs) -> nnx.Param:
@@ -112,6 +127,12 @@ class SRWMLayer(HeadedLayer):
         """The largest ‖W‖."""
         return _largest_norm(self.w0[...] + state)
 
+    def write_gates(self, h: jax.Array) -> jax.Array:
+        """Those of Wy, Wq, Wk and Wb, or the one that they share."""
+        x = self._split_heads(h)
+        x = jax.nn.softmax(x) if self.norm is None else x
+        return _srwm_gates(x, self.w0[...], self.gates, self.writes)
+
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
@@ -156,6 +177,10 @@ class DeltaNetLayer(HeadedLayer):
         """The largest ‖F‖."""
         return _largest_norm(state)
 
+    def write_gates(self, h: jax.Array) -> jax.Array:
+        """β."""
+        return jax.nn.sigmoid(self._split_heads(self.project(self.norm(h)))[..., -1:])
+
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
@@ -192,6 +217,10 @@ class SRDeltaNetLayer(HeadedLayer):
         """The largest ‖W‖ or ‖F‖."""
         offset, f = state
         return jnp.maximum(_largest_norm(self.w0[...] + offset), _largest_norm(f))
+
+    def write_gates(self, h: jax.Array) -> jax.Array:
+        """The inner SRWM's four."""
+        return _srwm_gates(jax.nn.softmax(self._split_heads(h)), self.w0[...])
 
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None

@@ -12,6 +12,7 @@ _AXIS_LABELS = {
     "accuracy": "accuracy",
     "decoder_loss": "cross-entropy (nats)",
     "readout_loss": "cross-entropy (nats)",
+    "recall_loss": "mean squared error",
     "dynamics_loss": "mean squared error",
     "max_fast_weight_norm": "largest Frobenius norm",
 }
@@ -24,26 +25,29 @@ class Chart(NamedTuple):
     image: str
 
 
-def _line(run: int, log: Log, name: str, **look: str) -> list[Line]:
+def metric_line(run: int, log: Log, name: str, **look: Any) -> list[Line]:
     """The metric's curve, in a list that is empty if the run has no such metric."""
     rows = [row for row in log if name in row]
     steps, values = [row["step"] for row in rows], [row[name] for row in rows]
     return [Line(run, steps, values, **look)] if rows else []
 
 
-def _chart(title: str, lines: list[Line], y_label: str, x_label: str = "step") -> Iterator[Chart]:
+def chart(title: str, lines: list[Line], y_label: str, x_label: str = "step") -> Iterator[Chart]:
+    """A chart of `lines`, unless there are none."""
     if lines:
         yield Chart(title, plot(lines, x_label, y_label))
 
 
 def validation(logs: Sequence[Log]) -> Iterator[Chart]:
-    """The deployed model beside its teacher."""
+    """The deployed model beside its teacher, or beside the nearest class mean."""
     for name, label in (("loss", "loss (nats)"), ("accuracy", "accuracy")):
         lines = []
         for run, log in enumerate(logs):
-            lines += _line(run, log, f"valid/{name}", kind="deployed model")
-            lines += _line(run, log, f"valid/teacher_{name}", style="--", kind="teacher")
-        yield from _chart(f"Validation {name}", lines, label)
+            lines += metric_line(run, log, f"valid/{name}", kind="deployed model")
+            lines += metric_line(run, log, f"valid/teacher_{name}", style="--", kind="teacher")
+            nearest = f"valid/nearest_mean_{name}"
+            lines += metric_line(run, log, nearest, style=":", kind="nearest class mean")
+        yield from chart(f"Validation {name}", lines, label)
 
 
 def drift(logs: Sequence[Log], deployed_steps: Sequence[int | None]) -> Iterator[Chart]:
@@ -58,9 +62,9 @@ def drift(logs: Sequence[Log], deployed_steps: Sequence[int | None]) -> Iterator
             if found:
                 curve = found[-1][_DRIFT_CURVE]
                 along.append(Line(run, range(1, len(curve) + 1), curve, style, kind))
-        during += _line(run, log, "valid/drift")
-    yield from _chart("Along a rollout", along, _DRIFT_LABEL, "inputs read")
-    yield from _chart("During training", during, _DRIFT_LABEL)
+        during += metric_line(run, log, "valid/drift")
+    yield from chart("Along a rollout", along, _DRIFT_LABEL, "inputs read")
+    yield from chart("During training", during, _DRIFT_LABEL)
 
 
 def training(logs: Sequence[Log]) -> Iterator[Chart]:
@@ -69,6 +73,6 @@ def training(logs: Sequence[Log]) -> Iterator[Chart]:
         name for log in logs for row in log for name in row if name.startswith(f"{row['phase']}/")
     )
     for name in names:
-        lines = [line for run, log in enumerate(logs) for line in _line(run, log, name)]
+        lines = [line for run, log in enumerate(logs) for line in metric_line(run, log, name)]
         metric = name.partition("/")[2]
-        yield from _chart(name, lines, _AXIS_LABELS.get(metric, metric.replace("_", " ")))
+        yield from chart(name, lines, _AXIS_LABELS.get(metric, metric.replace("_", " ")))

@@ -9,10 +9,10 @@ import jinja2
 
 from srwm_smt.config import flatten
 from srwm_smt.errors import InputError
-from srwm_smt.reports import charts, plots
+from srwm_smt.reports import charts, fewshot, plots
 from srwm_smt.run_folder import PathLike, RunFolder, write_whole
 
-_HEADLINE = ("test/loss", "test/accuracy", "valid/loss", "valid/accuracy")
+_HEADLINE = ("test/loss", "test/accuracy", "test/accuracy_ci95", "valid/loss", "valid/accuracy")
 
 
 def report(workdirs: PathLike | Sequence[PathLike], output: PathLike | None = None) -> Path:
@@ -36,6 +36,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
     settings = [flatten(folder.read_config()["config"]) for folder in folders]
     results = [folder.read("results.json") or {} for folder in folders]
     logs = [folder.read_metrics() for folder in folders]
+    analyses = [folder.read("analysis.json") or {} for folder in folders]
     names = [folder.path.resolve().name for folder in folders]
     runs = [
         {
@@ -43,6 +44,8 @@ def _render(folders: Sequence[RunFolder]) -> str:
             "colour": plots.colour(i),
             "finished": results[i].get("finished", False),
             "samples": folder.read("samples.json") or [],
+            "episode": analyses[i].get("episode", {}).get("steps", []),
+            "gates": list(fewshot.gates(i, analyses[i])),
         }
         for i, (folder, name) in enumerate(zip(folders, names, strict=True))
     ]
@@ -57,6 +60,9 @@ def _render(folders: Sequence[RunFolder]) -> str:
         headline={name: figures.pop(name) for name in _HEADLINE if name in figures},
         figures=figures,
         validation=list(charts.validation(logs)),
+        segments=fewshot.segments(figures),
+        curves=list(fewshot.curves(analyses)),
+        occurrences=list(fewshot.occurrences(logs)),
         drift=list(charts.drift(logs, [result.get("deployed_step") for result in results])),
         training=list(charts.training(logs)),
         differences={name: row for name, row in fields.items() if len(set(row)) > 1},

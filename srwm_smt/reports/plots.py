@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -21,7 +21,7 @@ class Line(NamedTuple):
     run: int
     x: Sequence[float]
     y: Sequence[float | None]
-    style: str = "-"
+    style: Any = "-"
     kind: str = ""
 
 

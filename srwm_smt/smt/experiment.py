@@ -15,11 +15,13 @@ from srwm_smt import nn
 from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
+from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.smt import evaluation, networks, objectives
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.settings import MEMORY_CORE
 from srwm_smt.smt.tasks import TASKS, Task
-from srwm_smt.training import mesh, optimizers, parameters
+from srwm_smt.training import mesh, parameters
+from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
@@ -27,6 +29,7 @@ from srwm_smt.training.step import Phase
 _TIED = {"rnn/core/readout/": "teacher/decoder/", "rnn/head/": "teacher/head/"}
 _SAMPLING: dict[str, Any] = {"length": 400, "temperature": 0.8, "top_k": 0}
 _REPORT_EXAMPLES = 6
+_ADAM = {"b2": 0.95, "eps": 1e-8}
 
 
 def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Model:
@@ -69,8 +72,8 @@ def tie_readout(params: Params) -> Params:
     }
 
 
-class Experiment:
-    """One config's task and model. Parameters stay outside, and are passed to each method."""
+class SMTExperiment(Experiment):
+    """An RNN on a sequence task, trained by SMT and DMT or by BPTT."""
 
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
         self.config = config
@@ -146,27 +149,28 @@ class Experiment:
     def _phase(
         self, name: str, window: Window, start_share: float, loss: Callable[..., Any], **rest: Any
     ) -> Phase:
-        section = self.config[name]
-
         def draw(rng: np.random.Generator, batch_size: int) -> Sequences:
             return self.task.source.windows(rng, rng.random(batch_size) < start_share, window)
 
-        rate = optimizers.schedule(
-            section.schedule, section.learning_rate, section.steps, section.warmup_share
-        )
-        return Phase(
-            name=name,
-            steps=section.steps,
-            batch_size=section.batch_size,
-            draw=draw,
-            loss=lambda params, batch, key: loss(self.model(params), batch, key),
-            optimizer=optimizers.adamw(
-                rate, weight_decay=section.weight_decay, clip_norm=section.clip_norm
-            ),
-            accumulate=section.accumulate,
-            eval_every=section.eval_every,
-            **rest,
-        )
+        def loss_of(params: Params, batch: Sequences, key: jax.Array) -> Any:
+            return loss(self.model(params), batch, key)
+
+        return configured_phase(self.config, name, _ADAM, draw=draw, loss=loss_of, **rest)
+
+    def check_data(self) -> None:
+        self.held_out("test")
+
+    def check_kernels(self) -> None:
+        if self.config.core.name != MEMORY_CORE:  # Which calls no operator.
+            (phase,) = self.phases()
+            batch = phase.draw(np.random.default_rng(0), 2)
+            verify_kernels(phase.loss, self.initial_params, batch, jax.random.key(0))
+
+    def deployed(self, params: Params) -> networks.RNN:
+        return self.model(params).rnn
+
+    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+        return {"samples.json": self._report_samples(params)}
 
     def _held_out(self, split: str) -> Sequences:
         """The sequences of "valid" or "test"."""
@@ -195,7 +199,7 @@ class Experiment:
         drawn = self._generate(params, inputs, key, float(temperature), length=length, top_k=top_k)
         return self.task.decode(np.asarray(drawn[0]))
 
-    def report_samples(self, params: Params) -> list[dict[str, str]]:
+    def _report_samples(self, params: Params) -> list[dict[str, str]]:
         """Continuations of the task's prompts, or else answers to a few test sequences."""
         if self.task.prompts:
             return [

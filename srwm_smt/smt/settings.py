@@ -1,29 +1,15 @@
 """The fields of an SMT config, at the paper's values for natural data, and their limits."""
 
-from typing import Any
-
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt.errors import InputError
+from srwm_smt.training.experiment import check_phases, phase_fields
 
 MEMORY_CORE = "memory"
 """The core that SMT trains: an updater and a readout, sized by `config.model`."""
 
-
-def _phase(steps: int, batch_size: int, rate: float, schedule: str, **rest: Any) -> dict[str, Any]:
-    return {
-        "steps": steps,
-        "batch_size": batch_size,
-        "accumulate": 1,
-        "learning_rate": rate,
-        "schedule": schedule,
-        "warmup_share": 0.01,
-        "weight_decay": 0.01,
-        "clip_norm": 1.0,
-        "eval_every": 0,
-        **rest,
-    }
+PATH_FIELDS = ("task.path", "task.test_path")
 
 
 def defaults() -> ConfigDict:
@@ -41,18 +27,8 @@ def defaults() -> ConfigDict:
         "decoder_layers": 4,
         "updater_layers": 8,
     }
-    config.core = {
-        "name": MEMORY_CORE,
-        "layers": 2,
-        "heads": 2,
-        "ff_width": 0,
-        "dropout": 0.0,
-        "gates": 4,
-        "writes": "yqkb",
-        "softmax_input": False,
-        "implementation": "auto",
-    }
-    config.smt = _phase(
+    config.core = configs.core_fields(MEMORY_CORE)
+    config.smt = phase_fields(
         150_000,
         128,
         3e-4,
@@ -65,7 +41,7 @@ def defaults() -> ConfigDict:
         detach=False,
         retrain=False,
     )
-    config.dmt = _phase(
+    config.dmt = phase_fields(
         1_500,
         32,
         3e-5,
@@ -76,7 +52,7 @@ def defaults() -> ConfigDict:
         start_share=0.25,
         dynamics_weight=10.0,
     )
-    config.bptt = _phase(150_000, 128, 3e-4, "constant", rollout=256)
+    config.bptt = phase_fields(150_000, 128, 3e-4, "constant", rollout=256)
     config.eval = {"batch_size": 32, "valid_sequences": 256, "test_sequences": 0}
     return config
 
@@ -85,23 +61,16 @@ def check(config: ConfigDict) -> None:
     """Raises on a value that no run could use."""
     configs.check_choice(config, "method", ("smt", "bptt"))
     positive = [f"model.{name}" for name in config.model]
-    positive += ["task.length", "core.heads", "eval.batch_size"]
+    positive += ["task.length", "eval.batch_size"]
     positive += ["smt.future", "dmt.label_every", "bptt.rollout"]
-    not_negative = ["core.ff_width", "eval.valid_sequences", "eval.test_sequences"]
+    not_negative = ["eval.valid_sequences", "eval.test_sequences"]
     not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
     not_negative += ["dmt.truncate", "dmt.dynamics_weight"]
-    shares = ["core.dropout", "smt.start_share", "dmt.start_share"]
-    for phase in ("smt", "dmt", "bptt"):
-        configs.check_choice(config, f"{phase}.schedule", ("constant", "cosine"))
-        positive += [f"{phase}.batch_size", f"{phase}.accumulate"]
-        shares += [f"{phase}.warmup_share"]
-        for name in ("steps", "learning_rate", "weight_decay", "clip_norm", "eval_every"):
-            not_negative.append(f"{phase}.{name}")
+    check_phases(config, ("smt", "dmt", "bptt"))
     configs.check_range(config, positive, 1)
     configs.check_range(config, not_negative, 0)
-    configs.check_range(config, shares, 0, 1)
+    configs.check_range(config, ["smt.start_share", "dmt.start_share"], 0, 1)
     configs.check_range(config, ["dmt.rollout"], 2)
-    configs.check_range(config, ["core.layers"], int(config.core.name != "feedforward"))
     if config.model.head_size % 4:
         raise InputError(
             "model.head_size must be a multiple of 4, since half of it turns in pairs, "

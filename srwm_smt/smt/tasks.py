@@ -22,9 +22,8 @@ from srwm_smt.nn.basic import linear
 from srwm_smt.registry import Registry
 
 _GET_STORIES = (
-    "Put TinyStories-train.txt and TinyStories-valid.txt from "
-    "https://huggingface.co/datasets/roneneldan/TinyStories in that folder, choose another "
-    "data folder with --data_dir, or train on your own file with --config.task.path."
+    "`srwm-smt data tinystories` downloads it. Or choose another data folder with --data_dir, "
+    "or train on your own file with --config.task.path."
 )
 
 

@@ -84,10 +84,11 @@ class _Loop:
         # Seeded by name, so that a phase draws the same data whatever ran before it.
         stream = zlib.crc32(phase.name.encode())
         step_once = make_step(phase, jax.random.fold_in(jax.random.key(self.plan.seed), stream))
+        tables = phase.tables(state.params)
 
         def draw(step: int) -> Any:
             rng = np.random.default_rng([self.plan.seed, stream, step])
-            return mesh.shard_batch(phase.draw(rng, phase.batch_size))
+            return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))
 
         done = self.progress.step - start
         batch = draw(done + 1)

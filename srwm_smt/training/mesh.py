@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 AXIS = "data"
@@ -35,14 +36,31 @@ def shard_batch(batch: Any) -> Any:
 
 def summed(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Jits (params, batch) → sums over the batch, with each device summing its own share."""
+    return _over_devices(lambda params, batch: total(function(params, batch)), PartitionSpec())
+
+
+def mapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Jits (params, batch) → a pytree of [B, ...], with each device taking its own share."""
+    return _over_devices(function, PartitionSpec(AXIS))
+
+
+def in_batches(function: Callable[[np.ndarray], Any], count: int, batch_size: int) -> Any:
+    """Joins `function(rows)` over the rows 0 to `count`, into a pytree of NumPy [count, ...].
+
+    Every call has one shape, which the devices can share: the last row fills the last batch.
+    """
+    batch_size += -batch_size % jax.device_count()
+    parts: list[Any] = []
+    for start in range(0, count, batch_size):
+        running = function(np.minimum(np.arange(start, start + batch_size), count - 1))
+        parts[-1:] = [*jax.device_get(parts[-1:]), running]  # The device is one batch ahead.
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
+
+
+def _over_devices(function: Callable[..., Any], out: PartitionSpec) -> Callable[..., Any]:
+    specs = (PartitionSpec(), PartitionSpec(AXIS))
     return jax.jit(
-        jax.shard_map(
-            lambda params, batch: jax.lax.psum(function(params, batch), AXIS),
-            mesh=data_mesh(),
-            in_specs=(PartitionSpec(), PartitionSpec(AXIS)),
-            out_specs=PartitionSpec(),
-            check_vma=False,
-        )
+        jax.shard_map(function, mesh=data_mesh(), in_specs=specs, out_specs=out, check_vma=False)
     )
 
 
@@ -50,12 +68,15 @@ def _is_split() -> bool:
     return AXIS in jax.sharding.get_abstract_mesh().manual_axes
 
 
+def total(tree: Any) -> Any:
+    """The sum of each device's pytree."""
+    return jax.lax.psum(tree, AXIS) if _is_split() else tree
+
+
 def batch_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
     """The mean of `values` where `mask` (same shape) holds, on all devices; 0 if nowhere."""
-    total, count = jnp.where(mask, values, 0).sum(), mask.sum()
-    if _is_split():
-        total, count = jax.lax.psum((total, count), AXIS)
-    return total / jnp.maximum(count, 1)
+    summed, count = total((jnp.where(mask, values, 0).sum(), mask.sum()))
+    return summed / jnp.maximum(count, 1)
 
 
 def whole_batch(x: jax.Array) -> jax.Array:

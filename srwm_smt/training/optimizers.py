@@ -1,29 +1,38 @@
 """Optimisers and their schedules."""
 
+import jax.numpy as jnp
 import optax
 
 from srwm_smt.errors import unknown_name
 from srwm_smt.training.parameters import Params
 
+SCHEDULES = ("constant", "cosine", "inverse_sqrt")
+
 
 def schedule(name: str, peak: float, steps: int, warmup_share: float) -> optax.Schedule:
-    """A linear warm-up to `peak`, then "constant", or "cosine" down to zero at `steps`."""
+    """A linear warm-up to `peak`, then constant, a cosine to zero at `steps`, or 1 / √step."""
+    if name not in SCHEDULES:
+        raise unknown_name("schedule", name, SCHEDULES)
+    if name == "inverse_sqrt":
+        top = max(steps * warmup_share, 1)
+        return lambda done: peak * jnp.minimum((done + 1) / top, jnp.sqrt(top / (done + 1)))
     warmup = int(steps * warmup_share)
-    shapes = {
-        "constant": optax.constant_schedule(peak),
-        "cosine": optax.cosine_decay_schedule(peak, max(steps - warmup, 1)),
-    }
-    if name not in shapes:
-        raise unknown_name("schedule", name, shapes)
     rise = optax.linear_schedule(peak / (warmup + 1), peak, max(warmup, 1))
-    return optax.join_schedules([rise, shapes[name]], [warmup])
+    fall = optax.cosine_decay_schedule(peak, max(steps - warmup, 1))
+    rest = fall if name == "cosine" else optax.constant_schedule(peak)
+    return optax.join_schedules([rise, rest], [warmup])
 
 
 def adamw(
-    rate: optax.Schedule, *, weight_decay: float, clip_norm: float
+    rate: optax.Schedule,
+    *,
+    weight_decay: float,
+    clip_norm: float,
+    b2: float = 0.95,
+    eps: float = 1e-8,
 ) -> optax.GradientTransformation:
-    """AdamW (0.9, 0.95), after clipping each top-level module's gradient to `clip_norm`."""
-    adam = optax.adamw(rate, b1=0.9, b2=0.95, weight_decay=weight_decay)
+    """AdamW with b1 = 0.9, after clipping each top-level module's gradient to `clip_norm`."""
+    adam = optax.adamw(rate, b1=0.9, b2=b2, eps=eps, weight_decay=weight_decay)
     return optax.chain(_clip_each_module(clip_norm), adam)
 
 

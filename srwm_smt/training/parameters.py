@@ -15,16 +15,31 @@ Module = TypeVar("Module", bound=nnx.Module)
 
 
 def split(module: Module) -> tuple[Params, Callable[[Params], Module]]:
-    """Returns the module's parameters, and a function that makes the module from such."""
-    graph, state, *constants = nnx.split(module, nnx.Param, ...)
-    leaves, structure = jax.tree.flatten(state)
-    names = ["/".join(map(str, path)) for path, _ in nnx.to_flat_state(state)]
+    """Returns its parameters and statistics, and a function that makes the module from such."""
+    graph, state, *constants = nnx.split(module, (nnx.Param, nnx.BatchStat), ...)
+    structure, arrays = jax.tree.structure(state), _by_name(state)
+    names = list(arrays)
 
     def rebuild(params: Params) -> Module:
         state = jax.tree.unflatten(structure, [params[name] for name in names])
         return nnx.merge(graph, state, *constants, copy=True)
 
-    return dict(zip(names, leaves, strict=True)), rebuild
+    return arrays, rebuild
+
+
+def statistics(module: nnx.Module) -> Params:
+    """The running statistics among what `split` returns. No gradient trains them."""
+    return _by_name(nnx.state(module, nnx.BatchStat))
+
+
+def count(module: nnx.Module) -> int:
+    """How many numbers the module has to train."""
+    return sum(x.size for x in jax.tree.leaves(nnx.state(module, nnx.Param)))
+
+
+def _by_name(state: nnx.State) -> Params:
+    names = ["/".join(map(str, path)) for path, _ in nnx.to_flat_state(state)]
+    return dict(zip(names, jax.tree.leaves(state), strict=True))
 
 
 def check_fit(saved: Mapping[str, jax.Array], wanted: Mapping[str, jax.Array], where: str) -> None:

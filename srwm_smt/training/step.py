@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.sharding import PartitionSpec
 
@@ -17,6 +16,9 @@ from srwm_smt.training.parameters import Params
 Metrics = dict[str, jax.Array]
 """Scalars. Names that start with "max_" are combined by their maximum, others by their mean."""
 
+STATISTICS = "statistics"
+"""Under this name among its metrics, a loss may return new values for untrained `Params`."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Phase:
@@ -26,11 +28,13 @@ class Phase:
         name: the prefix of this phase's metrics.
         steps: how many updates to make.
         batch_size: examples in an update, over all devices and micro-batches.
-        draw: (generator, batch_size) → a pytree of [B, ...], on the host.
+        draw: (generator, batch_size, *tables) → a pytree of [B, ...], on the host.
         loss: (params, batch, key) → (loss, metrics). All devices get the same key.
         optimizer: sees the trained parameters alone.
         trains: whether the parameter of this name is trained.
         after_update: applied to all parameters after each update, to tie some to others.
+        tables: params → further arguments of `draw`, such as a frozen net's features. It is
+            called at the start and on resuming, so it may use only untrained parameters.
         accumulate: micro-batches in an update; their gradients are averaged.
         eval_every: steps between validations; 0 validates only at the end.
     """
@@ -38,11 +42,12 @@ class Phase:
     name: str
     steps: int
     batch_size: int
-    draw: Callable[[np.random.Generator, int], Any]
-    loss: Callable[[Params, Any, jax.Array], tuple[jax.Array, Metrics]]
+    draw: Callable[..., Any]
+    loss: Callable[[Params, Any, jax.Array], tuple[jax.Array, dict[str, Any]]]
     optimizer: optax.GradientTransformation
     trains: Callable[[str], bool] = lambda name: True
     after_update: Callable[[Params], Params] = lambda params: params
+    tables: Callable[[Params], tuple[Any, ...]] = lambda params: ()
     accumulate: int = 1
     eval_every: int = 0
 
@@ -90,7 +95,8 @@ def make_step(
         metrics = _combine(jax.lax.all_gather(metrics, mesh.AXIS))
         trained = phase.trained(state.params)
         updates, opt_state = phase.optimizer.update(gradients, state.opt_state, trained)
-        params = phase.after_update(state.params | optax.apply_updates(trained, updates))
+        changed = optax.apply_updates(trained, updates) | metrics.pop(STATISTICS, {})
+        params = phase.after_update(state.params | changed)
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         return TrainState(state.step + 1, params, opt_state), metrics
 
@@ -125,5 +131,8 @@ def _accumulate(phase: Phase, params: Params, batch: Any, key: jax.Array) -> tup
     return gradients, _combine(metrics)
 
 
-def _combine(stacked: Metrics) -> Metrics:
-    return {name: x.max() if name.startswith("max_") else x.mean() for name, x in stacked.items()}
+def _combine(stacked: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: x.max() if name.startswith("max_") else jax.tree.map(lambda x: x.mean(0), x)
+        for name, x in stacked.items()
+    }

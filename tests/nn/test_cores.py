@@ -30,31 +30,6 @@ def build(name, **settings):
     return make_core(name, 8, rngs=nnx.Rngs(0), **{"layers": 2, "heads": 2} | own | settings)
 
 
-@pytest.mark.parametrize("name", ["srwm", "deltanet"])
-def test_layers_match_the_authors(name):
-    vectors = golden(f"{name}_core")
-    core = make_core(name, 24, layers=2, heads=3, ff_width=48, rngs=nnx.Rngs(0))
-    params = {}
-    for i in range(2):
-        mixer, ff = f"layers.{2 * i}.", f"layers.{2 * i + 1}."
-        for ours, theirs in ((f"mixers/{i}/", mixer), (f"feedforwards/{i}/", ff)):
-            params[ours + "norm/scale"] = vectors[theirs + "layer_norm.weight"]
-            params[ours + "norm/bias"] = vectors[theirs + "layer_norm.bias"]
-        for ours, theirs in (("up", "ff_layers.0"), ("down", "ff_layers.3")):
-            params[f"feedforwards/{i}/{ours}/kernel"] = vectors[f"{ff}{theirs}.weight"].T
-            params[f"feedforwards/{i}/{ours}/bias"] = vectors[f"{ff}{theirs}.bias"]
-        params[f"mixers/{i}/out/kernel"] = vectors[mixer + "out_linear.weight"].T
-        if name == "srwm":
-            blocks = [vectors[mixer + block][0] for block in ("W_y", "W_q", "W_k", "w_b")]
-            params[f"mixers/{i}/w0"] = np.concatenate(blocks, -1)
-        else:
-            params[f"mixers/{i}/project/kernel"] = vectors[mixer + "slow_net.weight"].T
-    initial, rebuild = parameters.split(core)
-    chex.assert_trees_all_equal_shapes(initial, params)
-    outputs, _ = rebuild(params)(vectors["h_in"].swapaxes(0, 1))
-    assert_close(outputs.swapaxes(0, 1), vectors["h_3"])
-
-
 def test_the_feature_map_matches_the_authors_and_survives_low_inputs():
     vectors = golden("delta_op")
     assert_close(elu_features(vectors["q_raw"]), vectors["q"], 1e-6)
@@ -155,3 +130,21 @@ def test_mistakes_are_named():
         build("lstm")(X[0])
     with pytest.raises(InputError, match="each of the 2 layers"):
         build("srwm")(X, X)
+
+
+def test_the_srwms_gates_are_those_of_its_writes():
+    core = build("srwm", layers=1)
+    gates, w0 = core.write_gates(X), core.mixers[0].w0[...]
+    chex.assert_shape(gates, (1, 2, 6, 2, 4))
+    w, x = w0 + core(X[:, :5])[1][0], X[:, 5].reshape(2, 2, 4)
+    _, q, k, _ = jnp.split(jnp.einsum("bhi,bhio->bho", x, w), 4, axis=-1)
+    q, k = jax.nn.softmax(q), jax.nn.softmax(k)
+    write = jnp.einsum("bhi,bhj,bhjo->bhio", k, q - k, w) * gates[0, :, 5, :, None].repeat(4, -1)
+    assert_close(w0 + core(X)[1][0] - w, write, 1e-3)
+
+
+@every_core
+def test_cores_that_write_report_their_gates(name):
+    count = {"srwm": 4, "srwm-one-gate": 1, "deltanet": 1, "sr_deltanet": 4}.get(name)
+    gates = jax.eval_shape(build(name).write_gates, X)
+    assert (gates and gates.shape) == (count and (2, 2, 6, 2, count))

@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec
 from srwm_smt import load_config
 from srwm_smt.data.sequences import Sequences, cut_windows
 from srwm_smt.smt import evaluation, objectives
-from srwm_smt.smt.experiment import Experiment
+from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.tasks import TokenHead
 from srwm_smt.training import mesh
@@ -26,7 +26,7 @@ SMT = {"context": CONTEXT, "future": FUTURE, "dynamics_weight": 0.1, "uniformity
 
 @pytest.fixture(scope="module")
 def experiment():
-    return Experiment(load_config("smt/needle", TINY | {"model.context": CONTEXT}), Path())
+    return SMTExperiment(load_config("smt/needle", TINY | {"model.context": CONTEXT}), Path())
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_dynamics_train_the_empty_memory_and_unless_detached_the_encoder(
 
 def test_bfloat16_rounds_the_losses_and_keeps_float32_gradients(experiment):
     changes = {"model.context": CONTEXT, "dtype": "bfloat16"}
-    rounded = Experiment(load_config("smt/needle", TINY | changes), Path())
+    rounded = SMTExperiment(load_config("smt/needle", TINY | changes), Path())
     for exact_phase, phase in zip(experiment.phases(), rounded.phases(), strict=True):
         arguments = experiment.initial_params, phase.draw(np.random.default_rng(0), 16), KEY
         (loss, _), gradients = jax.jit(jax.value_and_grad(phase.loss, has_aux=True))(*arguments)

@@ -1,0 +1,107 @@
+"""Lists and reads the files of a folder, a zip or a tar archive alike."""
+
+import contextlib
+import functools
+import lzma
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from srwm_smt.errors import InputError, summary
+
+# zipfile raises RuntimeError for a password, and its subclass for an unknown compression.
+_DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+
+class File(NamedTuple):
+    """`path` is relative to the folder or archive, and `where` names the file in a message."""
+
+    path: PurePosixPath
+    where: str
+    read: Callable[[], bytes]
+
+
+@contextlib.contextmanager
+def reading(where: object) -> Iterator[None]:
+    """Turns a failure to read into an error that names `where`."""
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InputError(
+            f"{where} cannot be read ({summary(error)}). It may be cut short, damaged or "
+            "another kind of file: fetch it again."
+        ) from None
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files under `folder` in order, through links, less hidden ones."""
+    if folder.resolve() in above:  # A link to a folder that holds it.
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if not _is_clutter(entry.name):
+            path = Path(entry)
+            yield from walk(path, (*above, folder.resolve())) if entry.is_dir() else [path]
+
+
+@contextlib.contextmanager
+def open_files(source: Path) -> Iterator[list[File]]:
+    """The files in `source`, sorted, less hidden ones and those that file managers add."""
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    with contextlib.ExitStack() as stack:
+        with reading(source):
+            readers = _readers(source, stack)
+        files = []
+        for name, reader in readers.items():
+            path = PurePosixPath(name.replace("\\", "/"))
+            if not any(map(_is_clutter, path.parts)):
+                where = str(source / name) if source.is_dir() else f"{path} in {source}"
+                files.append(File(path, where, reading(where)(reader)))
+        yield sorted(files, key=lambda file: file.path.parts)
+
+
+def _readers(source: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[], bytes]]:
+    if source.is_dir():
+        return {str(path.relative_to(source)): path.read_bytes for path in walk(source)}
+    with source.open("rb") as file:
+        is_zip = file.read(2) == b"PK" or source.suffix.lower() == ".zip"
+    if is_zip:
+        archive = stack.enter_context(zipfile.ZipFile(source))
+        names = [name for name in archive.namelist() if not name.endswith(("/", "\\"))]
+        return {name: functools.partial(archive.read, name) for name in names}
+
+    # A compressed tar can be read only from its start, so its files go to scratch space.
+    scratch = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+
+    def read(start: int, size: int) -> bytes:
+        scratch.seek(start)
+        return scratch.read(size)
+
+    readers: dict[str, Callable[[], bytes]] = {}
+    with tarfile.open(source) as tar:
+        for member in tar:
+            if member.isfile() and (content := tar.extractfile(member)):
+                readers[member.name] = functools.partial(read, scratch.tell(), member.size)
+                shutil.copyfileobj(content, scratch)
+        if tar.fileobj:
+            tar.fileobj.read(-1)  # The checksum of the compressed stream comes last.
+    return readers

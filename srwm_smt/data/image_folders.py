@@ -1,0 +1,83 @@
+"""A user's own images: a folder or an archive with one subfolder for each class."""
+
+import collections
+import contextlib
+import functools
+import unicodedata
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from srwm_smt.data import archives, images
+from srwm_smt.data.image_sets import SPLITS, Listing, Picture, Reader
+from srwm_smt.data.splits import Split
+from srwm_smt.errors import InputError
+
+_SPLIT_FOLDERS = {name: name for name in SPLITS} | {"val": "valid", "validation": "valid"}
+
+
+def reader(source: Path) -> Reader:
+    """If the classes lie under train/, val/ and test/, that is their split."""
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    split = functools.partial(_split, source)
+    return Reader("folder", [source], functools.partial(_listing, source), split)
+
+
+@contextlib.contextmanager
+def _listing(source: Path) -> Iterator[Listing]:
+    with archives.open_files(source) as files:
+        found = [file for file in files if file.path.suffix.lower() in images.SUFFIXES]
+        depth = _class_depth([file.path.parts for file in found])
+        tops = {
+            file.path.parts[depth].lower() for file in found if len(file.path.parts) > depth + 1
+        }
+        has_splits = tops <= _SPLIT_FOLDERS.keys()
+        classes, used = collections.defaultdict(list), set()
+        for file in found:
+            # One spelling of accents, so that a copy from a Mac splits as the original does.
+            folders = [unicodedata.normalize("NFC", x) for x in file.path.parts[depth:-1]]
+            if len(folders) > has_splits:
+                name = (
+                    f"{_SPLIT_FOLDERS[folders[0].lower()]}/{folders[1]}"
+                    if has_splits
+                    else folders[0]
+                )
+                classes[name].append(Picture(file.where, file.read))
+                used.add(file.path)
+        if not classes:
+            raise InputError(
+                f"{source} has no classes. It needs a subfolder for each, with images in it: "
+                f"{', '.join(sorted(images.SUFFIXES))}."
+            )
+        if skipped := [file for file in files if file.path not in used]:
+            warnings.warn(
+                f"Skipped {len(skipped)} of {len(files)} files, which are no images in a class's "
+                f"folder. The first is {skipped[0].where}.",
+                stacklevel=2,
+            )
+        yield classes
+
+
+def _class_depth(paths: Sequence[tuple[str, ...]]) -> int:
+    """How many lone folders wrap the classes, as an archive's usually does."""
+    depth = 0
+    while len({path[depth] for path in paths if len(path) > depth + 1}) == 1 and any(
+        len(path) > depth + 2 for path in paths
+    ):
+        depth += 1
+    return depth
+
+
+def _split(source: Path, names: Sequence[str]) -> Split | None:
+    if "/" not in names[0]:
+        return None
+    homes: dict[str, str] = {}
+    for split, _, name in (name.partition("/") for name in names):
+        if homes.setdefault(name, split) != split:
+            raise InputError(
+                f"{source} has the class {name!r} under both {homes[name]} and {split}. Few-shot "
+                "learning tests on new classes: keep each in one split, or pass one split's "
+                "folder and let its classes be divided."
+            )
+    return {split: sorted(x for x in names if x.startswith(f"{split}/")) for split in SPLITS}

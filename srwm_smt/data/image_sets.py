@@ -1,0 +1,127 @@
+"""Labelled images: decoded once into the cache, then read by class."""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import functools
+import itertools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from srwm_smt.data import folders, images
+
+SPLITS = ("train", "valid", "test")
+_DECODED_AT_ONCE = 256
+
+
+class Picture(NamedTuple):
+    """`read` gives anything that `images.pixels` takes, and `where` names it in a message."""
+
+    where: str
+    read: Callable[[], Any]
+
+
+Listing = Mapping[str, Sequence[Picture]]
+"""The pictures of each class."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """A data set, before any of it is read.
+
+    Attributes:
+        kind: names the way of reading, for the cache.
+        sources: its files and folders.
+        listing: opens them.
+        split: class names → those of each split; None if the set has no split of its own.
+        grey: whether one channel holds all there is.
+    """
+
+    kind: str
+    sources: Sequence[Path]
+    listing: Callable[[], contextlib.AbstractContextManager[Listing]]
+    split: Callable[[Sequence[str]], dict[str, list[str]] | None]
+    grey: bool = False
+
+
+def decode(reader: Reader, size: int, channels: int) -> tuple[np.ndarray, dict[str, range]]:
+    """Returns memory-mapped pixels [N, size, size, channels or 1], and each class's rows."""
+    channels = 1 if reader.grey else channels
+    cached = folders.decoded_path(reader.sources, f"images-1-{reader.kind}-{size}-{channels}")
+    if not cached.exists():
+        with reader.listing() as listing, folders.written_aside(cached) as partial:
+            partial.mkdir()
+            counts = {name: len(pictures) for name, pictures in listing.items()}
+            (partial / "classes.json").write_text(json.dumps(counts))
+            _write(list(itertools.chain(*listing.values())), partial / "pixels", size, channels)
+    counts = json.loads((cached / "classes.json").read_text())
+    bounds = itertools.pairwise(itertools.accumulate(counts.values(), initial=0))
+    rows = {name: range(*bound) for name, bound in zip(counts, bounds, strict=True)}
+    return np.memmap(cached / "pixels", np.uint8, "r").reshape(-1, size, size, channels), rows
+
+
+def _write(pictures: Sequence[Picture], path: Path, size: int, channels: int) -> None:
+    def convert(content: Any, picture: Picture) -> bytes:
+        return images.pixels(content, size, channels, picture.where).tobytes()
+
+    with (
+        path.open("wb") as out,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+        tqdm(desc="decoding", total=len(pictures), unit="image", delay=2, mininterval=2) as bar,
+    ):
+        for start in range(0, len(pictures), _DECODED_AT_ONCE):
+            part = pictures[start : start + _DECODED_AT_ONCE]
+            out.writelines(pool.map(convert, [picture.read() for picture in part], part))
+            bar.update(len(part))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Some classes of a decoded set. Its items are numbered from 0, class after class.
+
+    Attributes:
+        title: names the set and the split in a message.
+        pixels: [N, S, S, C or 1] uint8.
+        classes: the rows of `pixels` that each class has.
+        channels: C.
+        turns: 4 makes each quarter turn of a class a class of its own; else 1.
+        invert: whether to swap black and white.
+    """
+
+    title: str
+    pixels: np.ndarray
+    classes: Mapping[str, range]
+    channels: int
+    turns: int = 1
+    invert: bool = False
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """The size of each class, turned ones included."""
+        return np.tile([len(rows) for rows in self.classes.values()], self.turns).astype(int)
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """The first item of each class."""
+        return np.cumsum(self.counts) - self.counts
+
+    @functools.cached_property
+    def _rows(self) -> np.ndarray:
+        return np.concatenate([np.arange(r.start, r.stop) for r in self.classes.values()])
+
+    def __len__(self) -> int:
+        return int(self.counts.sum())
+
+    def __getitem__(self, items: np.ndarray) -> np.ndarray:
+        """Item numbers [...] → [..., S, S, C] uint8."""
+        turns, rows = np.divmod(items, len(self._rows))
+        found = np.asarray(self.pixels)[self._rows[rows]]
+        for turn in range(1, self.turns):
+            found[turns == turn] = np.rot90(found[turns == turn], turn, axes=(1, 2))
+        found = 255 - found if self.invert else found
+        return found if found.shape[-1] == self.channels else found.repeat(self.channels, axis=-1)

@@ -1,0 +1,74 @@
+"""Turns an image, however it was saved, into square uint8 pixels."""
+
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from srwm_smt.errors import InputError, summary
+
+SUFFIXES = frozenset(
+    f".{suffix}"
+    for suffix in "avif bmp gif jfif jpe jpeg jpg pbm pgm png ppm tif tiff webp".split()  # noqa: SIM905
+)
+"""Of the files that count as images. What a file holds is then told from its content."""
+
+_FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+
+
+def pixels(image: Any, size: int, channels: int, where: str) -> np.ndarray:
+    """Returns [size, size, channels] uint8: upright, on white if transparent, resized bilinearly.
+
+    Args:
+        image: a path, a file's bytes, a Pillow image, or an array [H, W] or [H, W, C] of whole
+            numbers to 255 or fractions to 1.
+        size: both sides of the result.
+        channels: 1 or 3.
+        where: names the image in a message.
+    """
+    try:
+        picture = _eight_bits(ImageOps.exif_transpose(_open(image)))
+        picture = picture.convert("L" if channels == 1 else "RGB")
+        picture = picture.resize((size, size), Image.Resampling.BILINEAR)
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{where} is not an image of a known format.") from None
+    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+        raise InputError(f"{where} cannot be read as an image: {summary(error)}.") from None
+    return np.asarray(picture).reshape(size, size, channels)
+
+
+def _open(image: Any) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return image
+    if isinstance(image, str | os.PathLike):
+        image = Path(image).expanduser().read_bytes()
+    if isinstance(image, bytes):
+        return Image.open(io.BytesIO(image), formats=_FORMATS)
+    array = np.asarray(image)
+    if array.ndim == 3 and array.shape[-1] == 1:
+        array = array[..., 0]
+    if not (array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)):
+        raise ValueError(f"an array is [H, W] or [H, W, C], and this is {list(array.shape)}")
+    white = {"i": 255, "u": 65535 if array.itemsize == 2 else 255}.get(array.dtype.kind, 1)
+    if not 0 <= array.min() <= array.max() <= white:
+        raise ValueError(
+            f"{array.dtype} pixels lie from 0 to {white}, not {array.min()} to {array.max()}"
+        )
+    if array.dtype != np.uint8:
+        array = np.rint(array.astype(np.float32) * (255 / white)).astype(np.uint8)
+    return Image.fromarray(array)
+
+
+def _eight_bits(picture: Image.Image) -> Image.Image:
+    # Pillow's own conversions clip deep pixels, and drop transparency without blending.
+    if picture.mode.startswith("I"):
+        return _open(np.asarray(picture).clip(0, 65535).astype(np.uint16))
+    if picture.mode == "F":
+        return _open(np.asarray(picture))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        return Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture

@@ -1,0 +1,197 @@
+"""Published data sets: where their files come from, and how their images are read."""
+
+import collections
+import contextlib
+import functools
+import gzip
+import json
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from srwm_smt.data import archives, splits
+from srwm_smt.data.image_sets import Listing, Picture, Reader
+from srwm_smt.errors import InputError
+
+
+class Publication(NamedTuple):
+    """`files` lie under `url`, and belong in `folder`. With no `url`, `advice` says what to do."""
+
+    folder: str
+    files: tuple[str, ...]
+    url: str = ""
+    advice: str = ""
+
+
+PUBLICATIONS = {
+    "omniglot": Publication(
+        "omniglot",
+        ("images_background.zip", "images_evaluation.zip"),
+        "https://raw.githubusercontent.com/brendenlake/omniglot/master/python",
+    ),
+    "miniimagenet": Publication(
+        "miniimagenet",
+        ("mini-imagenet.zip",),
+        advice="ImageNet's terms allow no download without an account. The zip, or its unpacked "
+        "folder, holds images/*.jpg and Ravi and Larochelle's train.csv, val.csv and test.csv; "
+        "https://github.com/yaoyao-liu/mini-imagenet-tools has the lists.",
+    ),
+    "fc100": Publication(
+        "cifar100", ("cifar-100-binary.tar.gz",), "https://www.cs.toronto.edu/~kriz"
+    ),
+    "mnist": Publication(
+        "mnist",
+        tuple(
+            f"{part}-{kind}-ubyte.gz"
+            for part in ("train", "t10k")
+            for kind in ("images-idx3", "labels-idx1")
+        ),
+        "https://storage.googleapis.com/cvdf-datasets/mnist",
+    ),
+    "tinystories": Publication(
+        "tinystories",
+        ("TinyStories-train.txt", "TinyStories-valid.txt"),
+        "https://huggingface.co/datasets/roneneldan/TinyStories/resolve/main",
+    ),
+}
+_CIFAR_RECORD = 2 + 3 * 32 * 32
+
+
+def find(folder: Path, file: str) -> Path | None:
+    """The publisher's `file` in `folder`, or what unpacking it there has left."""
+    places = [folder / file, folder / re.sub(r"(\.zip|\.tar\.gz|\.gz)$", "", file)]
+    if file == "mini-imagenet.zip" and (folder / "train.csv").exists():
+        places.append(folder)  # That zip has no folder of its own.
+    return next((place for place in places if place.exists()), None)
+
+
+def locate(name: str, data_dir: Path) -> list[Path]:
+    """The files of a set, packed or not, or an error that says how to get them."""
+    publication, found = PUBLICATIONS[name], []
+    for file in publication.files:
+        if not (place := find(data_dir / publication.folder, file)):
+            advice = publication.advice or f"`srwm-smt data {name}` downloads it."
+            raise InputError(
+                f"{data_dir / publication.folder / file} does not exist. Put it there, or choose "
+                f"another data folder with --data_dir. {advice}"
+            )
+        found.append(place)
+    return found
+
+
+def _named(files: Sequence[archives.File], name: str, source: Path) -> archives.File:
+    for file in files:
+        if file.path.name.lower() == name:
+            return file
+    raise InputError(f"{source} is not the publisher's archive: it holds no {name}.")
+
+
+def _lines(file: archives.File) -> list[str]:
+    content = file.read()
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+@contextlib.contextmanager
+def _omniglot(sources: Sequence[Path]) -> Iterator[Listing]:
+    classes = collections.defaultdict(list)
+    with contextlib.ExitStack() as stack:
+        for source in sources:
+            files = stack.enter_context(archives.open_files(source))
+            drawings = [f for f in files if f.path.match("*/character[0-9][0-9]/*.png")]
+            if not drawings:
+                raise InputError(f"{source} is not Omniglot: no ALPHABET/characterNN/*.png in it.")
+            for file in drawings:
+                classes["/".join(file.path.parts[-3:-1])].append(Picture(file.where, file.read))
+        for name, pictures in classes.items():
+            if len(pictures) != 20:
+                raise InputError(
+                    f"Omniglot's {name} has 20 drawings, but {len(pictures)} are in "
+                    f"{sources[0].parent}: the first is {pictures[0].where}."
+                )
+        yield classes
+
+
+@contextlib.contextmanager
+def _miniimagenet(sources: Sequence[Path]) -> Iterator[Listing]:
+    classes = collections.defaultdict(list)
+    with archives.open_files(sources[0]) as files:
+        by_name = {file.path.name.lower(): file for file in files}
+        for table in (_named(files, f"{x}.csv", sources[0]) for x in ("train", "val", "test")):
+            for line in _lines(table):
+                name, label, *_ = [*re.findall(r"[\w.=]+", line.lower()), "", ""]
+                if name in ("", "filename", "sep="):
+                    continue
+                if name not in by_name or not label:
+                    raise InputError(f"{table.where} has {line!r}, which is no image and label.")
+                classes[label].append(Picture(by_name[name].where, by_name[name].read))
+        yield classes
+
+
+@contextlib.contextmanager
+def _cifar100(sources: Sequence[Path]) -> Iterator[Listing]:
+    classes = collections.defaultdict(list)
+    with archives.open_files(sources[0]) as files:
+        named = functools.partial(_named, files, source=sources[0])
+        coarse, fine = (_lines(named(f"{kind}_label_names.txt")) for kind in ("coarse", "fine"))
+        for file in (named("train.bin"), named("test.bin")):
+            content = np.frombuffer(file.read(), np.uint8)
+            if not len(content) or len(content) % _CIFAR_RECORD:
+                raise InputError(f"{file.where} is cut short: a record has {_CIFAR_RECORD} bytes.")
+            records = content.reshape(-1, _CIFAR_RECORD)
+            if records[:, 0].max() >= len(coarse) or records[:, 1].max() >= len(fine):
+                raise InputError(f"{file.where} has a label that the lists of names lack.")
+            for record in records:
+                image = record[2:].reshape(3, 32, 32).transpose(1, 2, 0)
+                name = f"{coarse[record[0]]}/{fine[record[1]]}"
+                classes[name].append(Picture(file.where, image.copy))
+    yield classes
+
+
+def read_idx(path: Path, rank: int) -> np.ndarray:
+    """An IDX file of bytes with `rank` axes, as MNIST's are, gzipped or not."""
+    with archives.reading(path):
+        content = path.read_bytes()
+        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    start = 4 + 4 * rank
+    shape = [int.from_bytes(content[i : i + 4]) for i in range(4, start, 4)]
+    if content[:4] != bytes([0, 0, 8, rank]) or len(content) != start + math.prod(shape):
+        raise InputError(f"{path} is cut short, or is not an IDX file with {rank} axes.")
+    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+
+
+@contextlib.contextmanager
+def _mnist(sources: Sequence[Path]) -> Iterator[Listing]:
+    classes = collections.defaultdict(list)
+    for image_file, label_file in zip(sources[::2], sources[1::2], strict=True):
+        digits, labels = read_idx(image_file, 3), read_idx(label_file, 1)
+        if len(digits) != len(labels):
+            raise InputError(f"{image_file} has {len(digits)} images for {len(labels)} labels.")
+        for digit, label in zip(digits, labels, strict=True):
+            classes[str(label)].append(Picture(str(image_file), digit.copy))
+    yield classes
+
+
+IMAGE_SETS: dict[str, tuple[Callable, Callable]] = {
+    "omniglot": (_omniglot, splits.omniglot),
+    "miniimagenet": (_miniimagenet, splits.miniimagenet),
+    "fc100": (_cifar100, splits.fc100),
+    "mnist": (_mnist, lambda names, where: None),
+}
+
+
+def reader(name: str, data_dir: Path) -> Reader:
+    """The reader of one of `IMAGE_SETS`."""
+    sources, (listing, split) = locate(name, data_dir), IMAGE_SETS[name]
+    where = " with ".join(map(str, sources))
+    return Reader(
+        name,
+        sources,
+        functools.partial(listing, sources),
+        functools.partial(split, where=where),
+        grey=name in ("omniglot", "mnist"),
+    )

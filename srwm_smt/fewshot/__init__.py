@@ -1,0 +1,1 @@
+"""Few-shot classification, with labels that come with their images or one step late."""

@@ -1,0 +1,26 @@
+"""Random changes to images, for the vision net's own stage."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.ndimage import map_coordinates
+
+
+def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array) -> jax.Array:
+    """A random affine map of each float image [N, S, S, C]; edge pixels fill what comes into view.
+
+    With the image spanning −1 to 1, each of the map's six numbers moves by up to `strength`.
+    Where `mirrored` [N] holds, half the images are also flipped left to right.
+    """
+    map_key, flip_key = jax.random.split(key)
+    count, size = images.shape[:2]
+    affine = jnp.eye(2, 3) + strength * jax.random.uniform(map_key, (count, 2, 3), minval=-1)
+    flip = jnp.where(mirrored & jax.random.bernoulli(flip_key, shape=(count,)), -1, 1)
+    affine = affine.at[:, :, 1].multiply(flip[:, None])
+    axis = jnp.linspace(-1, 1, size)
+    grid = jnp.stack([*jnp.meshgrid(axis, axis, indexing="ij"), jnp.ones((size, size))])
+    where = (jnp.einsum("nij,jhw->nihw", affine, grid, precision="highest") + 1) * (size - 1) / 2
+
+    def sample(plane: jax.Array, where: jax.Array) -> jax.Array:
+        return map_coordinates(plane, list(where), order=1, mode="nearest")
+
+    return jax.vmap(jax.vmap(sample, in_axes=(2, None), out_axes=2))(images, where)

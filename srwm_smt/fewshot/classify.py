@@ -1,0 +1,100 @@
+"""Classifies a user's images from a few of their own examples."""
+
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from srwm_smt.data import episodes
+from srwm_smt.data.images import pixels
+from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.fewshot import sources
+from srwm_smt.fewshot.experiment import FewShotExperiment
+from srwm_smt.fewshot.settings import data_sections
+from srwm_smt.training import mesh
+from srwm_smt.training.parameters import Params
+
+_LEAST_EPISODES = 16
+_QUERIES_AT_ONCE = 32
+
+
+class Classification(NamedTuple):
+    """A label for each image, and `probabilities` [images, labels] in the examples' order."""
+
+    labels: list[Any]
+    probabilities: np.ndarray
+
+
+def classify(
+    experiment: FewShotExperiment,
+    params: Params,
+    examples: Mapping[Hashable, Sequence[Any]],
+    images: Sequence[Any],
+    like: str,
+) -> Classification:
+    """Averages the answers of several episodes, each of the size that the model trained on."""
+    config, names = experiment.config, sources.names(experiment.config)
+    ways, shots = config.episode.ways, config.episode.shots
+    if like and like not in names:
+        raise unknown_name("data set", like, names)
+    if not isinstance(examples, Mapping) or not 2 <= len(examples) <= ways:
+        raise InputError(f"examples must map from 2 to {ways} labels to lists of images.")
+    source = names.index(like) if like else 0
+
+    def features(group: Sequence[Any], title: str) -> np.ndarray:
+        read = _read(group, title, config.images.size, config.images.channels)
+        inverted = data_sections(config)[source].invert
+        return experiment.features_of(params, 255 - read if inverted else read, source)
+
+    groups = [features(group, f"examples[{label!r}]") for label, group in examples.items()]
+    queries = features(images, "images")
+    owners, items = _support([len(group) for group in groups], ways, shots)
+    order, labels = episodes.shuffle(np.random.default_rng(0), items)
+    support = np.concatenate(groups)[order]
+    # A stream's labels come one step late, so its query brings the last one.
+    shown = np.pad(labels, ((0, 0), (1, 0) if config.protocol == "delayed" else (0, 1)))
+
+    @jax.jit
+    def answer(params: Params, support: jax.Array, asked: jax.Array) -> jax.Array:
+        count = len(asked)
+        inputs = jnp.hstack([support, jnp.broadcast_to(asked, (len(support), *asked.shape))])
+        all_shown = jnp.pad(shown, ((0, 0), (0, count - 1)), mode="edge")
+        logits = experiment.model(params).answer(inputs, all_shown, count)[0][:, -count:]
+        to_class = jax.nn.one_hot(owners, len(groups))
+        return jnp.einsum("bql,blc->qc", jax.nn.softmax(logits), to_class) / len(support)
+
+    local = mesh.on_one_device(params)
+    probabilities = mesh.in_batches(
+        lambda rows: answer(local, support, queries[rows]), len(queries), _QUERIES_AT_ONCE
+    )
+    return Classification([list(examples)[i] for i in probabilities.argmax(-1)], probabilities)
+
+
+def _read(group: Sequence[Any], title: str, size: int, channels: int) -> np.ndarray:
+    is_one = isinstance(group, str | bytes | os.PathLike | Image.Image)
+    if is_one or getattr(group, "ndim", 3) < 3 or not (listed := list(group)):
+        raise InputError(f"{title} must be a list of one or more images.")
+    where = [
+        x if isinstance(x, str | os.PathLike) else f"{title}[{i}]" for i, x in enumerate(listed)
+    ]
+    return np.stack([pixels(x, size, channels, str(w)) for x, w in zip(listed, where, strict=True)])
+
+
+def _support(sizes: Sequence[int], ways: int, shots: int) -> tuple[np.ndarray, np.ndarray]:
+    """The class that each label stands for [B, ways], and its examples [B, ways, shots].
+
+    Classes take the labels in turn, spare ones too, and so do their examples. Every example
+    is shown, and over all episodes no class has more labels than another.
+    """
+    classes, rng = len(sizes), np.random.default_rng(0)
+    rounds = -(-max(_LEAST_EPISODES, -(-max(sizes) // shots)) // classes)
+    owners = (np.arange(rounds * classes)[:, None] + np.arange(ways)) % classes
+    items = np.zeros((*owners.shape, shots), int)
+    for owner, start in enumerate(np.cumsum(sizes) - sizes):
+        mine = owners == owner
+        items[mine] = start + np.resize(rng.permutation(sizes[owner]), (mine.sum(), shots))
+    return owners, items

@@ -1,0 +1,107 @@
+"""The figures of both protocols, from a model's answers on fixed episodes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from scipy import stats
+
+from srwm_smt.data.episodes import Episodes
+from srwm_smt.fewshot.model import Classifier
+
+TRACKED_OCCURRENCES = (1, 2, 3, 5, 10)
+PLACES = ("first", "second")
+_SETTLED = 5
+
+
+class Scores(NamedTuple):
+    """Each [B, T]: the model's loss, its label, and the label of the nearest class mean."""
+
+    loss: Any
+    label: Any
+    nearest: Any
+
+
+Scorer = Callable[[Episodes], Scores]
+"""From episodes of item numbers."""
+
+
+def scores(model: Classifier, batch: Episodes, segment: int) -> Scores:
+    """Scores features [B, T, F]. Class means hold the earlier items of the same `segment` steps."""
+    logits, _ = model(batch.inputs, batch.shown)
+    loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
+    steps = jnp.arange(batch.targets.shape[1])
+    earlier = (steps[:, None] > steps) & (steps[:, None] // segment == steps // segment)
+    members = earlier[..., None] * jax.nn.one_hot(batch.targets, model.ways)[:, None]
+    # The cosine to a class's sum, from the products of pairs: [B, T, T] is less than [B, T, F, C].
+    products = jnp.einsum("btf,bsf->bts", batch.inputs, batch.inputs)
+    along = jnp.einsum("bts,btsc->btc", products, members)
+    squares = jnp.einsum("btsc,bsr,btrc->btc", members, products, members)
+    cosines = jnp.where(squares > 0, along * jax.lax.rsqrt(squares), -jnp.inf)
+    return Scores(loss, logits.argmax(-1), cosines.argmax(-1))
+
+
+def interval(values: np.ndarray) -> float:
+    """Half the width of Student's 95% interval for the mean of independent `values` [N]."""
+    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+
+
+def occurrences(labels: np.ndarray) -> np.ndarray:
+    """[B, T] → how often each step's label has come so far, itself included."""
+    one_hot = labels[..., None] == np.arange(labels.max() + 1)
+    return np.take_along_axis(one_hot.cumsum(1, dtype=np.int32), labels[..., None], -1)[..., 0]
+
+
+def _overall(found: Scores, episodes: Episodes) -> dict[str, Any]:
+    # Steps of one episode are not independent, so the interval is over episodes.
+    accuracy = np.mean(found.label == episodes.targets, axis=1, where=episodes.scored)
+    return {
+        "loss": float(np.mean(found.loss, where=episodes.scored, dtype=float)),
+        "accuracy": float(accuracy.mean()),
+        "accuracy_ci95": interval(accuracy),
+        "nearest_mean_accuracy": float((found.nearest == episodes.targets)[episodes.scored].mean()),
+    }
+
+
+def synchronous(score: Scorer, episodes: Episodes) -> dict[str, Any]:
+    """The figures of episodes that end in one query."""
+    return _overall(score(episodes), episodes)
+
+
+def delayed(
+    score: Scorer, episodes: Episodes, names: Sequence[str], rng: np.random.Generator
+) -> dict[str, Any]:
+    """The figures of untrimmed streams: overall, and for each data set in each place."""
+    found, length = score(episodes), episodes.inputs.shape[1] // len(names)
+    # The control keeps every label where it is, and shuffles the images of each segment.
+    mixed = rng.permuted(episodes.inputs.reshape(-1, length), axis=1)
+    control = score(episodes._replace(inputs=mixed.reshape(episodes.inputs.shape)))
+    figures = _overall(found, episodes)
+    for place in range(len(names)):
+        steps = slice(place * length, (place + 1) * length)
+        for source, name in enumerate(names):
+            rows = episodes.sources[:, steps.start] == source
+            answers = [x[rows, steps] for x in (found.label, control.label)]
+            segment = _segment(episodes.targets[rows, steps], *answers)
+            figures |= {f"{name}_{PLACES[place]}/{key}": x for key, x in segment.items()}
+    return figures
+
+
+def _segment(targets: np.ndarray, labels: np.ndarray, control: np.ndarray) -> dict[str, Any]:
+    correct, nth = labels == targets, occurrences(targets)
+    curve = [float(correct[nth == n].mean()) for n in range(1, nth.max() + 1)]
+    figures = {
+        "accuracy": float(correct.mean()),
+        "accuracy_ci95": interval(correct.mean(1)),
+        "by_position": correct.mean(0).tolist(),
+        "by_occurrence": curve,
+        **{f"occurrence_{n}": curve[n - 1] for n in TRACKED_OCCURRENCES if n <= len(curve)},
+    }
+    if len(curve) >= _SETTLED:
+        for key, hits in (("from_5th", correct), ("shuffled_from_5th", control == targets)):
+            means = np.mean(hits, axis=1, where=nth >= _SETTLED)
+            figures |= {key: float(means.mean()), f"{key}_ci95": interval(means)}
+    return figures

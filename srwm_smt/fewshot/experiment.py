@@ -1,0 +1,216 @@
+"""From a few-shot config to a model, its stages of training and its evaluation."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from srwm_smt.data import episodes
+from srwm_smt.data.episodes import Episodes
+from srwm_smt.data.image_sets import SPLITS, ImageSet
+from srwm_smt.fewshot import evaluation, objectives, showcase, sources
+from srwm_smt.fewshot.augment import warp
+from srwm_smt.fewshot.model import Classifier
+from srwm_smt.fewshot.settings import data_sections
+from srwm_smt.nn.vision import Training
+from srwm_smt.ops.verification import verify_kernels
+from srwm_smt.training import mesh, parameters
+from srwm_smt.training.experiment import Experiment, configured_phase
+from srwm_smt.training.parameters import Params
+from srwm_smt.training.step import STATISTICS, Phase
+
+_ADAM = {"b2": 0.995, "eps": 1e-9}
+_IMAGES_AT_ONCE = 192
+
+
+def _vision(params: Params) -> Params:
+    return {name: array for name, array in params.items() if name.startswith("vision/")}
+
+
+class FewShotExperiment(Experiment):
+    """The vision net alone, then short episodes, then whole ones. The first two are optional.
+
+    Data is read on first use, so that a run classifies new images without it.
+    """
+
+    def __init__(self, config: ConfigDict, data_dir: Path) -> None:
+        self.config, self._data_dir = config, data_dir
+        model = Classifier(config)
+        self.initial_params, self.model = parameters.split(model)
+        self._statistics = parameters.statistics(model).keys()
+        self._feature_count = model.vision.features
+        self._is_delayed = config.protocol == "delayed"
+        self._cached_features: dict[str, tuple[bytes, list[np.ndarray]]] = {}
+        self._held_out = functools.cache(self._draw_held_out)
+        # A synchronous query belongs with the images before it.
+        segment = config.episode.ways * config.episode.shots + (not self._is_delayed)
+        self._scores = mesh.mapped(lambda p, x: evaluation.scores(self.model(p), x, segment))
+        self._features = mesh.mapped(
+            lambda params, batch: self.model(params).features(sources.scale(config, *batch))
+        )
+
+    @functools.cached_property
+    def sets(self) -> dict[str, list[ImageSet]]:
+        """The data sets of each split."""
+        return sources.load(self.config, self._data_dir)
+
+    def deployed(self, params: Params) -> Classifier:
+        return self.model(params)
+
+    def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
+        if source := self.config.vision.init_from:
+            return self.initial_params | read(source, _vision(self.initial_params))
+        return super().starting_params(read)
+
+    def check_data(self) -> None:
+        self._held_out("valid")
+
+    def check_kernels(self) -> None:
+        batch = self._draw(np.random.default_rng(0), 2, "train")
+        batch = batch._replace(inputs=jnp.zeros((*batch.inputs.shape, self._feature_count)))
+        verify_kernels(
+            lambda p, x: self._core_loss(self.model(p), x, None), self.initial_params, batch
+        )
+
+    def phases(self) -> list[Phase]:
+        """What comes from another run skips the stages that led to it."""
+        config = self.config
+        skipped = {
+            "pretrain": config.init_from or config.vision.init_from,
+            "curriculum": config.init_from,
+        }
+        names = [name for name, skip in skipped.items() if config[name].steps and not skip]
+        return [
+            self._pretrain_phase() if name == "pretrain" else self._episode_phase(name)
+            for name in (*names, "train")
+        ]
+
+    def _pretrain_phase(self) -> Phase:
+        return configured_phase(
+            self.config,
+            "pretrain",
+            _ADAM,
+            tables=lambda params: (self.sets["train"],),
+            draw=lambda rng, size, sets: episodes.gather(sets, episodes.pairs(rng, size, sets)),
+            loss=self._pretrain_loss,
+            trains=lambda name: name.startswith("vision/") and name not in self._statistics,
+        )
+
+    def _episode_phase(self, name: str) -> Phase:
+        is_frozen = self.config.vision.frozen
+        fixed = _vision(self.initial_params) if is_frozen else self._statistics
+        return configured_phase(
+            self.config,
+            name,
+            _ADAM,
+            tables=lambda p: (self.features(p, "train") if is_frozen else self.sets["train"],),
+            draw=lambda rng, size, tables: episodes.gather(tables, self._draw(rng, size, name)),
+            loss=self._train_loss,
+            trains=lambda name: name not in fixed,
+        )
+
+    def _draw(self, rng: np.random.Generator, batch_size: int, phase: str) -> Episodes:
+        episode, sets = self.config.episode, self.sets["train"]
+        shots, most_trimmed = episode.shots, episode.trim
+        if phase == "curriculum":
+            shots, most_trimmed = min(self.config.curriculum.shots, shots), 0
+        if not self._is_delayed:
+            return episodes.synchronous(
+                rng, batch_size, sets[0], episode.ways, shots, episode.queries
+            )
+        # Streams are dealt out to micro-batches in turn, so each of those can be one group.
+        groups = self.config[phase].accumulate if episode.trim_together else batch_size
+        order = rng.permuted(np.tile(np.arange(len(sets)), (groups, 1)), axis=1)
+        trim = rng.integers(most_trimmed + 1, size=order.shape)
+        group = np.arange(batch_size) % groups
+        return episodes.delayed(rng, sets, episode.ways, shots, order[group], trim[group])
+
+    def _pretrain_loss(self, params: Params, batch: Episodes, key: jax.Array) -> Any:
+        model, section = self.model(params), self.config.pretrain
+        warp_key, dropout_key = jax.random.split(mesh.device_key(key))
+        batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
+        mirror = jnp.array([data.mirror for data in data_sections(self.config)])
+        images = sources.scale(self.config, batch.inputs, batch.sources)
+        images = warp(images, warp_key, section.warp, mirror[batch.sources])
+        features = model.features(images, Training(dropout_key, batch.real, mesh.total))
+        loss, metrics = objectives.contrastive_loss(features, batch.targets, section.temperature)
+        metrics["offset"] = objectives.offset_loss(features, batch.sources, len(mirror))
+        loss += section.offset_weight * metrics["offset"]
+        return loss, metrics | {STATISTICS: parameters.statistics(model)}
+
+    def _train_loss(self, params: Params, batch: Episodes, key: jax.Array) -> Any:
+        model = self.model(params)
+        vision_key, core_key = jax.random.split(mesh.device_key(key))
+        if self.config.vision.frozen:
+            return self._core_loss(model, batch, core_key)
+        images = sources.scale(self.config, batch.inputs, batch.sources)
+        features = model.features(images, Training(vision_key, batch.real.ravel(), mesh.total))
+        loss, metrics = self._core_loss(model, batch._replace(inputs=features), core_key)
+        return loss, metrics | {STATISTICS: parameters.statistics(model)}
+
+    def _core_loss(self, model: Classifier, batch: Episodes, key: jax.Array | None) -> Any:
+        queries = 0 if self._is_delayed else self.config.episode.queries
+        return objectives.episode_loss(
+            model, batch, key, queries=queries, recall_weight=self.config.train.recall_weight
+        )
+
+    def features_of(self, params: Params, images: Any, source: int) -> np.ndarray:
+        """[N, F] of an `ImageSet` or of uint8 images [N, S, S, C], from the data set `source`."""
+
+        def batch(items: np.ndarray) -> Any:
+            return self._features(params, (images[items], np.full(len(items), source)))
+
+        return mesh.in_batches(batch, len(images), _IMAGES_AT_ONCE)
+
+    def features(self, params: Params, split: str) -> list[np.ndarray]:
+        """The features [items, F] of each data set, kept until the vision net changes."""
+        arrays = (np.asarray(x).tobytes() for _, x in sorted(_vision(params).items()))
+        identity = hashlib.sha256(b"".join(arrays)).digest()
+        if split not in self._cached_features or self._cached_features[split][0] != identity:
+            tables = [self.features_of(params, x, i) for i, x in enumerate(self.sets[split])]
+            self._cached_features[split] = identity, tables
+        return self._cached_features[split][1]
+
+    def _draw_held_out(self, split: str) -> Episodes:
+        """The same episodes for every seed. Streams come in both orders, in turn."""
+        rng, sets = np.random.default_rng(SPLITS.index(split)), self.sets[split]
+        count, episode = self.config.eval[f"{split}_episodes"], self.config.episode
+        if not self._is_delayed:
+            return episodes.synchronous(rng, count, sets[0], episode.ways, episode.shots, 1)
+        order = (np.arange(count * len(sets))[:, None] + np.arange(len(sets))) % len(sets)
+        return episodes.delayed(rng, sets, episode.ways, episode.shots, order, np.zeros_like(order))
+
+    def _score(self, params: Params, split: str, drawn: Episodes) -> evaluation.Scores:
+        # Outside training an image's features depend on no other image, so each is seen once.
+        tables = self.features(params, split)
+
+        def batch(rows: np.ndarray) -> Any:
+            return self._scores(
+                params, episodes.gather(tables, Episodes(*(x[rows] for x in drawn)))
+            )
+
+        return mesh.in_batches(batch, len(drawn.inputs), self.config.eval.batch_size)
+
+    def evaluate(self, params: Params, split: str) -> dict[str, Any]:
+        score, drawn = functools.partial(self._score, params, split), self._held_out(split)
+        if not self._is_delayed:
+            return evaluation.synchronous(score, drawn)
+        return evaluation.delayed(
+            score, drawn, sources.names(self.config), np.random.default_rng(0)
+        )
+
+    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+        """The test curves, and the first test episode with its answers and gates."""
+        first = Episodes(*(x[:1] for x in self._held_out("test")))
+        pictures = episodes.gather(self.sets["test"], first).inputs[0]
+        first = episodes.gather(self.features(params, "test"), first)
+        inspect = jax.jit(lambda params, x: showcase.inspect(self.model(params), x))
+        episode = showcase.describe(first, pictures, *inspect(mesh.on_one_device(params), first))
+        curves = {name: x for name, x in test_figures.items() if isinstance(x, list)}
+        return {"analysis.json": {"curves": curves, "episode": episode}}

@@ -1,0 +1,98 @@
+"""The classifier: a vision net, and a core that learns from labelled features as it reads them."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from ml_collections import ConfigDict
+
+from srwm_smt.nn.basic import linear, split_key, unit_rms
+from srwm_smt.nn.cores import make_core
+from srwm_smt.nn.vision import Conv4, Res12, Training
+
+
+class Reading(NamedTuple):
+    """`logits` [B, T, ways], each core's state, and what lies before, between and after them."""
+
+    logits: jax.Array
+    state: tuple[Any, ...]
+    hidden: list[jax.Array]
+
+
+class Classifier(nnx.Module):
+    """[features, one-hot] → Linear → core → Linear. An LSTM needs no first Linear."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        dtype, rngs = jnp.dtype(config.dtype), nnx.Rngs(config.seed)
+        self.ways, self.label_scale = config.episode.ways, config.model.label_scale
+        self.unit_features = config.model.unit_features
+        # First, so that a seed gives every core the same vision net.
+        shared = {"dropout": config.vision.dropout, "dtype": dtype, "rngs": rngs}
+        size, channels = config.images.size, config.images.channels
+        self.vision = (
+            Conv4(size, channels, channels=config.vision.channels, **shared)
+            if config.vision.name == "conv4"
+            else Res12(channels, **shared)
+        )
+        inputs, width = self.vision.features + self.ways, config.model.width
+        direct = {"input_width": inputs} if config.core.name == "lstm" else {}
+        self.project = None if direct else linear(inputs, width, dtype=dtype, rngs=rngs)
+        self.head = linear(width, self.ways, dtype=dtype, rngs=rngs)
+        # The recall loss reads the first layer's output, so that layer is then a core of its own.
+        recalls, layers = config.train.recall_weight > 0, config.core.layers
+        parts = [direct | {"layers": 1}, {"layers": layers - 1}] if recalls else [direct]
+        self.cores = nnx.List(
+            make_core(width=width, dtype=dtype, rngs=rngs, **config.core.to_dict() | part)
+            for part in parts
+        )
+        features = self.vision.features
+        self.recall = linear(width, features, dtype=dtype, rngs=rngs) if recalls else None
+
+    def features(self, images: jax.Array, training: Training | None = None) -> jax.Array:
+        """Float images [..., S, S, C] → [..., F]."""
+        features = self.vision(images.reshape(-1, *images.shape[-3:]), training)
+        if self.unit_features:
+            features = unit_rms(features - features.mean(-1, keepdims=True))
+        return features.reshape(*images.shape[:-3], -1)
+
+    def embed(self, features: jax.Array, labels: jax.Array) -> jax.Array:
+        """[B, T, F] and [B, T] → the core's inputs [B, T, ·]."""
+        one_hot = self.label_scale * jax.nn.one_hot(labels, self.ways, dtype=features.dtype)
+        inputs = jnp.concatenate([features, one_hot], axis=-1)
+        return self.project(inputs) if self.project else inputs
+
+    def read(
+        self, features: jax.Array, labels: jax.Array, state: Any, key: jax.Array | None
+    ) -> Reading:
+        """As a call, with each core's inputs and outputs as well."""
+        hidden, states = [self.embed(features, labels)], list(state or [None] * len(self.cores))
+        for i, core_key in enumerate(split_key(key, len(states))):
+            outputs, states[i] = self.cores[i](hidden[-1], states[i], key=core_key)
+            hidden.append(outputs)
+        return Reading(self.head(hidden[-1]).astype(jnp.float32), tuple(states), hidden)
+
+    def __call__(
+        self,
+        features: jax.Array,
+        labels: jax.Array,
+        state: Any = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, Any]:
+        """Reads features [B, T, F] with labels [B, T]; returns logits [B, T, ways] and a state."""
+        return self.read(features, labels, state, key)[:2]
+
+    def answer(
+        self, features: jax.Array, labels: jax.Array, queries: int, key: jax.Array | None = None
+    ) -> Reading:
+        """As `read`, but each of the last `queries` steps is read as if it were the only one."""
+        if queries <= 1:
+            return self.read(features, labels, None, key)
+        support_key, query_key = split_key(key, 2)
+        support = self.read(features[:, :-queries], labels[:, :-queries], None, support_key)
+        alone = [x[:, -queries:].reshape(-1, 1, *x.shape[2:]) for x in (features, labels)]
+        copies = jax.tree.map(lambda x: x.repeat(queries, axis=0), support.state)
+        answers, _ = self(alone[0], alone[1], copies, key=query_key)
+        answers = answers.reshape(-1, queries, self.ways)
+        return support._replace(logits=jnp.hstack([support.logits, answers]))

@@ -1,0 +1,46 @@
+"""One episode as the report shows it."""
+
+import base64
+import io
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from srwm_smt.data.episodes import Episodes
+from srwm_smt.fewshot.model import Classifier
+
+
+def inspect(model: Classifier, episode: Episodes) -> tuple[jax.Array, jax.Array | None]:
+    """For features [1, T, F]: probabilities [T, ways], and any gates [layers, T, H, gates]."""
+    logits, _, hidden = model.read(episode.inputs, episode.shown, None, None)
+    pairs = zip(model.cores, hidden, strict=False)
+    gates = [found for core, h in pairs if (found := core.write_gates(h)) is not None]
+    return jax.nn.softmax(logits[0]), jnp.concatenate(gates)[:, 0] if gates else None
+
+
+def describe(
+    episode: Episodes, pictures: np.ndarray, probabilities: jax.Array, gates: jax.Array | None
+) -> dict[str, Any]:
+    """As JSON: "steps", and "gates" [layers, gates, T], averaged over heads."""
+    steps = [
+        {
+            "png": _png(pictures[t]),
+            "label": int(episode.targets[0, t]),
+            "answer": int(row.argmax()) if episode.scored[0, t] else None,
+            "confidence": round(float(row.max()), 3),
+        }
+        for t, row in enumerate(np.asarray(probabilities))
+    ]
+    if gates is None:
+        return {"steps": steps, "gates": []}
+    means = np.asarray(gates, float).mean(2).swapaxes(1, 2)
+    return {"steps": steps, "gates": means.round(4).tolist()}
+
+
+def _png(pixels: np.ndarray) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()

@@ -1,0 +1,93 @@
+"""What a method gives `train` and `load`, and the config fields that all phases share."""
+
+import abc
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from srwm_smt import config as configs
+from srwm_smt.training import optimizers
+from srwm_smt.training.parameters import Params
+from srwm_smt.training.step import Phase
+
+
+class Experiment(abc.ABC):
+    """One config's data and model. Parameters stay outside, and are passed to each method."""
+
+    config: ConfigDict
+    initial_params: Params
+
+    @abc.abstractmethod
+    def phases(self) -> list[Phase]:
+        """The phases of training, in order."""
+
+    @abc.abstractmethod
+    def check_data(self) -> None:
+        """Reads the data, so that a fault in it shows before anything is written."""
+
+    @abc.abstractmethod
+    def check_kernels(self) -> None:
+        """Runs `verify_kernels` on whatever training will call."""
+
+    @abc.abstractmethod
+    def evaluate(self, params: Params, split: str) -> dict[str, Any]:
+        """Figures on "valid" or "test": numbers, and lists for curves. "loss" is one."""
+
+    @abc.abstractmethod
+    def deployed(self, params: Params) -> Any:
+        """The Flax module that a user runs."""
+
+    @abc.abstractmethod
+    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+        """The content of each further JSON file that the report reads, by file name."""
+
+    def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
+        """Where a new run starts. `read(workdir, like)` gives those parameters of another run."""
+        source = self.config.init_from
+        return read(source, self.initial_params) if source else self.initial_params
+
+
+def phase_fields(steps: int, batch_size: int, rate: float, schedule: str, **rest: Any) -> dict:
+    """The config section of a phase."""
+    return {
+        "steps": steps,
+        "batch_size": batch_size,
+        "accumulate": 1,
+        "learning_rate": rate,
+        "schedule": schedule,
+        "warmup_share": 0.01,
+        "weight_decay": 0.01,
+        "clip_norm": 1.0,
+        "eval_every": 0,
+        **rest,
+    }
+
+
+def check_phases(config: ConfigDict, names: Iterable[str]) -> None:
+    """Raises on an unusable value among the `phase_fields` of these sections."""
+    for name in names:
+        configs.check_choice(config, f"{name}.schedule", optimizers.SCHEDULES)
+        configs.check_range(config, [f"{name}.batch_size", f"{name}.accumulate"], 1)
+        configs.check_range(config, [f"{name}.warmup_share"], 0, 1)
+        fields = ("steps", "learning_rate", "weight_decay", "clip_norm", "eval_every")
+        configs.check_range(config, [f"{name}.{field}" for field in fields], 0)
+
+
+def configured_phase(config: ConfigDict, name: str, adam: dict[str, float], **rest: Any) -> Phase:
+    """The phase that the section `name` describes. `adam` holds b2 and eps."""
+    section = config[name]
+    rate = optimizers.schedule(
+        section.schedule, section.learning_rate, section.steps, section.warmup_share
+    )
+    return Phase(
+        name=name,
+        steps=section.steps,
+        batch_size=section.batch_size,
+        optimizer=optimizers.adamw(
+            rate, weight_decay=section.weight_decay, clip_norm=section.clip_norm, **adam
+        ),
+        accumulate=section.accumulate,
+        eval_every=section.eval_every,
+        **rest,
+    )

@@ -1,0 +1,57 @@
+import io
+import sys
+
+import numpy as np
+import pytest
+import tensorflow_datasets
+from PIL import Image
+
+from srwm_smt import InputError
+from srwm_smt.data import image_sets, prepare, tfds
+from tests.helpers import encoded, pattern
+
+
+def ink(label, instance):
+    return pattern(label, instance)[..., 0] > 128
+
+
+class InkBlots(tensorflow_datasets.core.GeneratorBasedBuilder):
+    """One-bit PNGs, as Omniglot's are. Defining the class registers it as "ink_blots"."""
+
+    VERSION = tensorflow_datasets.core.Version("1.0.0")
+
+    def _info(self):
+        kinds = tensorflow_datasets.features
+        features = {"scan": kinds.Image(shape=(16, 16, 3)), "kind": kinds.ClassLabel(names="ab")}
+        return self.dataset_info_from_configs(features=kinds.FeaturesDict(features))
+
+    def _split_generators(self, dl_manager):
+        return {"train": self._generate_examples(0), "test": self._generate_examples(1)}
+
+    def _generate_examples(self, instance):
+        for label in (0, 1, -1):
+            content = encoded(Image.fromarray(ink(abs(label), instance)))
+            yield str(label), {"scan": io.BytesIO(content), "kind": label}
+
+
+@pytest.fixture
+def data_dir(tmp_path, monkeypatch):
+    monkeypatch.delenv("TFDS_DATA_DIR", raising=False)
+    return tmp_path
+
+
+def test_a_set_is_prepared_and_read_without_tensorflow(data_dir):
+    assert "4 images of 2 classes" in prepare.prepare("tfds:ink_blots", data_dir)
+    found, rows = image_sets.decode(tfds.reader("tfds:ink_blots", tfds.home(data_dir)), 16, 1)
+    assert (found[rows["1 b"], ..., 0] == 255 * np.array([ink(1, 1), ink(1, 0)])).all()
+    assert "tensorflow" not in sys.modules
+
+    shard = next(data_dir.rglob("*train.array_record*"))
+    shard.write_bytes(shard.read_bytes()[:100])
+    with pytest.raises(InputError, match=r"ink_blots/1\.0\.0 cannot be read"):
+        prepare.prepare("tfds:ink_blots", data_dir)
+
+
+def test_a_set_that_is_not_there_names_the_command(data_dir):
+    with pytest.raises(InputError, match="`srwm-smt data tfds:mnist` prepares it"):
+        tfds.reader("tfds:mnist", data_dir)

@@ -64,11 +64,13 @@ def test_compare_takes_a_users_functions_and_outlives_one_that_fails():
         "sum": running_sum,
         "a|b": lambda x: 1.01 * running_sum(x),
         "broken": functools.partial(jax.ffi.ffi_call("absent", X)),
+        "untraceable": lambda x: x.reshape(7, 7, 7),
     }
-    exact, scaled, broken = rows = bench.compare(functions, [X], rounds=1)
+    exact, scaled, broken, untraceable = rows = bench.compare(functions, [X], rounds=1)
     assert (exact["ratio"], exact["error"] < 1e-6) == (1, True)
     assert scaled["error"] == pytest.approx(0.01, rel=1e-3)
     assert "absent" in broken["failure"]
+    assert "reshape" in untraceable["failure"]
     assert r"| a\|b " in bench.table(rows)
 
 

@@ -7,7 +7,8 @@ from srwm_smt import InputError, config, load_config, runs
 @pytest.mark.parametrize("name", config.bundled())
 def test_every_bundled_config_passes_its_checks(name, variant):
     resolved = runs._resolve(load_config(f"{name}:{variant}"))
-    assert resolved.method == ("bptt" if name.endswith("_bptt") else "smt")
+    assert resolved.experiment == name.partition("/")[0]
+    assert (resolved.get("method") == "bptt") == name.endswith("_bptt")
 
 
 @pytest.mark.parametrize("variant", config.VARIANTS)

@@ -31,6 +31,6 @@ def get_config(variant: str) -> ConfigDict:
     # Without both of these the model settles on counting labels.
     config.curriculum.update(steps=2000, eval_every=500)
     config.train.recall_weight = 1.0
-    config.train.update(steps=6000, batch_size=8, accumulate=1, eval_every=1000)
+    config.train.update(steps=3000, batch_size=8, accumulate=1, eval_every=500)
     config.eval.update(batch_size=64, valid_episodes=256, test_episodes=2_000)
     return recipes.smoke(config) if variant == "smoke" else config

@@ -32,13 +32,18 @@ def compare(
         but "forward_ms" describe the forward and backward passes together: "total_ms", "ratio"
         (the baseline's time over this one's), "peak_mb", "working_mb" (the peak less arguments
         and results) and "error" (the largest that `check_parity` would find). A function after
-        the first that cannot compile or run has a "failure" instead.
+        the first that cannot be traced, compiled or run has a "failure" instead.
     """
     if not functions or rounds < 1:
         raise InputError(f"Nothing to time: {len(functions)} functions and {rounds} rounds.")
     baseline, reference = next(iter(functions.items()))
+    shapes = parity.result_shapes(reference, arguments)
     for function in functions.values():
-        parity.check_shapes(function, reference, arguments)
+        try:
+            found = parity.result_shapes(function, arguments)
+        except Exception:  # It fails again below, and gets its row there.
+            continue
+        parity.check_shapes(found, shapes)
     cotangents = parity.random_cotangents(reference, arguments)
     expected = parity.in_float64(reference, cotangents, arguments)
     cotangents, arguments = jax.device_put((cotangents, arguments))

@@ -85,14 +85,15 @@ def errors(actual: Any, expected: Any) -> dict[str, float]:
     return found
 
 
-def check_shapes(function: Function, reference: Function, arguments: Sequence[Any]) -> None:
-    """Raises unless the arguments are float arrays, and both return arrays of the same shapes."""
+def result_shapes(function: Function, arguments: Sequence[Any]) -> Any:
+    """The shape of each result, after checking that the arguments are float arrays."""
     for i, x in enumerate(arguments):
         checks.float_array(f"argument {i}", x)
-    found, wanted = (
-        jax.tree.map(lambda y: list(y.shape), jax.eval_shape(f, *arguments))
-        for f in (function, reference)
-    )
+    return jax.tree.map(lambda y: list(y.shape), jax.eval_shape(function, *arguments))
+
+
+def check_shapes(found: Any, wanted: Any) -> None:
+    """Raises unless a function's `result_shapes` are its reference's."""
     if found != wanted:
         raise InputError(f"The function returns shapes {found}, and the reference {wanted}.")
 
@@ -105,7 +106,7 @@ def check_parity(
     Both take `arguments`, which are float arrays; bind anything else, such as resets, beforehand.
     Returns the relative error of each "output i" and each "gradient i".
     """
-    check_shapes(function, reference, arguments)
+    check_shapes(result_shapes(function, arguments), result_shapes(reference, arguments))
     cotangents = random_cotangents(reference, arguments)
     actual = both_passes(function)(cotangents, *arguments)
     found = errors(actual, in_float64(reference, cotangents, arguments))

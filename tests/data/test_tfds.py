@@ -55,3 +55,12 @@ def test_a_set_is_prepared_and_read_without_tensorflow(data_dir):
 def test_a_set_that_is_not_there_names_the_command(data_dir):
     with pytest.raises(InputError, match="`srwm-smt data tfds:mnist` prepares it"):
         tfds.reader("tfds:mnist", data_dir)
+
+
+def test_omniglot_and_cifar100_are_named_as_their_published_splits_expect():
+    label = tensorflow_datasets.features.ClassLabel
+    features = {"alphabet": label(names=["Greek"]), "coarse_label": label(names=["trees"])}
+    features["label"] = label(names=["oak_tree"])
+    example = {"alphabet": 0, "alphabet_char_id": 0, "coarse_label": 0, "label": 0}
+    assert tfds._class_name("omniglot", features, example, "label") == "Greek/character01"
+    assert tfds._class_name("cifar100", features, example, "label") == "trees/oak_tree"

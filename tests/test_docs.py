@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.helpers import ROOT
+import srwm_smt
+from tests.helpers import ROOT, encoded, pattern, write_files
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -16,8 +17,12 @@ def examples(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, real_data):
     monkeypatch.chdir(tmp_path)
+    if page.name == "fewshot.md":  # Its example goes on from a run and a few images.
+        srwm_smt.train("fewshot/omniglot:smoke", "runs/omniglot", data_dir=real_data("omniglot"))
+        names = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png"]
+        write_files(tmp_path, {name: encoded(pattern(i, 0)) for i, name in enumerate(names)})
     for example in examples(page):
         exec(example, {"__name__": "example"})
 

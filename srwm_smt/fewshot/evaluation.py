@@ -49,10 +49,15 @@ def interval(values: np.ndarray) -> float:
     return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
 
 
+def _seen_before(labels: np.ndarray) -> np.ndarray:
+    """[B, T] → how often each label has come before each step, [B, T, ways]."""
+    one_hot = labels[..., None] == np.arange(labels.max() + 1)
+    return one_hot.cumsum(1, dtype=np.int32) - one_hot
+
+
 def occurrences(labels: np.ndarray) -> np.ndarray:
     """[B, T] → how often each step's label has come so far, itself included."""
-    one_hot = labels[..., None] == np.arange(labels.max() + 1)
-    return np.take_along_axis(one_hot.cumsum(1, dtype=np.int32), labels[..., None], -1)[..., 0]
+    return 1 + np.take_along_axis(_seen_before(labels), labels[..., None], -1)[..., 0]
 
 
 def _overall(found: Scores, episodes: Episodes) -> dict[str, Any]:
@@ -101,7 +106,8 @@ def _segment(targets: np.ndarray, labels: np.ndarray, control: np.ndarray) -> di
         **{f"occurrence_{n}": curve[n - 1] for n in TRACKED_OCCURRENCES if n <= len(curve)},
     }
     if len(curve) >= _SETTLED:
-        for key, hits in (("from_5th", correct), ("shuffled_from_5th", control == targets)):
-            means = np.mean(hits, axis=1, where=nth >= _SETTLED)
+        least_seen = _seen_before(targets).argmin(-1)
+        for prefix, guesses in (("", labels), ("shuffled_", control), ("counting_", least_seen)):
+            key, means = f"{prefix}from_5th", np.mean(guesses == targets, 1, where=nth >= _SETTLED)
             figures |= {key: float(means.mean()), f"{key}_ci95": interval(means)}
     return figures

@@ -19,6 +19,7 @@ def segments(rows: dict[str, list[str]]) -> dict[str, list[str]]:
         "accuracy": "all steps",
         "from_5th": "from a class's 5th occurrence",
         "shuffled_from_5th": "the same, with shuffled images",
+        "counting_from_5th": "the same, guessing the label seen least",
     }
     names = dict.fromkeys(name.split("/")[1] for name in rows if name.count("/") == 2)
     return {

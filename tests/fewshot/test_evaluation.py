@@ -58,3 +58,4 @@ def test_a_streams_figures_are_those_of_a_known_learner():
         ]
         assert (figures[f"easy_{place}/from_5th"], figures[f"hard_{place}/from_5th"]) == (1, 0)
         assert figures[f"easy_{place}/shuffled_from_5th"] == pytest.approx(0.2, abs=0.03)
+        assert figures[f"easy_{place}/counting_from_5th"] == pytest.approx(0.275, abs=0.02)

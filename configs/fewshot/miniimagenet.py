@@ -19,4 +19,5 @@ def get_config(variant: str) -> ConfigDict:
         return config
 
     recipes.stage(config)
+    config.train.feature_noise = 1.0  # Or the core learns a small set's features by heart.
     return recipes.smoke(config) if variant == "smoke" else config

@@ -1,4 +1,4 @@
-"""Random changes to images, for the vision net's own stage."""
+"""Random changes to images and to features, in training."""
 
 import jax
 import jax.numpy as jnp
@@ -24,3 +24,9 @@ def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array
         return map_coordinates(plane, list(where), order=1, mode="nearest")
 
     return jax.vmap(jax.vmap(sample, in_axes=(2, None), out_axes=2))(images, where)
+
+
+def add_noise(features: jax.Array, key: jax.Array, deviation: float) -> jax.Array:
+    """Adds Gaussian noise to `features` [..., F], and scales so that unit RMS stays so."""
+    noise = deviation * jax.random.normal(key, features.shape, features.dtype)
+    return (features + noise) / (1 + deviation**2) ** 0.5

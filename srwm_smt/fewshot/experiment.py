@@ -15,7 +15,7 @@ from srwm_smt.data import episodes
 from srwm_smt.data.episodes import Episodes
 from srwm_smt.data.image_sets import SPLITS, ImageSet
 from srwm_smt.fewshot import evaluation, objectives, showcase, sources
-from srwm_smt.fewshot.augment import warp
+from srwm_smt.fewshot.augment import add_noise, warp
 from srwm_smt.fewshot.model import Classifier
 from srwm_smt.fewshot.settings import data_sections
 from srwm_smt.nn.vision import Training
@@ -145,14 +145,16 @@ class FewShotExperiment(Experiment):
         return loss, metrics | {STATISTICS: parameters.statistics(model)}
 
     def _train_loss(self, params: Params, batch: Episodes, key: jax.Array) -> Any:
-        model = self.model(params)
-        vision_key, core_key = jax.random.split(mesh.device_key(key))
-        if self.config.vision.frozen:
-            return self._core_loss(model, batch, core_key)
-        images = sources.scale(self.config, batch.inputs, batch.sources)
-        features = model.features(images, Training(vision_key, batch.real.ravel(), mesh.total))
+        model, features, updates = self.model(params), batch.inputs, {}
+        vision_key, core_key, noise_key = jax.random.split(mesh.device_key(key), 3)
+        if not self.config.vision.frozen:
+            images = sources.scale(self.config, batch.inputs, batch.sources)
+            features = model.features(images, Training(vision_key, batch.real.ravel(), mesh.total))
+            updates = {STATISTICS: parameters.statistics(model)}
+        if deviation := self.config.train.feature_noise:
+            features = add_noise(features, noise_key, deviation)
         loss, metrics = self._core_loss(model, batch._replace(inputs=features), core_key)
-        return loss, metrics | {STATISTICS: parameters.statistics(model)}
+        return loss, metrics | updates
 
     def _core_loss(self, model: Classifier, batch: Episodes, key: jax.Array | None) -> Any:
         queries = 0 if self._is_delayed else self.config.episode.queries

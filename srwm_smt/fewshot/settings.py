@@ -49,6 +49,7 @@ def defaults() -> ConfigDict:
         clip_norm=0.0,
         eval_every=1_000,
         recall_weight=0.0,
+        feature_noise=0.0,
     )
     config.eval = {"batch_size": 256, "valid_episodes": 16_000, "test_episodes": 80_000}
     return config
@@ -72,6 +73,7 @@ def check(config: ConfigDict) -> None:
     configs.check_range(
         config, [*held_out, "pretrain.offset_weight", "model.label_scale", "train.recall_weight"], 0
     )
+    configs.check_range(config, ["train.feature_noise"], 0)
     configs.check_range(config, ["images.size"], LEAST_IMAGE_SIZE)
     configs.check_range(config, ["vision.dropout", "pretrain.warp"], 0, 1)
     configs.check_range(config, ["pretrain.temperature"], 1e-3)

@@ -8,7 +8,7 @@ from flax import nnx
 from srwm_smt import load_config
 from srwm_smt.data.episodes import Episodes
 from srwm_smt.fewshot import objectives, sources
-from srwm_smt.fewshot.augment import warp
+from srwm_smt.fewshot.augment import add_noise, warp
 from srwm_smt.fewshot.model import Classifier
 from srwm_smt.training import optimizers, parameters
 from tests.helpers import assert_close, golden, normal
@@ -151,3 +151,9 @@ def test_the_papers_stream_standardizes_each_data_set_its_own_way():
     scaled = sources.scale(load_config("fewshot/delayed:paper"), images, np.array([0, 1]))
     expected = [[-0.922 / 0.084] * 3, [0.515 / 0.229, 0.544 / 0.224, 0.594 / 0.225]]
     assert_close(scaled[:, 0, 0], np.array(expected))
+
+
+def test_noise_keeps_the_features_size():
+    features = normal(0, 100, 100)
+    noisy = add_noise(features, jax.random.key(0), 2.0)
+    assert_close([noisy.std(), (noisy * features).mean()], [1.0, 5**-0.5], 0.05)

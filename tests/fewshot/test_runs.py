@@ -24,7 +24,7 @@ def patterns(tmp_path_factory):
 
 def configured(patterns, name="fc100", **changes):
     settings = {"data.path": patterns, "episode.ways": 3, "episode.shots": 1, "core.layers": 1}
-    settings |= {"episode.queries": 3, "data.mirror": False}
+    settings |= {"episode.queries": 3, "data.mirror": False, "train.feature_noise": 0.1}
     return load_config(f"fewshot/{name}:smoke", settings | changes)
 
 

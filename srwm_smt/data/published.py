@@ -123,11 +123,15 @@ def _miniimagenet(sources: Sequence[Path]) -> Iterator[Listing]:
         by_name = {file.path.name.lower(): file for file in files}
         for table in (_named(files, f"{x}.csv", sources[0]) for x in ("train", "val", "test")):
             for line in _lines(table):
-                name, label, *_ = [*re.findall(r"[\w.=]+", line.lower()), "", ""]
-                if name in ("", "filename", "sep="):
+                fields = re.findall(r"[\w.=]+", line.lower())
+                if not fields or "filename" in fields or fields == ["sep="]:
                     continue
+                name, label = (
+                    next((x for x in fields if ("." in x) == dot), "") for dot in (True, False)
+                )
                 if name not in by_name or not label:
-                    raise InputError(f"{table.where} has {line!r}, which is no image and label.")
+                    problem = "whose image is missing" if name and label else "not filename,label"
+                    raise InputError(f"{table.where} has the line {line!r}, {problem}.")
                 classes[label].append(Picture(by_name[name].where, by_name[name].read))
         yield classes
 

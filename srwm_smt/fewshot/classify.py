@@ -1,7 +1,8 @@
 """Classifies a user's images from a few of their own examples."""
 
+import functools
 import os
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from srwm_smt.data.images import pixels
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.fewshot import sources
 from srwm_smt.fewshot.experiment import FewShotExperiment
+from srwm_smt.fewshot.model import Classifier
 from srwm_smt.fewshot.settings import data_sections
 from srwm_smt.training import mesh
 from srwm_smt.training.parameters import Params
@@ -58,20 +60,38 @@ def classify(
     # A stream's labels come one step late, so its query brings the last one.
     shown = np.pad(labels, ((0, 0), (1, 0) if config.protocol == "delayed" else (0, 1)))
 
-    @jax.jit
-    def answer(params: Params, support: jax.Array, asked: jax.Array) -> jax.Array:
-        count = len(asked)
-        inputs = jnp.hstack([support, jnp.broadcast_to(asked, (len(support), *asked.shape))])
-        all_shown = jnp.pad(shown, ((0, 0), (0, count - 1)), mode="edge")
-        logits = experiment.model(params).answer(inputs, all_shown, count)[0][:, -count:]
-        to_class = jax.nn.one_hot(owners, len(groups))
-        return jnp.einsum("bql,blc->qc", jax.nn.softmax(logits), to_class) / len(support)
-
-    local = mesh.on_one_device(params)
+    shared = (
+        experiment.model,
+        mesh.on_one_device(params),
+        support,
+        shown,
+        np.eye(len(groups))[owners],
+    )
     probabilities = mesh.in_batches(
-        lambda rows: answer(local, support, queries[rows]), len(queries), _QUERIES_AT_ONCE
+        lambda rows: _answer(*shared, queries[rows]), len(queries), _QUERIES_AT_ONCE
     )
     return Classification([list(examples)[i] for i in probabilities.argmax(-1)], probabilities)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _answer(
+    build: Callable[[Params], Classifier],
+    params: Params,
+    support: jax.Array,
+    shown: jax.Array,
+    owners: jax.Array,
+    queries: jax.Array,
+) -> jax.Array:
+    """Features [B, T, F], labels [B, T + 1], one-hots [B, ways, classes], [Q, F] → [Q, classes]."""
+
+    def episode(parts: tuple[jax.Array, ...]) -> jax.Array:
+        support, shown, owners = parts
+        inputs, count = jnp.vstack([support, queries]), len(queries)
+        labels = jnp.pad(shown, (0, count - 1), mode="edge")
+        logits = build(params).answer(inputs[None], labels[None], count).logits
+        return jax.nn.softmax(logits[0, -count:]) @ owners
+
+    return jax.lax.map(episode, (support, shown, owners)).mean(0)
 
 
 def _read(group: Sequence[Any], title: str, size: int, channels: int) -> np.ndarray:

@@ -35,11 +35,12 @@ def scores(model: Classifier, batch: Episodes, segment: int) -> Scores:
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
     steps = jnp.arange(batch.targets.shape[1])
     earlier = (steps[:, None] > steps) & (steps[:, None] // segment == steps // segment)
-    members = earlier[..., None] * jax.nn.one_hot(batch.targets, model.ways)[:, None]
-    # The cosine to a class's sum, from the products of pairs: [B, T, T] is less than [B, T, F, C].
+    members = jax.nn.one_hot(batch.targets, model.ways)
+    # With S a class's sum so far, `along` is x·S, and x adds 2 x·S + x·x to `squares`, S·S.
     products = jnp.einsum("btf,bsf->bts", batch.inputs, batch.inputs)
-    along = jnp.einsum("bts,btsc->btc", products, members)
-    squares = jnp.einsum("btsc,bsr,btrc->btc", members, products, members)
+    along = (products * earlier) @ members
+    added = members * (2 * along + jnp.square(batch.inputs).sum(-1, keepdims=True))
+    squares = earlier.astype(added.dtype) @ added
     cosines = jnp.where(squares > 0, along * jax.lax.rsqrt(squares), -jnp.inf)
     return Scores(loss, logits.argmax(-1), cosines.argmax(-1))
 

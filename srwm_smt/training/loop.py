@@ -1,5 +1,6 @@
 """The one training loop: phases in order, with logs, validation and checkpoints."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -20,6 +21,7 @@ from srwm_smt.training import mesh
 from srwm_smt.training.checkpoints import Checkpoints, Progress
 from srwm_smt.training.metrics import MetricLog
 from srwm_smt.training.parameters import Params
+from srwm_smt.training.prefetch import prefetched
 from srwm_smt.training.step import Metrics, Phase, TrainState, initial_state, make_step
 
 
@@ -91,14 +93,16 @@ class _Loop:
             return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))
 
         done = self.progress.step - start
-        batch = draw(done + 1)
+        steps = range(done + 1, phase.steps + 1)
         interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30.0
-        with tqdm(
-            desc=phase.name, total=phase.steps, initial=done, unit="step", mininterval=interval
-        ) as bar:
-            for step in range(done + 1, phase.steps + 1):
+        with (
+            contextlib.closing(prefetched(draw, steps)) as batches,
+            tqdm(
+                desc=phase.name, total=phase.steps, initial=done, unit="step", mininterval=interval
+            ) as bar,
+        ):
+            for step, batch in zip(steps, batches, strict=True):
                 state, metrics = step_once(state, batch)
-                batch = draw(step + 1)  # While the device works.
                 self.progress.step = start + step
                 values = self.checked(phase, metrics)
                 last = step == phase.steps

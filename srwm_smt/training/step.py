@@ -28,7 +28,8 @@ class Phase:
         name: the prefix of this phase's metrics.
         steps: how many updates to make.
         batch_size: examples in an update, over all devices and micro-batches.
-        draw: (generator, batch_size, *tables) → a pytree of [B, ...], on the host.
+        draw: (generator, batch_size, *tables) → a pytree of [B, ...], on the host. Several
+            threads call it at once.
         loss: (params, batch, key) → (loss, metrics). All devices get the same key.
         optimizer: sees the trained parameters alone.
         trains: whether the parameter of this name is trained.

@@ -72,8 +72,9 @@ def test_cifar100_and_its_faults(tmp_path):
         b"filename,label\nn1a.jpg,n1\nn1b.jpg,n1\n",
         b'\xef\xbb\xbf"Filename";"Label"\r\n"n1a.jpg";"n1"\r\n"n1b.jpg";"n1"\r\n;\r\n',
         "filename\tlabel\rn1a.jpg\tn1\rn1b.jpg\tn1".encode("utf-16"),
+        b"label,filename\nn1,n1a.jpg\nn1,n1b.jpg\n",
     ],
-    ids=["plain", "spreadsheet", "utf-16"],
+    ids=["plain", "spreadsheet", "utf-16", "swapped"],
 )
 def test_miniimagenet_and_a_missing_image(tmp_path, table):
     files = {"train.csv": table, "val.csv": b"filename,label\n", "test.csv": b"filename,label\n"}
@@ -81,7 +82,7 @@ def test_miniimagenet_and_a_missing_image(tmp_path, table):
     write_files(tmp_path / "miniimagenet", files)
     assert (read("miniimagenet", tmp_path, 16)["n1"] == [pattern(0, 0), pattern(0, 1)]).all()
     (tmp_path / "miniimagenet/images/n1b.jpg").unlink()
-    with pytest.raises(InputError, match=r"train\.csv has .*n1b\.jpg"):
+    with pytest.raises(InputError, match=r"train\.csv has .*n1b\.jpg.*image is missing"):
         read("miniimagenet", tmp_path, 16)
 
 

@@ -182,3 +182,18 @@ def test_every_smoke_variant_runs_on_the_real_files(real_data, tmp_path, name):
     assert results["finished"]
     assert results["test/loss"] == pytest.approx(np.log(5), abs=0.5)
     assert "An episode" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("core", "vision"),
+    [("sr_deltanet", "res12"), ("deltanet", "conv4"), ("lstm", "conv4"), ("feedforward", "conv4")],
+)
+def test_any_core_and_vision_net_fit_a_stream_in_bfloat16(patterns, tmp_path, core, vision):
+    changes = {"core.name": core, "vision.name": vision, "core.layers": 2, "vision.frozen": False}
+    changes |= {"second_data.name": "", "episode.trim": 1, "dtype": "bfloat16"}
+    experiment = FewShotExperiment(configured(patterns, "delayed", **changes), tmp_path)
+    params, phase = experiment.initial_params, experiment.phases()[-1]
+    batch = phase.draw(np.random.default_rng(0), 2, *phase.tables(params))
+    gradient = jax.grad(phase.loss, has_aux=True)
+    gradients, _ = jax.eval_shape(gradient, params, batch, jax.random.key(0))
+    chex.assert_trees_all_equal_shapes_and_dtypes(gradients, params)

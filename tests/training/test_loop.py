@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import threading
 
 import chex
 import jax
@@ -15,6 +16,7 @@ from srwm_smt import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import loop, mesh, optimizers
 from srwm_smt.training.checkpoints import Checkpoints
+from srwm_smt.training.prefetch import prefetched
 from srwm_smt.training.step import Phase, initial_state, make_step
 from tests.helpers import assert_close
 
@@ -148,3 +150,13 @@ def test_schedules_warm_up_first(name, middle, end):
     rate = optimizers.schedule(name, 2.0, steps=100, warmup_share=0.1)
     rates = [rate(step) for step in (0, 10, 55, 100)]
     np.testing.assert_allclose(rates, [2 / 11, 2, middle, end], atol=1e-6)
+
+
+def test_batches_are_drawn_side_by_side_and_come_in_order():
+    together = threading.Barrier(2, timeout=60)
+
+    def slow_draw(step):
+        together.wait()
+        return step
+
+    assert list(prefetched(slow_draw, range(10))) == list(range(10))

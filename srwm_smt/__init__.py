@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from srwm_smt.errors import DivergenceError, InputError
     from srwm_smt.reports import report
     from srwm_smt.runs import Run, load, train
+    from srwm_smt.sweeps import sweep
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "nn",
     "ops",
     "report",
+    "sweep",
     "train",
 ]
 
@@ -31,6 +33,7 @@ _HOMES = {
     "load": "runs",
     "load_config": "config",
     "report": "reports",
+    "sweep": "sweeps",
     "train": "runs",
 }
 

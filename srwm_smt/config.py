@@ -100,12 +100,17 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[st
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """Sets fields in place, by dotted name. Text is parsed as the field's type."""
-    fields = flatten(config)
     for name, value in overrides.items():
-        if name not in fields:
-            raise _unknown_field(name, fields)
-        config.update_from_flattened_dict({name: _as_type_of(fields[name], name, value)})
+        config.update_from_flattened_dict({name: parsed(config, name, value)})
     return config
+
+
+def parsed(config: ConfigDict, name: str, value: Any) -> Any:
+    """`value` as the type of the field `name`."""
+    fields = flatten(config)
+    if name not in fields:
+        raise _unknown_field(name, fields)
+    return _as_type_of(fields[name], name, value)
 
 
 def _unknown_field(name: str, fields: Iterable[str]) -> InputError:

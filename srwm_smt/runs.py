@@ -133,9 +133,9 @@ def train(
         workdir: the run folder.
         data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else the cache folder.
     """
-    config = _resolve(config if isinstance(config, ConfigDict) else configs.load_config(config))
+    config = resolve(config if isinstance(config, ConfigDict) else configs.load_config(config))
     folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
-    _check_folder_is_ours(folder, config)
+    check_folder_is_ours(folder, config)
     experiment = _experiment(config, data_dir)
     plan = loop.Plan(
         phases=experiment.phases(),
@@ -179,14 +179,14 @@ def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
     folder = RunFolder.at(workdir)
     record = folder.read_config()
     data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
-    return Run(folder, _experiment(_resolve(ConfigDict(record["config"])), data_dir))
+    return Run(folder, _experiment(resolve(ConfigDict(record["config"])), data_dir))
 
 
 def _experiment(config: ConfigDict, data_dir: Path) -> Experiment:
     return _METHODS[config.experiment][1](config, data_dir)
 
 
-def _resolve(given: ConfigDict) -> ConfigDict:
+def resolve(given: ConfigDict) -> ConfigDict:
     """A checked copy as a run folder stores it: plain values, absolute paths, no field missing."""
     try:
         plain = json.loads(json.dumps(given.to_dict()))
@@ -212,24 +212,29 @@ def _resolve(given: ConfigDict) -> ConfigDict:
     return config.lock()
 
 
-def _check_folder_is_ours(folder: RunFolder, config: ConfigDict) -> None:
+def check_folder_is_ours(folder: RunFolder, config: ConfigDict) -> None:
     """Refuses to overwrite someone's files, or to resume a run under another config."""
     if folder.path.is_file():
         raise InputError(f"{folder.path} is a file, not a folder.")
     if not folder.holds_run_files():
         return
-    stored = configs.flatten(_resolve(ConfigDict(folder.read_config()["config"])))
-    asked = configs.flatten(config)
-    changes = [
-        f"{name} was {stored.get(name)!r} and is now {asked.get(name)!r}"
-        for name in sorted(stored.keys() | asked.keys())
-        if name not in _FREE_ON_RESUME and stored.get(name) != asked.get(name)
-    ]
+    changes = config_changes(folder, config)
     if changes and folder.has_checkpoint():
         raise InputError(
             f"{folder.path} holds a run with another config: {'; '.join(changes)}. "
             "Choose another folder; init_from starts it from this run's weights."
         )
+
+
+def config_changes(folder: RunFolder, config: ConfigDict) -> list[str]:
+    """In words, where the resolved `config` would compute something else than the folder's."""
+    stored = configs.flatten(resolve(ConfigDict(folder.read_config()["config"])))
+    asked = configs.flatten(config)
+    return [
+        f"{name} was {stored.get(name)!r} and is now {asked.get(name)!r}"
+        for name in sorted(stored.keys() | asked.keys())
+        if name not in _FREE_ON_RESUME and stored.get(name) != asked.get(name)
+    ]
 
 
 def _read_deployed(folder: RunFolder, like: Params) -> tuple[Progress, Params]:

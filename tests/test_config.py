@@ -6,7 +6,7 @@ from srwm_smt import InputError, config, load_config, runs
 @pytest.mark.parametrize("variant", config.VARIANTS)
 @pytest.mark.parametrize("name", config.bundled())
 def test_every_bundled_config_passes_its_checks(name, variant):
-    resolved = runs._resolve(load_config(f"{name}:{variant}"))
+    resolved = runs.resolve(load_config(f"{name}:{variant}"))
     assert resolved.experiment == name.partition("/")[0]
     assert (resolved.get("method") == "bptt") == name.endswith("_bptt")
 
@@ -60,7 +60,7 @@ def test_sizes_follow_the_length_unless_set():
 )
 def test_mistakes_are_named(name, overrides, message):
     with pytest.raises(InputError, match=message):
-        runs._resolve(load_config(name, overrides))
+        runs.resolve(load_config(name, overrides))
 
 
 @pytest.mark.parametrize(
@@ -80,4 +80,4 @@ def test_a_field_misspelt_in_a_config_file_is_caught():
     given = load_config("smt/needle").unlock()
     given.smt.lerning_rate = 0.1
     with pytest.raises(InputError, match=r"Did you mean 'smt\.learning_rate'"):
-        runs._resolve(given)
+        runs.resolve(given)

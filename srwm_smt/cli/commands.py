@@ -1,5 +1,7 @@
 """The commands. Figures and samples go to standard output, and progress to standard error."""
 
+import collections
+import re
 from pathlib import Path
 
 from absl import flags
@@ -18,7 +20,7 @@ def _required(arguments: Arguments, name: str) -> str:
     return str(arguments.flags[name].value)
 
 
-def _define_train(values: flags.FlagValues) -> None:
+def _define_train(values: flags.FlagValues, folder: str = "run") -> None:
     from srwm_smt.config import bundled  # Not for every command: it loads ml_collections.
 
     flags.DEFINE_string(
@@ -28,7 +30,7 @@ def _define_train(values: flags.FlagValues) -> None:
         ":paper to choose the size.",
         flag_values=values,
     )
-    flags.DEFINE_string("workdir", None, "The run folder to write.", flag_values=values)
+    flags.DEFINE_string("workdir", None, f"The {folder} folder to write.", flag_values=values)
     flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
 
 
@@ -38,6 +40,51 @@ def _train(arguments: Arguments) -> None:
     run = srwm_smt.train(config, workdir, data_dir=arguments.flags.data_dir)
     print(to_json(run.results, indent=2))
     print(f"Report: {RunFolder.at(workdir).report.resolve()}")
+
+
+def _define_sweep(values: flags.FlagValues) -> None:
+    _define_train(values, "sweep")
+    for name, purpose in (("over", "compare"), ("tune", "pick the best of")):
+        text = f"FIELD=A,B,C: values to {purpose}."
+        flags.DEFINE_multi_string(name, [], text, flag_values=values)
+    flags.DEFINE_list("seeds", "", "By default the config's own.", flag_values=values)
+    flags.DEFINE_string("select", "valid/loss", "The figure that picks.", flag_values=values)
+    flags.DEFINE_float(
+        "success", 0, "The test/accuracy that a seed must reach.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "shard", "0/1", "I/N: train every N-th cell from the I-th.", flag_values=values
+    )
+
+
+def _axes(texts: list[str]) -> dict[str, list[str]]:
+    axes: dict[str, list[str]] = {}
+    for text in texts:
+        name, equals, values = text.removeprefix("config.").partition("=")
+        if not equals:
+            raise InputError(f"An axis is FIELD=A,B,C, got {text!r}.")
+        axes.setdefault(name, []).extend(flags.ListParser().parse(values))
+    return axes
+
+
+def _sweep(arguments: Arguments) -> None:
+    given = arguments.flags
+    if not (shard := re.fullmatch(r"(\d+)/(\d+)", given.shard)):
+        raise InputError(f"--shard is INDEX/COUNT, such as 0/4, got {given.shard!r}.")
+    found = srwm_smt.sweep(
+        srwm_smt.load_config(_required(arguments, "config"), arguments.overrides),
+        _required(arguments, "workdir"),
+        over=_axes(given.over),
+        tune=_axes(given.tune),
+        seeds=given.seeds,
+        select=given.select,
+        success=given.success,
+        shard=(int(shard[1]), int(shard[2])),
+        data_dir=given.data_dir,
+    )
+    counts = collections.Counter(cell["status"] for cell in found.cells)
+    print("Cells:", ", ".join(f"{count} {status}" for status, count in counts.items()))
+    print(f"Report: {found.report.resolve()}")
 
 
 def _define_run(values: flags.FlagValues) -> None:
@@ -143,6 +190,13 @@ COMMANDS = {
         "--config=NAME --workdir=DIR [--config.FIELD=VALUE ...]",
         _define_train,
         _train,
+        takes_overrides=True,
+    ),
+    "sweep": Command(
+        "Trains a config over values and seeds, and writes a table and a report.",
+        "--config=NAME --workdir=DIR [--over=FIELD=A,B ...] [--tune=FIELD=A,B ...] [--seeds=0,1]",
+        _define_sweep,
+        _sweep,
         takes_overrides=True,
     ),
     "eval": Command(

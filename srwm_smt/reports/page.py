@@ -50,12 +50,8 @@ def _render(folders: Sequence[RunFolder]) -> str:
         for i, (folder, name) in enumerate(zip(folders, names, strict=True))
     ]
     figures, fields = _rows(results), _rows(settings)
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
+        title=", ".join(str(run["name"]) for run in runs),
         runs=runs,
         headline={name: figures.pop(name) for name in _HEADLINE if name in figures},
         figures=figures,
@@ -70,13 +66,23 @@ def _render(folders: Sequence[RunFolder]) -> str:
     )
 
 
+def template(name: str) -> jinja2.Template:
+    """One of this folder's pages, which escapes every value."""
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template(name)
+
+
 def _rows(records: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
     """A table with a row for each key and a column for each record."""
     names = sorted({name for record in records for name in record})
-    return {name: [_cell(record.get(name)) for record in records] for name in names}
+    return {name: [cell_text(record.get(name)) for record in records] for name in names}
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
+    """A value as a table shows it."""
     if value is None:
         return "–"
     return f"{value:.5g}" if isinstance(value, float) else str(value)

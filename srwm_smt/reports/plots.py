@@ -1,4 +1,4 @@
-"""Line plots as images that a page can hold."""
+"""Plots as images that a page can hold."""
 
 import base64
 import io
@@ -50,6 +50,23 @@ def plot(lines: Sequence[Line], x_label: str, y_label: str) -> str:
         axes.yaxis.set_minor_formatter(LogFormatter())
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set(xlabel=x_label, ylabel=y_label)
+    return _as_url(figure)
+
+
+def dots(labels: Sequence[str], groups: Sequence[Sequence[float | None]], x_label: str) -> str:
+    """A row of dots for each group, as a data URL."""
+    figure = Figure(figsize=(5, 0.9 + 0.3 * len(groups)), layout="constrained")
+    axes = figure.subplots()
+    for row, group in enumerate(groups):
+        axes.plot(np.array(group, float), [row] * len(group), "o", color=colour(0), alpha=0.6)
+    shortened = [label if len(label) <= 40 else f"…{label[-39:]}" for label in labels]
+    axes.set_yticks(range(len(labels)), shortened, parse_math=False)
+    axes.set(xlabel=x_label, ylim=(len(groups) - 0.5, -0.5))
+    return _as_url(figure)
+
+
+def _as_url(figure: Figure) -> str:
+    (axes,) = figure.axes
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     picture = io.BytesIO()

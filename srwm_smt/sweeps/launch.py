@@ -1,0 +1,155 @@
+"""Trains a sweep's cells, and writes its table and report."""
+
+import copy
+import csv
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import jax
+from ml_collections import ConfigDict
+
+from srwm_smt import config as configs
+from srwm_smt import runs
+from srwm_smt.errors import DivergenceError, InputError, unknown_name
+from srwm_smt.reports.sweep import render
+from srwm_smt.run_folder import PathLike, RunFolder, write_whole
+from srwm_smt.sweeps import grid, summary
+from srwm_smt.sweeps.summary import Row
+
+_DIVERGED = "diverged.json"
+_COLUMNS = {
+    "status",
+    "folder",
+    "error",
+    "seeds",
+    "finished",
+    "diverged",
+    "picked",
+    "step",
+    "parameters",
+}
+
+
+class Sweep(NamedTuple):
+    """A row for each cell, as in results.csv; one for each setting; and the report's path."""
+
+    cells: list[Row]
+    settings: list[Row]
+    report: Path
+
+
+def sweep(
+    config: PathLike | ConfigDict,
+    workdir: PathLike,
+    *,
+    over: grid.Axes | None = None,
+    tune: grid.Axes | None = None,
+    seeds: Sequence[int] = (),
+    select: str = "valid/loss",
+    success: float = 0.0,
+    shard: tuple[int, int] = (0, 1),
+    data_dir: PathLike | None = None,
+) -> Sweep:
+    """Trains each cell that has not ended, then sums up all that the folder holds of the grid.
+
+    Args:
+        config: as for `train`.
+        workdir: gets results.csv, report.html and a run folder for each cell in cells/.
+        over: the axes to compare: a list of values for each field. An axis of any other name
+            is a dict from a label to overrides that change together.
+        tune: such axes, on which the best place is picked for each place on `over`.
+        seeds: by default the config's own.
+        select: the validation figure that picks. The lowest loss or drift wins, else the highest.
+        success: a seed succeeds if it finishes with at least this `test/accuracy`.
+        shard: (i, n) trains every n-th cell from the i-th, for one of n machines.
+        data_dir: as for `train`.
+    """
+    base = config if isinstance(config, ConfigDict) else configs.load_config(config)
+    over, tune, (index, count) = over or {}, tune or {}, shard
+    root = RunFolder.at(workdir).path
+    if not select.startswith("valid/"):
+        raise InputError(f"Only a validation figure may pick a setting, not {select!r}.")
+    if not 0 <= index < count:
+        raise InputError(f"A shard is an index from 0 and a larger count, got {index}/{count}.")
+    configs.check_range(ConfigDict({"success": success}), ["success"], 0, 1)
+    _check_folder_is_a_sweeps(root)
+    cells = grid.cells(base, over, tune, list(seeds) or [base.seed])
+    # All are checked first, so that a mistake in the last does not wait for the others.
+    jobs = [
+        (
+            RunFolder(root / "cells" / cell.folder),
+            runs.resolve(configs.override(copy.deepcopy(base), cell.overrides)),
+        )
+        for cell in cells
+    ]
+    if taken := sorted({*over, *tune} & _COLUMNS):
+        raise InputError(f"{taken[0]!r} is a column of the results. Name that axis otherwise.")
+    for folder, resolved in jobs:
+        runs.check_folder_is_ours(folder, resolved)
+
+    def sum_up() -> Sweep:
+        with filelock.FileLock(root / ".lock"):  # Or a shard could overwrite a newer summary.
+            rows = [cell.labels | _outcome(*job) for cell, job in zip(cells, jobs, strict=True)]
+            write_whole(root / "results.csv", _as_csv(rows))
+            _check_figure(select, rows)
+            settings = summary.settings(rows, list(over), list(tune), select, success)
+            page = render(root.resolve().name, rows, settings, [*over, *tune], select, success)
+            write_whole(root / "report.html", page)
+        return Sweep(rows, settings, root / "report.html")
+
+    (root / "cells").mkdir(parents=True, exist_ok=True)
+    for i in range(index, len(jobs), count):
+        if _outcome(*jobs[i])["status"] not in ("finished", "diverged"):
+            print(f"Cell {i + 1} of {len(jobs)}: {cells[i].folder}", file=sys.stderr)
+            _train(*jobs[i], data_dir)
+            sum_up()
+    return sum_up()
+
+
+def _check_folder_is_a_sweeps(root: Path) -> None:
+    ours = (root / "cells").is_dir()
+    if root.is_file() or (
+        not ours and any((root / x).exists() for x in ("results.csv", "report.html", "config.json"))
+    ):
+        raise InputError(f"{root} holds something other than a sweep. Choose another folder.")
+
+
+def _train(folder: RunFolder, config: ConfigDict, data_dir: PathLike | None) -> None:
+    (folder.path / _DIVERGED).unlink(missing_ok=True)
+    try:
+        runs.train(config, folder.path, data_dir=data_dir)
+    except DivergenceError as error:
+        print(error, file=sys.stderr)
+        folder.write(_DIVERGED, {"error": str(error)})
+    jax.clear_caches()  # No other cell can use what this one compiled.
+
+
+def _outcome(folder: RunFolder, config: ConfigDict) -> Row:
+    row = {"status": "waiting", "folder": f"cells/{folder.path.name}"}
+    if (failure := folder.read(_DIVERGED)) and not runs.config_changes(folder, config):
+        return row | {"status": "diverged"} | failure
+    if results := folder.read("results.json"):
+        return row | {"status": "finished" if results.pop("finished") else "unfinished"} | results
+    return row
+
+
+def _check_figure(select: str, rows: Sequence[Row]) -> None:
+    known = {name for row in rows for name in row if name.startswith("valid/")}
+    if known and select not in known:
+        raise unknown_name("validation figure", select, known)
+
+
+def _as_csv(rows: Sequence[Row]) -> str:
+    def inert(value: Any) -> Any:
+        """A spreadsheet would run text that starts as a formula does."""
+        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if is_formula else value
+
+    names, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
+    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
+    return text.getvalue()

@@ -28,3 +28,22 @@ def test_the_quickstart_retrieves_the_needle(tmp_path):
 def test_bptt_learns_text(tinystories, tmp_path):
     run = srwm_smt.train("smt/tinystories_bptt:smoke", tmp_path, data_dir=tinystories.parent)
     assert run.results["test/loss"] < 3.0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("task", "updater", "answer_length"),
+    [
+        ("copy", "transformer", 8),
+        ("stack", "mlp", 1),
+        ("parity", "gru", 1),
+        ("keys_values", "transformer", 1),
+        ("modular", "transformer", 1),
+    ],
+)
+def test_every_generated_task_trains_and_answers(tmp_path, task, updater, answer_length):
+    config = srwm_smt.load_config(f"smt/{task}:smoke", {"model.updater": updater})
+    run = srwm_smt.train(config, tmp_path)
+    assert run.results["finished"]
+    assert "target:" in (tmp_path / "report.html").read_text()
+    assert len(run.sample("1 1 0").partition("→")[2].split()) == answer_length

@@ -8,9 +8,7 @@ from srwm_smt.data import archives, image_sets, published, text_files, tfds
 from srwm_smt.data.download import download
 from srwm_smt.errors import InputError, unknown_name
 
-# The size and channels that the bundled configs' default variants read.
-_DECODED_AS = {"omniglot": (28, 1), "mnist": (28, 1)}
-_OTHERS_DECODED_AS = (32, 3)
+_DECODED_AS = (32, 3)  # The size and channels that the `:cpu` variants read.
 
 
 def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
@@ -32,8 +30,7 @@ def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
 
 
 def _decode(name: str, reader: image_sets.Reader) -> str:
-    shape = _DECODED_AS.get(tfds.short_name(name), _OTHERS_DECODED_AS)
-    pixels, classes = image_sets.decode(reader, *shape)
+    pixels, classes = image_sets.decode(reader, *_DECODED_AS)
     reader.split(list(classes))
     return (
         f"{name}: {len(pixels):,} images of {len(classes):,} classes, in {reader.sources[0].parent}"

@@ -1,10 +1,12 @@
-"""Generated tasks. Symbols are 1…n, and 0 is the control token."""
+"""Generated tasks, each as [count, length]. Unless told otherwise, symbols are 1…n."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from srwm_smt.data.episodes import distinct
 from srwm_smt.data.sequences import Sequences, Window, cut_windows
 from srwm_smt.errors import InputError
 
@@ -13,19 +15,130 @@ _HELD_OUT_SEEDS = {"valid": 0x7A11D, "test": 0x7E57}
 _HELD_OUT_COUNT = 4096
 
 
-def needle(rng: np.random.Generator, count: int, *, length: int, symbols: int) -> Sequences:
+def _require(condition: bool, need: str) -> None:
+    if not condition:
+        raise InputError(f"This task needs {need}.")
+
+
+def _sequences(inputs: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> Sequences:
+    """`inputs` and `targets` are [count, T], and `asked` that or [T]."""
+    asked = np.broadcast_to(asked, inputs.shape)
+    targets = np.where(asked, targets, 0).astype(np.int32)
+    return Sequences(inputs.astype(np.int32), targets, np.ones(inputs.shape, bool), asked.copy())
+
+
+def _next_tokens(stream: np.ndarray, asked: np.ndarray) -> Sequences:
+    """`stream` [count, T + 1] as inputs, each with the next token as its target."""
+    return _sequences(stream[:, :-1], stream[:, 1:], asked)
+
+
+def needle(
+    rng: np.random.Generator, count: int, *, length: int, symbols: int, label_noise: float = 0.0
+) -> Sequences:
     """Retrieval: a 0 precedes the needle, in the first half; a last 0 asks for it.
 
-    Returns [count, length] sequences whose only target is at the last position.
+    That is the only target. With probability `label_noise` it is a random symbol instead.
     """
-    if length < 4 or symbols < 1:
-        raise InputError(f"Retrieval needs length ≥ 4 and symbols ≥ 1, got {length} and {symbols}.")
+    _require(
+        length >= 4 and symbols >= 1, f"length ≥ 4 and symbols ≥ 1, got {length} and {symbols}"
+    )
+    _require(0 <= label_noise <= 1, f"label_noise from 0 to 1, got {label_noise}")
     inputs = rng.integers(1, symbols + 1, (count, length), dtype=np.int32)
     rows, where = np.arange(count), rng.integers(1, length // 2, count)
     inputs[rows, where - 1] = inputs[:, -1] = 0
-    targets = np.zeros_like(inputs)
-    targets[:, -1] = inputs[rows, where]
-    return Sequences(inputs, targets, np.ones(inputs.shape, bool), targets > 0)
+    answers = inputs[rows, where]
+    if label_noise:
+        noisy = rng.random(count) < label_noise
+        answers = np.where(noisy, rng.integers(1, symbols + 1, count), answers)
+    return _sequences(inputs, answers[:, None], np.arange(length) == length - 1)
+
+
+def copy(
+    rng: np.random.Generator, count: int, *, length: int, symbols: int, reverse: bool
+) -> Sequences:
+    """length / 2 symbols and a 0, from which on the targets are that string."""
+    _require(
+        length % 2 == 0 and symbols >= 1,
+        f"an even length and symbols ≥ 1, got {length} and {symbols}",
+    )
+    string = rng.integers(1, symbols + 1, (count, length // 2))
+    stream = np.hstack([string, np.zeros((count, 1), int), string[:, ::-1] if reverse else string])
+    return _next_tokens(stream, np.arange(length) >= length // 2)
+
+
+def stack(
+    rng: np.random.Generator, count: int, *, length: int, symbols: int, depth: int
+) -> Sequences:
+    """A symbol is pushed or a 0 pops, with even odds where both can. A pop's target is the top."""
+    _require(
+        length >= 2 and min(symbols, depth) >= 1,
+        f"length ≥ 2, symbols ≥ 1 and depth ≥ 1, got {length}, {symbols} and {depth}",
+    )
+    inputs, targets = rng.integers(1, symbols + 1, (2, count, length))
+    rows, held, height = np.arange(count), np.zeros((count, depth + 1), int), np.zeros(count, int)
+    for t in range(length):
+        pops = (height == depth) | ((height > 0) & (rng.random(count) < 0.5))
+        inputs[pops, t], targets[:, t] = 0, held[rows, height]
+        height += np.where(pops, -1, 1)
+        held[rows[~pops], height[~pops]] = inputs[~pops, t]
+    return _sequences(inputs, targets, inputs == 0)
+
+
+def keys_values(
+    rng: np.random.Generator,
+    count: int,
+    *,
+    length: int,
+    symbols: int,
+    pairs: int,
+    string_length: int,
+) -> Sequences:
+    """Pairs of a key and a value string, then one key again; the targets are its value.
+
+    Keys are distinct strings of 1…n, and values are strings of n + 1…2n.
+    """
+    size = string_length
+    _require(min(symbols, pairs, size) >= 1, "symbols, pairs and string_length ≥ 1")
+    _require(pairs <= symbols**size < 2**63, f"{pairs} distinct keys, and fewer than 2^63 possible")
+    expected = 2 * size * (pairs + 1) - 1
+    _require(length == expected, f"length {expected}, which follows from pairs and string_length")
+    numbers = distinct(rng, np.full(count, symbols**size), pairs)
+    keys = 1 + numbers[..., None] // symbols ** np.arange(size) % symbols
+    table = np.concatenate([keys, rng.integers(symbols + 1, 2 * symbols + 1, keys.shape)], axis=-1)
+    asked = table[np.arange(count), rng.integers(pairs, size=count)]
+    return _next_tokens(
+        np.hstack([table.reshape(count, -1), asked]), np.arange(length) >= length - size
+    )
+
+
+def modular(
+    rng: np.random.Generator,
+    count: int,
+    *,
+    length: int,
+    symbols: int,
+    examples: int,
+    difficulty: float,
+) -> Sequences:
+    """Random u and (a·u + b) mod n in turn, all from 0 to n − 1; each u's target is what follows.
+
+    Each sequence draws its a and b below difficulty · n.
+    """
+    _require(
+        symbols >= 1 and 0 < difficulty <= 1,
+        f"symbols ≥ 1 and 0 < difficulty ≤ 1, got {symbols} and {difficulty}",
+    )
+    _require(length == 2 * examples - 1, f"length {2 * examples - 1}, which follows from examples")
+    a, b = rng.integers(math.ceil(round(difficulty * symbols, 9)), size=(2, count, 1))
+    u = rng.integers(symbols, size=(count, examples))
+    stream = np.stack([u, (a * u + b) % symbols], axis=-1).reshape(count, -1)
+    return _next_tokens(stream, np.arange(length) % 2 == 0)
+
+
+def parity(rng: np.random.Generator, count: int, *, length: int) -> Sequences:
+    """Random bits, 0 and 1; each target is the parity so far."""
+    bits = rng.integers(2, size=(count, length))
+    return _sequences(bits, bits.cumsum(1) % 2, np.ones(length, bool))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -100,6 +100,7 @@ class FewShotExperiment(Experiment):
             draw=lambda rng, size, sets: episodes.gather(sets, episodes.pairs(rng, size, sets)),
             loss=self._pretrain_loss,
             trains=lambda name: name.startswith("vision/") and name not in self._statistics,
+            badness=None,  # The accuracy of a core that has not trained says nothing.
         )
 
     def _episode_phase(self, name: str) -> Phase:
@@ -113,6 +114,8 @@ class FewShotExperiment(Experiment):
             draw=lambda rng, size, tables: episodes.gather(tables, self._draw(rng, size, name)),
             loss=self._train_loss,
             trains=lambda name: name not in fixed,
+            # Not the loss, which rises with overconfidence while the answers still improve.
+            badness=lambda figures: 1 - figures["accuracy"],
         )
 
     def _draw(self, rng: np.random.Generator, batch_size: int, phase: str) -> Episodes:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from srwm_smt.reports.charts import Chart, Log, chart, metric_line
-from srwm_smt.reports.plots import Line
+from srwm_smt.reports.plots import Line, colour
 
 Analysis = dict[str, Any]
 
@@ -68,7 +68,7 @@ def gates(run: int, analysis: Analysis) -> Iterator[Chart]:
     for layer, curves in enumerate(analysis.get("episode", {}).get("gates", []), 1):
         names = _GATE_NAMES.get(len(curves)) or [str(i) for i in range(len(curves))]
         lines = [
-            Line(run, range(1, len(curve) + 1), curve, _STYLES[-1 - i % len(_STYLES)], name)
+            Line(run, range(1, len(curve) + 1), curve, kind=name, colour=colour(i))
             for i, (name, curve) in enumerate(zip(names, curves, strict=True))
         ]
         yield from chart(f"Gates of layer {layer}", lines, "mean over heads", "input")

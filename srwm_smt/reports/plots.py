@@ -23,6 +23,8 @@ class Line(NamedTuple):
     y: Sequence[float | None]
     style: Any = "-"
     kind: str = ""
+    colour: str = ""
+    """In the run's place, where a plot shows one run."""
 
 
 def colour(run: int) -> str:
@@ -38,10 +40,11 @@ def plot(lines: Sequence[Line], x_label: str, y_label: str) -> str:
     for line in lines:
         x, y = _thinned(np.array(line.x, float)), _thinned(np.array(line.y, float))
         marker = "." if len(x) <= _MOST_MARKERS else ""
-        axes.plot(x, y, linestyle=line.style, marker=marker, color=colour(line.run), linewidth=1.3)
-    kinds = {line.kind: line.style for line in lines if line.kind}
-    for kind, style in kinds.items():
-        axes.plot([], [], linestyle=style, color="dimgray", label=kind)
+        shade = line.colour or colour(line.run)
+        axes.plot(x, y, linestyle=line.style, marker=marker, color=shade, linewidth=1.3)
+    kinds = {line.kind: line for line in lines if line.kind}
+    for kind, line in kinds.items():
+        axes.plot([], [], linestyle=line.style, color=line.colour or "dimgray", label=kind)
     if kinds:
         axes.legend(frameon=False)
     values = values[np.isfinite(values)]

@@ -16,7 +16,7 @@ from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.smt import evaluation, networks, objectives
+from srwm_smt.smt import evaluation, networks, objectives, updaters
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.settings import MEMORY_CORE
 from srwm_smt.smt.tasks import TASKS, Task
@@ -41,9 +41,7 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     )
     core: nn.Core
     if config.core.name == MEMORY_CORE:
-        updater = networks.TransformerUpdater(
-            transformer(layers=sizes.updater_layers, causal=False)
-        )
+        updater = _updater(sizes, transformer, dtype, rngs)
         readout = transformer(layers=sizes.decoder_layers, causal=True)
         core = networks.MemoryCore(updater, readout, memory_shape=memory_shape, rngs=rngs)
     else:
@@ -60,6 +58,19 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
         rngs=rngs,
     )
     return networks.Model(rnn, teacher)
+
+
+def _updater(
+    sizes: ConfigDict, transformer: Callable[..., Transformer], dtype: Any, rngs: nnx.Rngs
+) -> nnx.Module:
+    """The Transformer updater, or another kind with as many parameters."""
+    layers = sizes.updater_layers
+    if sizes.updater == "transformer":
+        return updaters.TransformerUpdater(transformer(layers=layers, causal=False))
+    rival = nnx.eval_shape(lambda: transformer(layers=layers, causal=False, rngs=nnx.Rngs(0)))
+    kind = updaters.MLPUpdater if sizes.updater == "mlp" else updaters.GRUUpdater
+    shape, count = (sizes.memory_tokens, sizes.width), parameters.count(rival)
+    return kind(shape, parameters=count, layers=layers, dtype=dtype, rngs=rngs)
 
 
 def tie_readout(params: Params) -> Params:
@@ -188,7 +199,8 @@ class SMTExperiment(Experiment):
     ) -> str:
         """`prompt` and its continuation; for a task that has none, an arrow and the answer."""
         if not self.task.prompts:
-            return f"{prompt} → {self._continuation(params, prompt, seed, 1, temperature, top_k)}"
+            drawing = seed, self.task.answer_length, temperature, top_k
+            return f"{prompt} → {self._continuation(params, prompt, *drawing)}"
         return prompt + self._continuation(params, prompt, seed, length, temperature, top_k)
 
     def _continuation(

@@ -48,18 +48,6 @@ class Teacher(nnx.Module):
         return self.head(self.decoder(h, keep=slice(memory.shape[-2] - 1, None)))
 
 
-class TransformerUpdater(nnx.Module):
-    """f(m_t, x_{t+1}): a bidirectional Transformer over the memory and one embedded input."""
-
-    def __init__(self, transformer: Transformer) -> None:
-        self.transformer = transformer
-
-    def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
-        """[..., K, D] and [..., D] → [..., K, D]."""
-        h = jnp.concatenate([memory, x[..., None, :]], axis=-2)
-        return unit_rms(self.transformer(h, keep=slice(0, -1)))
-
-
 class MemoryCore(Core):
     """An updater and a readout, as a core whose state is the memory [B, K, D]."""
 

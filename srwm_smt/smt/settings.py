@@ -4,6 +4,7 @@ from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt.errors import InputError
+from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.training.experiment import check_phases, phase_fields
 
 MEMORY_CORE = "memory"
@@ -25,6 +26,7 @@ def defaults() -> ConfigDict:
         "head_size": 64,
         "encoder_layers": 8,
         "decoder_layers": 4,
+        "updater": "transformer",
         "updater_layers": 8,
     }
     config.core = configs.core_fields(MEMORY_CORE)
@@ -60,7 +62,8 @@ def defaults() -> ConfigDict:
 def check(config: ConfigDict) -> None:
     """Raises on a value that no run could use."""
     configs.check_choice(config, "method", ("smt", "bptt"))
-    positive = [f"model.{name}" for name in config.model]
+    configs.check_choice(config, "model.updater", UPDATERS)
+    positive = [f"model.{name}" for name in config.model if name != "updater"]
     positive += ["task.length", "eval.batch_size"]
     positive += ["smt.future", "dmt.label_every", "bptt.rollout"]
     not_negative = ["eval.valid_sequences", "eval.test_sequences"]

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from srwm_smt.data import synthetic, text_files
-from srwm_smt.data.sequences import Source
+from srwm_smt.data.sequences import Sequences, Source
 from srwm_smt.data.text import Text
 from srwm_smt.errors import InputError
 from srwm_smt.nn.basic import linear
@@ -83,6 +84,7 @@ class Task:
         decode: inputs or targets [T, ...] → text.
         prompts: what the report's samples continue. With none, targets are not next inputs,
             so the model answers a prompt and does not continue it.
+        answer_length: the tokens in such an answer.
     """
 
     source: Source
@@ -91,6 +93,7 @@ class Task:
     encode: Callable[[str], np.ndarray]
     decode: Callable[[np.ndarray], str]
     prompts: tuple[str, ...] = ()
+    answer_length: int = 1
 
 
 def _token_task(source: Source, vocabulary: int, **text_form: Any) -> Task:
@@ -110,15 +113,28 @@ def _parse_symbols(prompt: str, symbols: int) -> np.ndarray:
     return np.array([int(word) for word in words], np.int32)
 
 
-def needle(*, length: int, symbols: int) -> Task:
-    """Retrieval of one marked symbol."""
-    generate = functools.partial(synthetic.needle, length=length, symbols=symbols)
-    return _token_task(
-        synthetic.Generated(generate),
-        symbols + 1,
-        encode=functools.partial(_parse_symbols, symbols=symbols),
-        decode=lambda tokens: " ".join(map(str, tokens)),
-    )
+def _generated(
+    generate: Callable[..., Sequences],
+    vocabulary: Callable[[int], int],
+    answer_length: Callable[[dict[str, Any]], int] = lambda settings: 1,
+) -> Callable[..., Task]:
+    """The factory of a generated task, whose `vocabulary` depends on its number of symbols."""
+
+    def task(*, name: str, data_dir: Path, **settings: Any) -> Task:
+        try:
+            inspect.signature(generate).bind(None, 1, **settings)
+        except TypeError as error:
+            raise InputError(f"The fields of the task {name!r} do not fit it: {error}.") from None
+        size = vocabulary(settings.get("symbols", 0))
+        return _token_task(
+            synthetic.Generated(functools.partial(generate, **settings)),
+            max(size, 1),
+            encode=functools.partial(_parse_symbols, symbols=size - 1),
+            decode=lambda tokens: " ".join(map(str, tokens)),
+            answer_length=answer_length(settings),
+        )
+
+    return task
 
 
 def text(
@@ -141,4 +157,17 @@ def text(
     )
 
 
-TASKS = Registry[Task]("task", {"needle": needle, "text": text})
+TASKS = Registry[Task](
+    "task",
+    {
+        "needle": _generated(synthetic.needle, lambda n: n + 1),
+        "copy": _generated(synthetic.copy, lambda n: n + 1, lambda x: x["length"] // 2),
+        "stack": _generated(synthetic.stack, lambda n: n + 1),
+        "keys_values": _generated(
+            synthetic.keys_values, lambda n: 2 * n + 1, lambda x: x["string_length"]
+        ),
+        "modular": _generated(synthetic.modular, lambda n: n),
+        "parity": _generated(synthetic.parity, lambda n: 2),
+        "text": text,
+    },
+)

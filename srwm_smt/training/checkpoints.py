@@ -24,7 +24,7 @@ class Progress:
         phase: the phase that made the last one.
         seconds: time spent in the loop, over all launches.
         deployed_step: the step whose parameters are deployed.
-        deployed_loss: their validation loss; None until this phase has validated.
+        deployed_loss: their `Phase.badness`; None until this phase has validated.
     """
 
     step: int = 0

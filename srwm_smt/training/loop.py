@@ -31,7 +31,7 @@ class Plan:
 
     Attributes:
         phases: run in order; each starts a new optimiser on the last one's parameters.
-        validate: params → figures. The lowest "loss" of the latest phase is what is deployed.
+        validate: params → figures. By these the latest phase chooses what is deployed.
         seed: with the phase and the step, it fixes each batch and each random key.
         log_every: steps between lines of training metrics.
         checkpoint_seconds: the longest time between checkpoints.
@@ -111,7 +111,7 @@ class _Loop:
                     bar.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
                 bar.update()
                 if last or (phase.eval_every and step % phase.eval_every == 0):
-                    self.validate(state.params)
+                    self.validate(phase, state.params)
                 stop = self.out_of_time()
                 if last or stop or time.monotonic() - self.saved >= self.plan.checkpoint_seconds:
                     self.save(state)
@@ -129,12 +129,14 @@ class _Loop:
             )
         return values
 
-    def validate(self, params: Params) -> None:
+    def validate(self, phase: Phase, params: Params) -> None:
         figures = self.plan.validate(params)
         self.write("valid", figures)
         lowest = self.progress.deployed_loss
-        if figures["loss"] < (math.inf if lowest is None else lowest):
-            self.progress.deployed_loss = figures["loss"]
+        if phase.badness and (badness := phase.badness(figures)) < (
+            math.inf if lowest is None else lowest
+        ):
+            self.progress.deployed_loss = badness
             self.progress.deployed_step = self.progress.step
             self.best = jax.tree.map(jnp.copy, params)  # The next step overwrites `params`.
 

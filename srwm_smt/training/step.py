@@ -38,6 +38,7 @@ class Phase:
             called at the start and on resuming, so it may use only untrained parameters.
         accumulate: micro-batches in an update; their gradients are averaged.
         eval_every: steps between validations; 0 validates only at the end.
+        badness: validation figures → a number whose lowest is deployed. None deploys the newest.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Phase:
     tables: Callable[[Params], tuple[Any, ...]] = lambda params: ()
     accumulate: int = 1
     eval_every: int = 0
+    badness: Callable[[dict[str, Any]], float] | None = lambda figures: figures["loss"]
 
     def __post_init__(self) -> None:
         devices = jax.device_count()

@@ -53,3 +53,74 @@ def test_windows_reach_every_memory_and_mask_what_lies_outside(memories, offsets
     np.testing.assert_array_equal(
         batch.targets[batch.target_mask], positions[batch.input_mask] + 10
     )
+
+
+def rows(generate, **settings):
+    """Each of 300 sequences, as its inputs and a dict of its targets by position."""
+    batch = generate(np.random.default_rng(0), 300, **settings)
+    assert batch.input_mask.all()
+    assert batch.inputs.shape == batch.targets.shape == (300, settings["length"])
+    return [
+        (x.tolist(), {int(t): y[t] for t in np.flatnonzero(asked)})
+        for x, y, _, asked in zip(*batch, strict=True)
+    ]
+
+
+def test_label_noise_replaces_its_share_of_the_needles():
+    found = rows(needle, length=8, label_noise=0.4)
+    wrong = [targets[7] != x[x.index(0) + 1] for x, targets in found]
+    assert np.mean(wrong) == pytest.approx(0.4 * 15 / 16, abs=0.06)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_copy_repeats_the_string_after_the_zero(reverse):
+    for x, targets in rows(synthetic.copy, length=8, symbols=5, reverse=reverse):
+        string = x[:4][::-1] if reverse else x[:4]
+        assert targets == dict(enumerate(string, 4))
+        assert (x[4:], min(string) > 0) == ([0, *string[:3]], True)
+
+
+def test_stack_agrees_with_a_list():
+    free_pops = []
+    for x, targets in rows(synthetic.stack, length=24, symbols=4, depth=3):
+        held, expected = [], {}
+        for t, symbol in enumerate(x):
+            if 0 < len(held) < 3:
+                free_pops.append(symbol == 0)
+            if symbol:
+                held.append(symbol)
+            else:
+                expected[t] = held.pop()
+            assert len(held) <= 3
+        assert targets == expected
+    assert np.mean(free_pops) == pytest.approx(0.5, abs=0.03)
+
+
+def test_keys_never_collide_and_the_targets_are_the_asked_keys_value():
+    asked = set()
+    for x, targets in rows(synthetic.keys_values, length=19, symbols=2, pairs=4, string_length=2):
+        table = {tuple(x[i : i + 2]): x[i + 2 : i + 4] for i in range(0, 16, 4)}
+        assert set(table) == {(1, 1), (1, 2), (2, 1), (2, 2)}
+        assert targets == dict(enumerate(table[tuple(x[16:18])], 17))
+        assert set(targets.values()) <= {3, 4}
+        asked.add(list(table).index(tuple(x[16:18])))
+    assert asked == {0, 1, 2, 3}
+
+
+def test_modular_sequences_each_follow_one_rule_below_the_difficulty():
+    used = set()
+    for x, targets in rows(synthetic.modular, length=15, symbols=10, examples=8, difficulty=0.3):
+        assert list(targets) == list(range(0, 15, 2))
+        assert x[1::2] == list(targets.values())[:-1]
+        fitting = [
+            (a, b)
+            for a, b in np.ndindex(3, 3)
+            if all((a * x[t] + b) % 10 == y for t, y in targets.items())
+        ]
+        used.add(fitting[0])
+    assert len(used) == 9
+
+
+def test_parity_counts_the_ones():
+    for x, targets in rows(synthetic.parity, length=6):
+        assert targets == {t: x[: t + 1].count(1) % 2 for t in range(6)}

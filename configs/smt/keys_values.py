@@ -1,0 +1,23 @@
+"""Recalling the value of one of four keys.
+
+    srwm-smt train --config=smt/keys_values --workdir=runs/keys_values
+
+docs/results.md has the measured accuracy and time.
+"""
+
+from ml_collections import ConfigDict, FieldReference
+
+from srwm_smt.smt import recipes
+
+
+def get_config(variant: str) -> ConfigDict:
+    pairs, size = FieldReference(4), FieldReference(1)
+    length = (pairs + 1) * size * 2 - 1
+    config = recipes.synthetic(
+        "keys_values", length=length, symbols=16, pairs=pairs, string_length=size
+    )
+    if variant == "paper":
+        return config
+
+    recipes.shrink(config)
+    return recipes.smoke(config) if variant == "smoke" else config

@@ -1,0 +1,119 @@
+"""Updaters: f(m_t [..., K, D], embedded x_{t+1} [..., D]) → m̂_{t+1} [..., K, D].
+
+The paper does not describe its MLP and GRU, so these two are our designs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from srwm_smt.nn.basic import linear, unit_rms
+from srwm_smt.nn.transformer import RMSNorm, Transformer
+
+UPDATERS = ("transformer", "mlp", "gru")
+
+
+class TransformerUpdater(nnx.Module):
+    """A bidirectional Transformer over the memory and the input."""
+
+    def __init__(self, transformer: Transformer) -> None:
+        self.transformer = transformer
+
+    def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
+        h = jnp.concatenate([memory, x[..., None, :]], axis=-2)
+        return unit_rms(self.transformer(h, keep=slice(0, -1)))
+
+
+class _MLP(nnx.Module):
+    """[flat m, x] → Linear → pre-norm residual feedforwards → `outputs` arrays shaped as m."""
+
+    def __init__(
+        self,
+        memory_shape: tuple[int, int],
+        outputs: int,
+        hidden: int,
+        layers: int,
+        **options: Any,
+    ) -> None:
+        count, width = memory_shape
+        self.first = linear((count + 1) * width, hidden, **options)
+        self.norms = nnx.List(RMSNorm(hidden) for _ in range(layers))
+        self.ups = nnx.List(linear(hidden, 4 * hidden, **options) for _ in range(layers))
+        self.downs = nnx.List(linear(4 * hidden, hidden, **options) for _ in range(layers))
+        self.last = linear(hidden, outputs * count * width, **options)
+
+    @staticmethod
+    def size(memory_shape: tuple[int, int], outputs: int, hidden: int, layers: int) -> int:
+        """Its number of parameters."""
+        count, width = memory_shape
+        ends = ((count + 1) * width + 1) * hidden + (hidden + 1) * outputs * count * width
+        return ends + layers * hidden * (8 * hidden + 6)
+
+    def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
+        """Returns [outputs, ..., K, D]."""
+        leading = memory.shape[:-2]
+        h = self.first(jnp.concatenate([memory.reshape(*leading, -1), x], axis=-1))
+        h = h.astype(jnp.float32)
+        for norm, up, down in zip(self.norms, self.ups, self.downs, strict=True):
+            h += down(jax.nn.gelu(up(norm(h)), approximate=False))
+        y = self.last(h).astype(jnp.float32)
+        return jnp.moveaxis(y.reshape(*leading, -1, *memory.shape[-2:]), -3, 0)
+
+
+def _nearest_hidden(size: Callable[[int], int], parameters: int) -> int:
+    """The hidden width whose `size` is nearest to `parameters`."""
+    return min(range(1, int(parameters**0.5) + 2), key=lambda h: abs(size(h) - parameters))
+
+
+class MLPUpdater(nnx.Module):
+    """m + MLP(m, x), with about so many `parameters`."""
+
+    def __init__(
+        self,
+        memory_shape: tuple[int, int],
+        *,
+        parameters: int,
+        layers: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        hidden = _nearest_hidden(lambda h: _MLP.size(memory_shape, 1, h, layers), parameters)
+        self.change = _MLP(memory_shape, 1, hidden, layers, dtype=dtype, rngs=rngs)
+
+    def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
+        return unit_rms(memory + self.change(memory, x)[0])
+
+
+class GRUUpdater(nnx.Module):
+    """A GRU with about so many `parameters`, whose two affine maps are MLPs.
+
+    Plain maps would fix the size at 3(KD)² or so, which is six times the paper's updater.
+    """
+
+    def __init__(
+        self,
+        memory_shape: tuple[int, int],
+        *,
+        parameters: int,
+        layers: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        parts = [(2, layers // 2), (1, layers - layers // 2)]  # Outputs and layers.
+        hidden = _nearest_hidden(
+            lambda h: sum(_MLP.size(memory_shape, outputs, h, depth) for outputs, depth in parts),
+            parameters,
+        )
+        self.gates, self.candidate = (
+            _MLP(memory_shape, outputs, hidden, depth, dtype=dtype, rngs=rngs)
+            for outputs, depth in parts
+        )
+
+    def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
+        reset, update = jax.nn.sigmoid(self.gates(memory, x))
+        candidate = unit_rms(jnp.tanh(self.candidate(reset * memory, x)[0]))
+        return unit_rms((1 - update) * memory + update * candidate)

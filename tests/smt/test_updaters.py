@@ -1,0 +1,49 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from srwm_smt import load_config
+from srwm_smt.nn.basic import unit_rms
+from srwm_smt.smt import updaters
+from srwm_smt.smt.experiment import build_model
+from srwm_smt.smt.tasks import TASKS
+from srwm_smt.training import parameters
+from tests.helpers import assert_close, normal
+
+MEMORY, X = unit_rms(normal(0, 2, 3, 2, 4)), normal(1, 2, 3, 4)
+
+
+def build(kind):
+    return kind((2, 4), parameters=2000, layers=2, dtype=jnp.float32, rngs=nnx.Rngs(0))
+
+
+@pytest.mark.parametrize("variant", ["cpu", "paper"])
+def test_the_updaters_have_the_same_size(variant, tmp_path):
+    def count(kind):
+        config = load_config(f"smt/stack:{variant}", {"model.updater": kind})
+        task = TASKS.build("stack", {**config.task, "data_dir": tmp_path})
+        model = nnx.eval_shape(lambda: build_model(config, task, nnx.Rngs(0)))
+        return parameters.count(model.rnn.core.updater)
+
+    assert [count("mlp"), count("gru")] == pytest.approx([count("transformer")] * 2, rel=0.02)
+
+
+@pytest.mark.parametrize("kind", [updaters.MLPUpdater, updaters.GRUUpdater])
+def test_each_example_gets_its_own_unit_memory(kind):
+    update = jax.jit(build(kind).__call__)
+    memory = update(MEMORY, X)
+    chex.assert_equal_shape([memory, MEMORY])
+    assert_close(np.square(memory).mean(-1), np.ones((2, 3, 2)))
+    assert_close(memory[1, 2], update(MEMORY[1, 2], X[1, 2]))
+    assert abs(update(MEMORY, -X) - memory).max((2, 3)).min() > 1e-3
+
+
+def test_the_grus_gates_keep_or_forget_the_memory():
+    gru = build(updaters.GRUUpdater)
+    gru.gates.last.bias[...] = jnp.repeat(jnp.array([0.0, -50]), 8)
+    assert_close(gru(MEMORY, X), MEMORY)
+    gru.gates.last.bias[...] = jnp.repeat(jnp.array([-50.0, 50]), 8)
+    assert_close(gru(MEMORY, X), gru(-MEMORY, X))

@@ -1,6 +1,7 @@
 """Images a second that Conv-4 trains on, and how long drawing a batch takes beside its step.
 
     python experiments/vision_speed.py
+    python experiments/vision_speed.py --configs=fewshot/omniglot:paper
 
 A step is the forward pass, the backward pass and Adam, on 192 random images.
 """
@@ -26,7 +27,7 @@ from srwm_smt.training import mesh, parameters
 from srwm_smt.training.step import STATISTICS, Phase, initial_state, make_step
 
 _STEPS = flags.DEFINE_integer("steps", 15, "Timed steps.", lower_bound=1)
-_CONFIGS = flags.DEFINE_list("configs", "", "Also time the phases of these few-shot configs.")
+_CONFIGS = flags.DEFINE_list("configs", "", "Time the phases of these few-shot configs instead.")
 _IMAGES = 192
 # The image's side and channels, and the net's channels.
 _NETS = {"Omniglot": (28, 1, 64), "FC100": (32, 3, 32), "Mini-ImageNet": (84, 3, 32)}
@@ -78,7 +79,7 @@ def conv4_seconds(size: int, colours: int, channels: int) -> float:
 
 def main(_: list[str]) -> None:
     keep_freed_memory()
-    for name, sizes in _NETS.items():
+    for name, sizes in {} if _CONFIGS.value else _NETS.items():
         print(f"{name} {sizes}: {_IMAGES / conv4_seconds(*sizes):.0f} images/s", flush=True)
     for name in _CONFIGS.value:
         experiment = FewShotExperiment(load_config(name), folders.data_dir())

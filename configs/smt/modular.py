@@ -19,4 +19,7 @@ def get_config(variant: str) -> ConfigDict:
         return config
 
     recipes.shrink(config)
+    config.model.update(width=64, memory_tokens=4, heads=4, head_size=16, decoder_layers=2)
+    config.smt.update(steps=3500, learning_rate=2e-3, eval_every=500)
+    config.dmt.update(learning_rate=1e-3, eval_every=300)
     return recipes.smoke(config) if variant == "smoke" else config

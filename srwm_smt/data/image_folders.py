@@ -38,11 +38,9 @@ def _listing(source: Path) -> Iterator[Listing]:
             # One spelling of accents, so that a copy from a Mac splits as the original does.
             folders = [unicodedata.normalize("NFC", x) for x in file.path.parts[depth:-1]]
             if len(folders) > has_splits:
-                name = (
-                    f"{_SPLIT_FOLDERS[folders[0].lower()]}/{folders[1]}"
-                    if has_splits
-                    else folders[0]
-                )
+                name = folders[0]
+                if has_splits:
+                    name = f"{_SPLIT_FOLDERS[name.lower()]}/{folders[1]}"
                 classes[name].append(Picture(file.where, file.read))
                 used.add(file.path)
         if not classes:

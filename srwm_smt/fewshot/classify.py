@@ -60,13 +60,8 @@ def classify(
     # A stream's labels come one step late, so its query brings the last one.
     shown = np.pad(labels, ((0, 0), (1, 0) if config.protocol == "delayed" else (0, 1)))
 
-    shared = (
-        experiment.model,
-        mesh.on_one_device(params),
-        support,
-        shown,
-        np.eye(len(groups))[owners],
-    )
+    one_hots = np.eye(len(groups))[owners]
+    shared = experiment.model, mesh.on_one_device(params), support, shown, one_hots
     probabilities = mesh.in_batches(
         lambda rows: _answer(*shared, queries[rows]), len(queries), _QUERIES_AT_ONCE
     )

@@ -70,10 +70,8 @@ def check(config: ConfigDict) -> None:
     configs.check_range(config, [*positive, "curriculum.shots", "eval.batch_size"], 1)
     configs.check_range(config, ["episode.ways", "eval.valid_episodes", "eval.test_episodes"], 2)
     held_out = [f"{x}.{y}_classes" for x in ("data", "second_data") for y in ("valid", "test")]
-    configs.check_range(
-        config, [*held_out, "pretrain.offset_weight", "model.label_scale", "train.recall_weight"], 0
-    )
-    configs.check_range(config, ["train.feature_noise"], 0)
+    weights = ["pretrain.offset_weight", "train.recall_weight", "train.feature_noise"]
+    configs.check_range(config, [*held_out, *weights, "model.label_scale"], 0)
     configs.check_range(config, ["images.size"], LEAST_IMAGE_SIZE)
     configs.check_range(config, ["vision.dropout", "pretrain.warp"], 0, 1)
     configs.check_range(config, ["pretrain.temperature"], 1e-3)

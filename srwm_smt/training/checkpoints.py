@@ -24,14 +24,14 @@ class Progress:
         phase: the phase that made the last one.
         seconds: time spent in the loop, over all launches.
         deployed_step: the step whose parameters are deployed.
-        deployed_loss: their `Phase.badness`; None until this phase has validated.
+        deployed_badness: their `Phase.badness`; None until this phase has chosen any.
     """
 
     step: int = 0
     phase: str = ""
     seconds: float = 0.0
     deployed_step: int = 0
-    deployed_loss: float | None = None
+    deployed_badness: float | None = None
 
 
 class Checkpoints:

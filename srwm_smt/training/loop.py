@@ -61,7 +61,7 @@ class _Loop:
         self, plan: Plan, progress: Progress, checkpoints: Checkpoints, log: MetricLog
     ) -> None:
         self.plan, self.progress, self.checkpoints, self.log = plan, progress, checkpoints, log
-        self.best = checkpoints.deployed() if progress.deployed_loss is not None else None
+        self.best = checkpoints.deployed() if progress.deployed_badness is not None else None
         self.launched = self.saved = time.monotonic()
         self.earlier_seconds = progress.seconds
 
@@ -75,7 +75,11 @@ class _Loop:
             if self.progress.step > start:
                 state = self.checkpoints.state(like=state)
             else:
-                self.progress.phase, self.progress.deployed_loss, self.best = phase.name, None, None
+                self.progress.phase, self.progress.deployed_badness, self.best = (
+                    phase.name,
+                    None,
+                    None,
+                )
             if self.progress.step < end:
                 state = self.run_phase(phase, state, start)
                 if self.out_of_time():
@@ -132,11 +136,10 @@ class _Loop:
     def validate(self, phase: Phase, params: Params) -> None:
         figures = self.plan.validate(params)
         self.write("valid", figures)
-        lowest = self.progress.deployed_loss
-        if phase.badness and (badness := phase.badness(figures)) < (
-            math.inf if lowest is None else lowest
-        ):
-            self.progress.deployed_loss = badness
+        lowest = self.progress.deployed_badness
+        badness = phase.badness(figures) if phase.badness else math.inf
+        if badness < (math.inf if lowest is None else lowest):
+            self.progress.deployed_badness = badness
             self.progress.deployed_step = self.progress.step
             self.best = jax.tree.map(jnp.copy, params)  # The next step overwrites `params`.
 

@@ -124,7 +124,7 @@ def test_the_last_phases_best_validation_is_deployed_and_frozen_weights_stay(tmp
         return {"loss": next(losses)}
 
     progress, deployed = train(tmp_path, validate=validate)
-    assert (progress.step, progress.deployed_step, progress.deployed_loss) == (7, 6, 0.5)
+    assert (progress.step, progress.deployed_step, progress.deployed_badness) == (7, 6, 0.5)
     chex.assert_trees_all_equal(deployed, seen[2])
     np.testing.assert_array_equal(seen[1]["a/w"], seen[3]["a/w"])
     assert seen[1]["b/w"] != seen[3]["b/w"]

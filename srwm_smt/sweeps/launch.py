@@ -150,6 +150,6 @@ def _as_csv(rows: Sequence[Row]) -> str:
         return f"'{value}" if is_formula else value
 
     names, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
-    lines = [names, *([row.get(name) for name in names] for row in rows)]
+    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
     return text.getvalue()

@@ -120,9 +120,8 @@ def test_a_core_with_no_memory_stays_at_chance_on_a_shared_vision_net(trained, p
     assert run.results[key] == trained[1].results[key] > 0.9
 
 
-@pytest.mark.parametrize(
-    "frozen", [pytest.param(True, marks=pytest.mark.slow), False], ids=["staged", "end to end"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", [True, False], ids=["staged", "end to end"])
 def test_a_delayed_run_resumes_exactly(patterns, tmp_path, monkeypatch, frozen):
     changes = {"second_data.path": patterns, "episode.shots": 5, "episode.trim": 4}
     changes |= {

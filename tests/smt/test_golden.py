@@ -40,6 +40,12 @@ RENAMES = [
 SUBLAYERS = ("attention", "feedforward")
 
 
+def symbol_task(symbols):
+    return tasks.TASKS.build(
+        "needle", {"name": "", "data_dir": None, "length": 8, "symbols": symbols}
+    )
+
+
 def converted(prefix):
     """PyTorch's arrays under `prefix`, by our names and in our layout."""
     arrays = {}
@@ -58,7 +64,7 @@ def reference():
     sizes = {"width": 16, "memory_tokens": 3, "heads": 2, "head_size": 64}
     sizes |= {"encoder_layers": 2, "updater_layers": 2, "decoder_layers": 1}
     config = load_config("smt/needle", {f"model.{name}": size for name, size in sizes.items()})
-    model = build_model(config, tasks.needle(length=8, symbols=10), nnx.Rngs(0))
+    model = build_model(config, symbol_task(10), nnx.Rngs(0))
     initial, rebuild = parameters.split(model)
     params = converted("") | {"rnn/core/empty": np.zeros((3, 16), np.float32)}
     chex.assert_trees_all_equal_shapes(initial, params)
@@ -152,7 +158,7 @@ def test_bptt_loss(reference):
 
 def test_the_paper_variant_has_the_papers_parameter_counts():
     config = load_config("smt/tinystories:paper")
-    task = tasks.needle(length=8, symbols=255)
+    task = symbol_task(255)
     shapes = jax.eval_shape(lambda: parameters.split(build_model(config, task, nnx.Rngs(0)))[0])
 
     def count(prefix):

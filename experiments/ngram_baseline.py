@@ -1,24 +1,29 @@
-"""Scores byte n-gram models on the bytes that smt/tinystories tests on, as a yardstick.
+"""Scores n-gram models on the tokens that a config tests on, as a yardstick.
 
-    python experiments/ngram_baseline.py --data_dir=DIR
+    python experiments/ngram_baseline.py --config=smt/mnist --longest=2
 
-The models use Witten-Bell interpolation, which has nothing to tune.
+The config's data must be one stream, of at most 256 kinds of token. The models use Witten-Bell
+interpolation, which has nothing to tune. Like the RNN, they see nothing before a test sequence.
 """
 
 import numpy as np
 from absl import app, flags
 
+from srwm_smt import load_config
 from srwm_smt.data import folders
-from srwm_smt.data.text import Text
+from srwm_smt.smt.tasks import TASKS
 
-_DATA_DIR = flags.DEFINE_string("data_dir", None, "The folder that holds tinystories/.")
-_LONGEST = 5
+_CONFIG = flags.DEFINE_string("config", "smt/tinystories", "Or smt/mnist, or smt/sketchy.")
+_DATA_DIR = flags.DEFINE_string("data_dir", None, "Where data sets are.")
+_LONGEST = flags.DEFINE_integer("longest", 5, "The highest order.", lower_bound=1, upper_bound=7)
 
 
-def grams(tokens: np.ndarray, order: int) -> np.ndarray:
-    """Each byte after the first few, with the `order` − 1 before it, as one number."""
-    windows = np.lib.stride_tricks.sliding_window_view(tokens, _LONGEST)[:, -order:]
-    return windows @ 256 ** np.arange(order - 1, -1, -1)
+def grams(inputs: np.ndarray, targets: np.ndarray, order: int) -> np.ndarray:
+    """Each target [..., T] with the `order` − 1 inputs up to it, as one number."""
+    numbers = targets.astype(np.int64)
+    for back in range(order - 1):
+        numbers += np.roll(inputs, back, axis=-1).astype(np.int64) << 8 * (back + 1)
+    return numbers
 
 
 def occurrences(ordered: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -26,17 +31,18 @@ def occurrences(ordered: np.ndarray, queries: np.ndarray) -> np.ndarray:
 
 
 def main(_: list[str]) -> None:
-    folder = folders.data_dir(_DATA_DIR.value) / "tinystories"
-    streams = Text(folder / "TinyStories-train.txt", folder / "TinyStories-valid.txt", 1).streams
-    probability = np.float64(1 / 256)
-    for order in range(1, _LONGEST + 1):
-        seen, asked = np.sort(grams(streams["train"], order)), grams(streams["test"], order)
+    config, data_dir = load_config(_CONFIG.value), folders.data_dir(_DATA_DIR.value)
+    source = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir}).source
+    train, test = source.parts["train"], source.held_out("test", config.eval.test_sequences)
+    probability = np.full(test.targets.shape, 1 / 256)
+    for order in range(1, _LONGEST.value + 1):
+        seen = np.sort(grams(train.inputs, train.targets, order))
+        asked = grams(test.inputs, test.targets, order)
         context_count = occurrences(seen >> 8, asked >> 8)
         followers = np.maximum(occurrences(np.unique(seen) >> 8, asked >> 8), 1)
-        probability = (occurrences(seen, asked) + followers * probability) / (
-            context_count + followers
-        )
-        print(f"{order}-gram: {-np.log(probability).mean():.3f} nats a byte")
+        mixed = (occurrences(seen, asked) + followers * probability) / (context_count + followers)
+        probability = np.where(np.arange(asked.shape[1]) >= order - 2, mixed, probability)
+        print(f"{order}-gram: {-np.log(probability[test.target_mask]).mean():.3f} nats a token")
 
 
 if __name__ == "__main__":

@@ -6,9 +6,6 @@
 A step is the forward pass, the backward pass and Adam, on 192 random images.
 """
 
-import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +14,7 @@ import numpy as np
 import optax
 from absl import app, flags
 from flax import nnx
+from step_timing import time_phase
 
 from srwm_smt import load_config
 from srwm_smt.cli.allocator import keep_freed_memory
@@ -24,40 +22,13 @@ from srwm_smt.data import folders
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.nn.vision import Conv4, Training
 from srwm_smt.training import mesh, parameters
-from srwm_smt.training.step import STATISTICS, Phase, initial_state, make_step
+from srwm_smt.training.step import STATISTICS, Phase
 
 _STEPS = flags.DEFINE_integer("steps", 15, "Timed steps.", lower_bound=1)
 _CONFIGS = flags.DEFINE_list("configs", "", "Time the phases of these few-shot configs instead.")
 _IMAGES = 192
 # The image's side and channels, and the net's channels.
 _NETS = {"Omniglot": (28, 1, 64), "FC100": (32, 3, 32), "Mini-ImageNet": (84, 3, 32)}
-
-
-def median_seconds(function: Callable[[], Any]) -> float:
-    """After one call that is not timed."""
-    seconds = []
-    for _ in range(_STEPS.value + 1):
-        start = time.perf_counter()
-        jax.block_until_ready(function())
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds[1:])
-
-
-def time_phase(phase: Phase, params: parameters.Params) -> tuple[float, float]:
-    """The seconds that a draw takes, and a step."""
-    rng, tables = np.random.default_rng(0), phase.tables(params)
-    step, state = make_step(phase, jax.random.key(0)), initial_state(phase, params)
-
-    def draw() -> Any:
-        return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))
-
-    def advance() -> Any:
-        nonlocal state
-        state, _ = step(state, batch)
-        return state
-
-    batch = draw()
-    return median_seconds(draw), median_seconds(advance)
 
 
 def conv4_seconds(size: int, colours: int, channels: int) -> float:
@@ -74,7 +45,7 @@ def conv4_seconds(size: int, colours: int, channels: int) -> float:
         return rng.random((count, size, size, colours), np.float32)
 
     phase = Phase("conv4", 1, _IMAGES, draw, loss, optax.adam(1e-3), lambda x: x not in untrained)
-    return time_phase(phase, params)[1]
+    return time_phase(phase, params, _STEPS.value)[1]
 
 
 def main(_: list[str]) -> None:
@@ -84,7 +55,7 @@ def main(_: list[str]) -> None:
     for name in _CONFIGS.value:
         experiment = FewShotExperiment(load_config(name), folders.data_dir())
         for phase in experiment.phases():
-            draw, step = time_phase(phase, experiment.initial_params)
+            draw, step = time_phase(phase, experiment.initial_params, _STEPS.value)
             print(f"{name}, {phase.name}: draw {1e3 * draw:.1f} ms, step {1e3 * step:.0f} ms")
 
 

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from srwm_smt import bench, nn, ops
+    from srwm_smt import bench, nn, ops, smt
     from srwm_smt.config import load_config
     from srwm_smt.errors import DivergenceError, InputError
     from srwm_smt.reports import report
@@ -22,6 +22,7 @@ __all__ = [
     "nn",
     "ops",
     "report",
+    "smt",
     "sweep",
     "train",
 ]

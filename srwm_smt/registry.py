@@ -20,16 +20,20 @@ class Registry(Generic[Part]):
         """Adds `factory`, or replaces it: a config file or a notebook cell may run twice."""
         self._factories[name] = factory
 
-    def build(self, name: str, settings: Mapping[str, Any], **arguments: Any) -> Part:
-        """Calls the factory with `arguments`, and with the `settings` that its signature names.
-
-        Settings are filtered so that one config section serves every part of this kind.
-        """
+    def check(self, name: str) -> None:
+        """Raises unless a factory has this name."""
         if name not in self._factories:
             raise InputError(
                 f"{unknown_name(self._kind, name, self._factories)} If your own config file "
                 f"registers this {self._kind}, pass that file as --config."
             )
+
+    def build(self, name: str, settings: Mapping[str, Any], **arguments: Any) -> Part:
+        """Calls the factory with `arguments`, and with the `settings` that its signature names.
+
+        Settings are filtered so that one config section serves every part of this kind.
+        """
+        self.check(name)
         factory = self._factories[name]
         # The signature of a Flax class is that of its metaclass, which names nothing.
         function = getattr(factory, "__init__") if inspect.isclass(factory) else factory  # noqa: B009

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
+from PIL import Image
 
 from srwm_smt import config as configs
 from srwm_smt.data import folders
@@ -19,12 +20,13 @@ from srwm_smt.reports import report
 from srwm_smt.run_folder import PathLike, RunFolder
 from srwm_smt.smt import settings as smt_settings
 from srwm_smt.smt.experiment import SMTExperiment
+from srwm_smt.smt.samples import Sampler
 from srwm_smt.training import loop, parameters
 from srwm_smt.training.checkpoints import Checkpoints, Progress
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 
-# Each settings module has `defaults`, `check` and `PATH_FIELDS`.
+# Each settings module has `defaults`, `settle` and `PATH_FIELDS`.
 _METHODS: dict[str, tuple[ModuleType, Callable[[ConfigDict, Path], Experiment]]] = {
     "smt": (smt_settings, SMTExperiment),
     "fewshot": (fewshot_settings, FewShotExperiment),
@@ -40,7 +42,7 @@ class Run:
 
     def __init__(self, folder: RunFolder, experiment: Experiment) -> None:
         self._folder, self._experiment = folder, experiment
-        self._progress, self._params = _read_deployed(folder, experiment.initial_params)
+        self._progress, self._params = read_deployed(folder, experiment.initial_params)
 
     @property
     def config(self) -> ConfigDict:
@@ -51,7 +53,8 @@ class Run:
     def model(self) -> Any:
         """The deployed Flax module.
 
-        For SMT: (inputs [B, T], state) → (logits [B, T, V], state). For few-shot learning:
+        For SMT: (inputs [B, T], state) → (logits [B, T, V], state), or on vectors [B, T, F],
+        means and deviations [B, T, 2, F]. For few-shot learning:
         (features [B, T, F], labels [B, T], state) → (logits [B, T, ways], state), where
         `model.features` takes images.
         """
@@ -88,14 +91,34 @@ class Run:
         top_k: int = 0,
         seed: int = 0,
     ) -> str:
-        """Returns `prompt` and `length` more tokens, or for a synthetic task, its answer.
+        """Returns `prompt` and `length` more tokens, or where the task asks for one, its answer.
 
         Temperature 0 is greedy. `top_k` keeps only the likeliest tokens; 0 keeps all.
         """
-        options: dict[str, Any] = {"length": length, "top_k": top_k, "seed": seed}
-        options["temperature"] = temperature
+        configs.check_range(ConfigDict({"length": length}), ["length"], 0, 2**31 - 1)
+        return self._sampler("sample", temperature, top_k, seed).text(prompt, length)
+
+    def draw(
+        self,
+        image: Any = None,
+        *,
+        count: int = 8,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        seed: int = 0,
+    ) -> Image.Image:
+        """Returns a sheet with a row of `count` new images, from a run on images.
+
+        Given an `image` (as for `classify`), three more rows complete its first quarter, half
+        and three quarters, which are tinted. It stands whole at the start of each.
+        """
+        configs.check_range(ConfigDict({"count": count}), ["count"], 1)
+        return self._sampler("draw", temperature, top_k, seed).sheet(image, count)
+
+    def _sampler(self, action: str, temperature: float, top_k: int, seed: int) -> Sampler:
+        options: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "seed": seed}
         configs.check_range(ConfigDict(options), options, 0, 2**31 - 1)
-        return self._needs(SMTExperiment, "sample").sample(self._params, prompt, **options)
+        return self._needs(SMTExperiment, action).sampler(self._params, **options)
 
     def classify(
         self, examples: Mapping[Hashable, Sequence[Any]], images: Sequence[Any], *, like: str = ""
@@ -152,7 +175,7 @@ def train(
     params = experiment.initial_params
     if not folder.has_checkpoint():
         params = experiment.starting_params(
-            lambda source, like: _read_deployed(RunFolder.at(source), like)[1]
+            lambda source, like: read_deployed(RunFolder.at(source), like)[1]
         )
     experiment.check_kernels()
 
@@ -175,7 +198,7 @@ def train(
 
 
 def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
-    """Opens a run folder. If its config file registers a core, `load_config` that file first."""
+    """Opens a run folder. If its config file registers a part, `load_config` that file first."""
     folder = RunFolder.at(workdir)
     record = folder.read_config()
     data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
@@ -208,7 +231,7 @@ def resolve(given: ConfigDict) -> ConfigDict:
     paths = [name for name in ("init_from", *settings.PATH_FIELDS) if fields.get(name)]
     configs.override(config, {name: Path(fields[name]).expanduser().resolve() for name in paths})
     configs.check_common(config)
-    settings.check(config)
+    settings.settle(config)
     return config.lock()
 
 
@@ -237,7 +260,7 @@ def config_changes(folder: RunFolder, config: ConfigDict) -> list[str]:
     ]
 
 
-def _read_deployed(folder: RunFolder, like: Params) -> tuple[Progress, Params]:
+def read_deployed(folder: RunFolder, like: Params) -> tuple[Progress, Params]:
     """The folder's progress, and those of its deployed parameters that `like` names."""
     folder.read_config()
     if not folder.has_checkpoint():

@@ -10,6 +10,16 @@ import jax
 
 # Every test of the trainer is then a test of data parallelism.
 jax.config.update("jax_num_cpu_devices", 2)
+# Most tests spend far longer compiling than running.
+jax.config.update("jax_disable_most_optimizations", True)
+
+
+@pytest.fixture
+def optimized():
+    """For a test that trains for long enough to need fast code."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture(autouse=True, scope="session")

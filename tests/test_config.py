@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from srwm_smt import InputError, config, load_config, runs
@@ -5,8 +6,12 @@ from srwm_smt import InputError, config, load_config, runs
 
 @pytest.mark.parametrize("variant", config.VARIANTS)
 @pytest.mark.parametrize("name", config.bundled())
-def test_every_bundled_config_passes_its_checks(name, variant):
-    resolved = runs.resolve(load_config(f"{name}:{variant}"))
+def test_every_bundled_config_passes_its_checks(name, variant, tmp_path):
+    own = {"smt/tokens": np.arange(9), "smt/vectors": np.ones((3, 2, 1))}
+    if name in own:
+        np.save(tmp_path / "own.npy", own[name])
+    changes = {"task.path": tmp_path / "own.npy"} if name in own else {}
+    resolved = runs.resolve(load_config(f"{name}:{variant}", changes))
     assert resolved.experiment == name.partition("/")[0]
     assert (resolved.get("method") == "bptt") == name.endswith("_bptt")
 
@@ -17,6 +22,13 @@ def test_a_baseline_has_the_same_model_and_task(name, variant):
     ours, baseline = (load_config(f"{name}{suffix}:{variant}") for suffix in ("", "_bptt"))
     for section in ("model", "task", "eval"):
         assert ours[section].to_dict() == baseline[section].to_dict()
+
+
+@pytest.mark.parametrize("name", ["needle", "copy", "stack", "keys_values", "modular", "parity"])
+def test_bptt_sees_as_many_sequences_as_smt_and_dmt(name):
+    found = load_config(f"smt/{name}")
+    smt, dmt, bptt = (x.steps * x.batch_size for x in (found.smt, found.dmt, found.bptt))
+    assert bptt == smt + dmt
 
 
 def test_the_default_variant_is_cpu():

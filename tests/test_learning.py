@@ -8,7 +8,7 @@ import pytest
 import srwm_smt
 
 
-def test_tinystories_smoke_beats_byte_frequencies(tinystories, tmp_path):
+def test_tinystories_smoke_beats_byte_frequencies(optimized, tinystories, tmp_path):
     results = srwm_smt.train("smt/tinystories:smoke", tmp_path, data_dir=tinystories.parent).results
     assert results["test/loss"] < 3.0
     assert srwm_smt.load(tmp_path).evaluate() == results
@@ -25,7 +25,7 @@ def test_the_quickstart_retrieves_the_needle(tmp_path):
 
 
 @pytest.mark.slow
-def test_bptt_learns_text(tinystories, tmp_path):
+def test_bptt_learns_text(optimized, tinystories, tmp_path):
     run = srwm_smt.train("smt/tinystories_bptt:smoke", tmp_path, data_dir=tinystories.parent)
     assert run.results["test/loss"] < 3.0
 

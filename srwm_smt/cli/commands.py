@@ -90,7 +90,7 @@ def _sweep(arguments: Arguments) -> None:
 def _define_run(values: flags.FlagValues) -> None:
     flags.DEFINE_string("workdir", None, "The run folder to read.", flag_values=values)
     flags.DEFINE_string(
-        "config", None, "The run's config file, if that registers a core.", flag_values=values
+        "config", None, "The run's config file, if that registers a part.", flag_values=values
     )
     flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
 
@@ -108,17 +108,30 @@ def _evaluate(arguments: Arguments) -> None:
 
 def _define_sample(values: flags.FlagValues) -> None:
     _define_run(values)
-    flags.DEFINE_string("prompt", "", "Text, or a synthetic task's symbols.", flag_values=values)
+    flags.DEFINE_string(
+        "prompt", "", "Text, numbers, or the file of an image to complete.", flag_values=values
+    )
+    flags.DEFINE_string("output", "", "The PNG to write, for a run on images.", flag_values=values)
     flags.DEFINE_integer("length", 400, "Tokens to generate.", flag_values=values)
-    flags.DEFINE_float("temperature", 0.8, "0 takes the likeliest token.", flag_values=values)
+    flags.DEFINE_float(
+        "temperature", None, "0 is greedy. By default 0.8, or 1 for images.", flag_values=values
+    )
     flags.DEFINE_integer("top_k", 0, "Keep the k likeliest tokens; 0, all.", flag_values=values)
     flags.DEFINE_integer("seed", 0, "The random seed.", flag_values=values)
 
 
 def _sample(arguments: Arguments) -> None:
     given, run = arguments.flags, _load(arguments)
-    drawing = {"temperature": given.temperature, "top_k": given.top_k, "seed": given.seed}
-    print(run.sample(given.prompt, length=given.length, **drawing))
+    drawing = {"top_k": given.top_k, "seed": given.seed}
+    drawing |= {} if given.temperature is None else {"temperature": given.temperature}
+    if not given.output:
+        print(run.sample(given.prompt, length=given.length, **drawing))
+        return
+    path = Path(given.output).expanduser()
+    if path.suffix.lower() != ".png" or path.resolve() == Path(given.prompt).expanduser().resolve():
+        raise InputError(f"--output must end in .png, and not be the prompt, got {path}.")
+    run.draw(given.prompt or None, **drawing).save(path)
+    print(f"Images: {path.resolve()}")
 
 
 def _define_report(values: flags.FlagValues) -> None:
@@ -206,8 +219,8 @@ COMMANDS = {
         _evaluate,
     ),
     "sample": Command(
-        "Prints a prompt and what the trained RNN makes follow it.",
-        "--workdir=DIR --prompt=TEXT",
+        "Prints a prompt and what the trained RNN makes follow it, or draws images.",
+        "--workdir=DIR [--prompt=TEXT] [--output=FILE.png]",
         _define_sample,
         _sample,
     ),
@@ -220,7 +233,7 @@ COMMANDS = {
     ),
     "data": Command(
         "Downloads a data set, or says which file to put where, and checks it.",
-        "omniglot|miniimagenet|fc100|mnist|tinystories|tfds:NAME ...",
+        "omniglot|miniimagenet|fc100|mnist|sketchy|tinystories|tfds:NAME ...",
         _define_data,
         _data,
         takes_words=True,

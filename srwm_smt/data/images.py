@@ -1,5 +1,6 @@
 """Turns an image, however it was saved, into square uint8 pixels."""
 
+import base64
 import io
 import os
 from pathlib import Path
@@ -38,6 +39,13 @@ def pixels(image: Any, size: int, channels: int, where: str) -> np.ndarray:
     except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{where} cannot be read as an image: {summary(error)}.") from None
     return np.asarray(picture).reshape(size, size, channels)
+
+
+def png_text(image: Any) -> str:
+    """An image, as for `pixels`, as a PNG in base 64."""
+    file = io.BytesIO()
+    _open(image).save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def _open(image: Any) -> Image.Image:

@@ -14,8 +14,11 @@ _DECODED_AS = (32, 3)  # The size and channels that the `:cpu` variants read.
 def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
     """Downloads what is missing, from `mirror` if given, reads it all, and says what is there."""
     if name.startswith(tfds.PREFIX):
-        tfds.prepare(name, tfds.home(data_dir))
-        return _decode(name, tfds.reader(name, tfds.home(data_dir)))
+        home = tfds.home(data_dir)
+        tfds.prepare(name, home)
+        if not tfds.has_images(name, home) and (texts := tfds.text_features(name, home)):
+            return f"{name}: text under {', '.join(texts)}, in {home}"
+        return _decode(name, tfds.reader(name, home))
     if name not in published.PUBLICATIONS:
         raise unknown_name("data set", name, [*published.PUBLICATIONS, f"{tfds.PREFIX}NAME"])
     publication = published.PUBLICATIONS[name]

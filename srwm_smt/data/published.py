@@ -27,6 +27,7 @@ class Publication(NamedTuple):
     advice: str = ""
 
 
+_SKETCHES = "sketch/tx_000000000000/*/*.png"
 PUBLICATIONS = {
     "omniglot": Publication(
         "omniglot",
@@ -51,6 +52,12 @@ PUBLICATIONS = {
             for kind in ("images-idx3", "labels-idx1")
         ),
         "https://storage.googleapis.com/cvdf-datasets/mnist",
+    ),
+    "sketchy": Publication(
+        "sketchy",
+        ("sketchy.zip",),
+        advice="Fetch the rendered sketches from https://sketchy.eye.gatech.edu. The zip, or a "
+        f"folder of that name, holds {_SKETCHES}.",
     ),
     "tinystories": Publication(
         "tinystories",
@@ -180,11 +187,24 @@ def _mnist(sources: Sequence[Path]) -> Iterator[Listing]:
     yield classes
 
 
+@contextlib.contextmanager
+def _sketchy(sources: Sequence[Path]) -> Iterator[Listing]:
+    classes = collections.defaultdict(list)
+    with archives.open_files(sources[0]) as files:
+        for file in files:
+            if file.path.match(_SKETCHES):
+                classes[file.path.parent.name].append(Picture(file.where, file.read))
+        if len(classes) < 3:
+            raise InputError(f"{sources[0]} is not Sketchy: it lacks categories of {_SKETCHES}.")
+        yield classes
+
+
 IMAGE_SETS: dict[str, tuple[Callable, Callable]] = {
     "omniglot": (_omniglot, splits.omniglot),
     "miniimagenet": (_miniimagenet, splits.miniimagenet),
     "fc100": (_cifar100, splits.fc100),
     "mnist": (_mnist, lambda names, where: None),
+    "sketchy": (_sketchy, lambda names, where: None),
 }
 
 
@@ -197,5 +217,5 @@ def reader(name: str, data_dir: Path) -> Reader:
         sources,
         functools.partial(listing, sources),
         functools.partial(split, where=where),
-        grey=name in ("omniglot", "mnist"),
+        grey=name in ("omniglot", "mnist", "sketchy"),
     )

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
 
 _TARGET_SHARE = 0.125
@@ -22,6 +23,11 @@ class Sequences(NamedTuple):
     def take(self, positions: Any) -> "Sequences":
         """Indexes time in every field, by a slice or an array of positions."""
         return Sequences(*(field[:, positions] for field in self))
+
+    def padded(self, length: int) -> "Sequences":
+        """With padding on the right, up to `length`."""
+        steps = (0, length - self.input_mask.shape[1])
+        return Sequences(*(jnp.pad(x, [(0, 0), steps] + [(0, 0)] * (x.ndim - 2)) for x in self))
 
 
 class Window(NamedTuple):

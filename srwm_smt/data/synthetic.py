@@ -146,10 +146,26 @@ class Generated:
     """A `Source` that draws fresh sequences from `generate(rng, count)`."""
 
     generate: Callable[[np.random.Generator, int], Sequences]
+    vocabulary: int
 
     def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
-        return cut_windows(rng, self.generate(rng, len(at_start)), at_start, window)
+        return cut_windows(rng, self._draw(rng, len(at_start)), at_start, window)
 
     def held_out(self, split: str, count: int) -> Sequences:
-        rng = np.random.default_rng(_HELD_OUT_SEEDS[split])
-        return self.generate(rng, count or _HELD_OUT_COUNT)
+        return self._draw(np.random.default_rng(_HELD_OUT_SEEDS[split]), count or _HELD_OUT_COUNT)
+
+    def _draw(self, rng: np.random.Generator, count: int) -> Sequences:
+        """Checked, since an embedding takes a token that it lacks without complaint."""
+        fields = [np.asarray(field) for field in self.generate(rng, count)]
+        shapes = [list(field.shape) for field in fields]
+        if shapes != [[count, *shapes[0][-1:]]] * 4:
+            raise InputError(f"A task must generate four arrays of [{count}, T], got {shapes}.")
+        masks = [mask.astype(bool) for mask in fields[2:]]
+        tokens = [np.where(mask, x, 0) for x, mask in zip(fields, masks, strict=False)]
+        for x in tokens:
+            if x.dtype.kind not in "iu" or x.min() < 0 or x.max() >= self.vocabulary:
+                raise InputError(
+                    f"A task's tokens must be whole numbers from 0 to {self.vocabulary - 1}, "
+                    f"got {x.dtype} from {x.min()} to {x.max()}."
+                )
+        return Sequences(tokens[0].astype(np.int32), tokens[1].astype(np.int32), *masks)

@@ -1,8 +1,10 @@
 """Reads a text file, however it was saved, as one stream of UTF-8 bytes."""
 
 import codecs
+import io
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
@@ -54,6 +56,13 @@ def read_tokens(path: Path, encoding: str = "") -> np.ndarray:
         with written_aside(cached) as partial:
             _convert(path, partial, encoding)
     return np.memmap(cached, np.uint8, mode="r")
+
+
+def write_documents(documents: Iterable[str], path: Path) -> None:
+    """Writes the tokens that `read_tokens` would give for a file of these `documents`."""
+    with path.open("wb") as out:
+        for document in documents:
+            _copy_documents(io.StringIO(document, newline=None), out)
 
 
 def _convert(source: Path, destination: Path, named: str) -> None:

@@ -1,4 +1,4 @@
-"""Labelled image sets of tensorflow-datasets, read without TensorFlow."""
+"""Labelled images and texts of tensorflow-datasets, read without TensorFlow."""
 
 import collections
 import contextlib
@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from srwm_smt.data import splits
+import numpy as np
+
+from srwm_smt.data import folders, splits, text_files
 from srwm_smt.data.archives import reading
 from srwm_smt.data.image_sets import Listing, Picture, Reader
 from srwm_smt.errors import InputError, summary
@@ -17,6 +19,7 @@ from srwm_smt.errors import InputError, summary
 PREFIX = "tfds:"
 
 _PUBLISHED_SPLITS = {"omniglot": splits.omniglot, "cifar100": splits.fc100}
+_TEXT_SPLITS = {"train": "train", "valid": "valid", "validation": "valid", "test": "test"}
 _REPEATS = ("small1", "small2")  # Omniglot's, of images in its other splits.
 
 
@@ -60,11 +63,69 @@ def _builder(name: str, folder: Path) -> Any:
         return read_only_builder.builder_from_files(name.removeprefix(PREFIX), data_dir=folder)
     except registered.DatasetNotFoundError:
         raise InputError(
-            f"{folder} does not hold {name}. `srwm-smt data {name}` prepares it, and data.path or "
-            "TFDS_DATA_DIR names another TFDS folder."
+            f"{folder} does not hold {name}. `srwm-smt data {name}` prepares it, and "
+            "TFDS_DATA_DIR, or the config's path field, names another TFDS folder."
         ) from None
     except ValueError as error:
         raise InputError(f"{name} in {folder} cannot be opened: {summary(error)}.") from None
+
+
+def _sources(builder: Any, **options: Any) -> dict[str, Any]:
+    """Each split's examples, by index."""
+    import tensorflow_datasets as tfds
+
+    if not builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access():
+        raise InputError(
+            f"{builder.data_dir} holds TFRecord files, which only TensorFlow reads. Prepare the "
+            "set in another folder with `srwm-smt data`, which writes ArrayRecord."
+        )
+    return builder.as_data_source(**options)
+
+
+def _features(info: Any, kind: str) -> list[str]:
+    """The names of the top-level features of a class of `tfds.features`."""
+    import tensorflow_datasets as tfds
+
+    features = info.features.items() if hasattr(info.features, "items") else ()
+    return [name for name, x in features if isinstance(x, getattr(tfds.features, kind))]
+
+
+def has_images(name: str, folder: Path) -> bool:
+    """Whether the set is one for `reader`."""
+    return bool(_features(_builder(name, folder).info, "Image"))
+
+
+def text_features(name: str, folder: Path) -> list[str]:
+    """The features that `text_tokens` can read."""
+    return _features(_builder(name, folder).info, "Text")
+
+
+def text_tokens(name: str, folder: Path, feature: str = "") -> dict[str, np.ndarray]:
+    """The tokens of "train", and of any "valid" and "test". Each example is a document.
+
+    With no `feature`, it reads the only text feature, or else the one called "text".
+    """
+    builder, texts = _builder(name, folder), text_features(name, folder)
+    feature = feature or (texts[0] if len(texts) == 1 else "text")
+    if feature not in texts:
+        raise InputError(
+            f"{name} has no text feature {feature!r}. task.feature chooses among these: {texts}."
+        )
+    sources = _sources(builder)
+    if "train" not in sources:
+        raise InputError(f"{name} has no train split, only: {', '.join(sources)}.")
+    tokens: dict[str, np.ndarray] = {}
+    for split in sorted(sources.keys() & _TEXT_SPLITS.keys()):
+        cached = folders.decoded_path([Path(builder.data_dir)], f"text-1-{split}-{feature}")
+        if not cached.exists():
+            where = f"The split {split} of {builder.data_dir}"
+            with reading(where), folders.written_aside(cached) as partial:
+                texts_of = (example[feature].decode() for example in sources[split])
+                text_files.write_documents(texts_of, partial)
+                if not partial.stat().st_size:
+                    raise InputError(f"{where} holds no text.")
+        tokens[_TEXT_SPLITS[split]] = np.memmap(cached, np.uint8, "r")
+    return tokens
 
 
 def reader(name: str, folder: Path) -> Reader:
@@ -85,13 +146,8 @@ def _listing(builder: Any) -> Iterator[Listing]:
 
     where, features = builder.data_dir, builder.info.features
     image, label = _keys(builder.info, where)
-    if not builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access():
-        raise InputError(
-            f"{where} holds TFRecord files, which only TensorFlow reads. Prepare the set in "
-            "another folder with `srwm-smt data`, which writes ArrayRecord."
-        )
     # We decode the images ourselves: TFDS would give a one-bit PNG the values 0 and 1.
-    sources = builder.as_data_source(decoders={image: tfds.decode.SkipDecoding()})
+    sources = _sources(builder, decoders={image: tfds.decode.SkipDecoding()})
 
     def record(split: str, index: int) -> dict[str, Any]:
         with reading(f"The split {split} of {where}"):
@@ -116,17 +172,12 @@ def _listing(builder: Any) -> Iterator[Listing]:
 
 def _keys(info: Any, where: str) -> tuple[str, str]:
     """The names of the image and of its label."""
-    import tensorflow_datasets as tfds
-
-    features = dict(info.features.items()) if hasattr(info.features, "items") else {}
-    preferred = [*(info.supervised_keys or ()), "image", "label", *features]
-    keys = [
-        next((k for k in preferred if isinstance(k, str) and isinstance(features.get(k), kind)), "")
-        for kind in (tfds.features.Image, tfds.features.ClassLabel)
-    ]
-    if not all(keys):
-        raise InputError(f"{where} has no image with a class label, only: {', '.join(features)}.")
-    return keys[0], keys[1]
+    preferred = [*(info.supervised_keys or ()), "image", "label"]
+    images, labels = (_features(info, kind) for kind in ("Image", "ClassLabel"))
+    if not (images and labels):
+        raise InputError(f"{where} has no image with a class label, for few-shot learning.")
+    image, label = (next(k for k in preferred + names if k in names) for names in (images, labels))
+    return image, label
 
 
 def _class_name(dataset: str, features: Any, example: dict[str, Any], label: str) -> str:

@@ -61,8 +61,8 @@ def data_sections(config: ConfigDict) -> list[ConfigDict]:
     return [config.data, *([second] if second.name or second.path else [])]
 
 
-def check(config: ConfigDict) -> None:
-    """Raises on a value that no run could use."""
+def settle(config: ConfigDict) -> None:
+    """Raises on a value that no run could use. No field follows from the data."""
     configs.check_choice(config, "protocol", ("synchronous", "delayed"))
     configs.check_choice(config, "vision.name", ("conv4", "res12"))
     check_phases(config, ("pretrain", "curriculum", "train"))

@@ -1,15 +1,13 @@
 """One episode as the report shows it."""
 
-import base64
-import io
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
 from srwm_smt.data.episodes import Episodes
+from srwm_smt.data.images import png_text
 from srwm_smt.fewshot.model import Classifier
 
 
@@ -27,7 +25,7 @@ def describe(
     """As JSON: "steps", and "gates" [layers, gates, T], averaged over heads."""
     steps = [
         {
-            "png": _png(pictures[t]),
+            "png": png_text(pictures[t]),
             "label": int(episode.targets[0, t]),
             "answer": int(row.argmax()) if episode.scored[0, t] else None,
             "confidence": round(float(row.max()), 3),
@@ -38,9 +36,3 @@ def describe(
         return {"steps": steps, "gates": []}
     means = np.asarray(gates, float).mean(2).swapaxes(1, 2)
     return {"steps": steps, "gates": means.round(4).tolist()}
-
-
-def _png(pixels: np.ndarray) -> str:
-    file = io.BytesIO()
-    Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels).save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode()

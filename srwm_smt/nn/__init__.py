@@ -3,6 +3,7 @@
 Axis letters: B batch, T time, D width, H heads, d head size.
 """
 
+from srwm_smt.nn.causal_transformer import CausalTransformer
 from srwm_smt.nn.core import Core
 from srwm_smt.nn.cores import (
     LSTM,
@@ -17,6 +18,7 @@ from srwm_smt.nn.cores import (
 __all__ = [
     "LSTM",
     "SRWM",
+    "CausalTransformer",
     "Core",
     "DeltaNet",
     "FakeSR",

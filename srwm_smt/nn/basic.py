@@ -1,6 +1,7 @@
 """Small layers, initialised as in both papers."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ def uniform_init(fan_in: int) -> Callable[..., jax.Array]:
 
 
 def linear(
-    inputs: int, outputs: int, *, bias: bool = True, dtype: DTypeLike, rngs: nnx.Rngs
+    inputs: int, outputs: int, *, bias: bool = True, dtype: DTypeLike, rngs: nnx.Rngs, **more: Any
 ) -> nnx.Linear:
     """[..., inputs] → [..., outputs] in `dtype`; float32 parameters uniform in ±1/√inputs."""
     uniform = uniform_init(inputs)
@@ -27,6 +28,7 @@ def linear(
         kernel_init=uniform,
         bias_init=uniform,
         rngs=rngs,
+        **more,
     )
 
 

@@ -23,6 +23,7 @@ from srwm_smt import ops
 from srwm_smt.errors import InputError
 from srwm_smt.nn import fast_weights
 from srwm_smt.nn.basic import dropout, linear, split_key
+from srwm_smt.nn.causal_transformer import CausalTransformer
 from srwm_smt.nn.core import Core
 from srwm_smt.ops import checks
 from srwm_smt.registry import Registry
@@ -293,6 +294,7 @@ _CORES = Registry[Core](
         "fake_sr": FakeSR,
         "lstm": LSTM,
         "feedforward": Feedforward,
+        "transformer": CausalTransformer,
     },
 )
 

@@ -1,12 +1,16 @@
 """The Transformer from which SMT builds its encoder, decoder, updater and readout."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from srwm_smt.nn.basic import linear, unit_rms
+from srwm_smt.nn import products
+from srwm_smt.nn.basic import dropout, linear, split_key, unit_rms
 
 _ROTARY_BASE = 10_000.0
 _EVERY_POSITION = slice(None)
@@ -25,6 +29,10 @@ def rotary(x: jax.Array, positions: np.ndarray) -> jax.Array:
     return jnp.stack([a * cos - b * sin, a * sin + b * cos], axis=-1).reshape(x.shape)
 
 
+dense = functools.partial(linear, dot_general=products.dense)
+"""`linear`, with faster gradients on a CPU. It has no forward-mode derivative there."""
+
+
 class RMSNorm(nnx.Module):
     """x / rms(x) · (1 + g) on [..., D], with g starting at zero."""
 
@@ -39,23 +47,42 @@ class Block(nnx.Module):
     """Pre-norm residual attention, then a pre-norm residual feedforward."""
 
     def __init__(
-        self, width: int, heads: int, head_size: int, dtype: DTypeLike, rngs: nnx.Rngs
+        self,
+        width: int,
+        *,
+        heads: int,
+        head_size: int,
+        causal: bool,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        fused_attention: bool = True,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
     ) -> None:
-        self.heads, self.head_size = heads, head_size
-        inner = heads * head_size
+        self.heads, self.head_size, self.dropout = heads, head_size, dropout
+        self.causal, self.fused_attention = causal, fused_attention
+        inner, hidden = heads * head_size, ff_width or 4 * width
         self.attention_norm = RMSNorm(width)
-        self.query = linear(width, inner, bias=False, dtype=dtype, rngs=rngs)
-        self.key = linear(width, inner, bias=False, dtype=dtype, rngs=rngs)
-        self.value = linear(width, inner, bias=False, dtype=dtype, rngs=rngs)
-        self.out = linear(inner, width, bias=False, dtype=dtype, rngs=rngs)
+        self.query = dense(width, inner, bias=False, dtype=dtype, rngs=rngs)
+        self.key = dense(width, inner, bias=False, dtype=dtype, rngs=rngs)
+        self.value = dense(width, inner, bias=False, dtype=dtype, rngs=rngs)
+        self.out = dense(inner, width, bias=False, dtype=dtype, rngs=rngs)
         self.feedforward_norm = RMSNorm(width)
-        self.up = linear(width, 4 * width, dtype=dtype, rngs=rngs)
-        self.down = linear(4 * width, width, dtype=dtype, rngs=rngs)
+        self.up = dense(width, hidden, dtype=dtype, rngs=rngs)
+        self.down = dense(hidden, width, dtype=dtype, rngs=rngs)
 
-    def __call__(self, h: jax.Array, visible: jax.Array | None, keep: slice) -> jax.Array:
-        """h [B, L, D] → its positions `keep`. `visible` is [B or 1, L queries, L keys] bool."""
-        h = h[:, keep] + self._attend(self.attention_norm(h), visible, keep)
-        return h + self.down(jax.nn.gelu(self.up(self.feedforward_norm(h)), approximate=False))
+    def __call__(
+        self, h: jax.Array, visible: jax.Array | None, keep: slice, key: jax.Array | None = None
+    ) -> jax.Array:
+        """h [B, L, D] → its Q positions `keep`, which in a causal block must be the last.
+
+        `visible` is bool and broadcasts to [B, Q, L].
+        """
+        first_key, second_key = split_key(key, 2)
+        attended = self._attend(self.attention_norm(h), visible, keep)
+        h = h[:, keep] + dropout(attended, self.dropout, first_key)
+        fed = self.down(jax.nn.gelu(self.up(self.feedforward_norm(h)), approximate=False))
+        return h + dropout(fed, self.dropout, second_key)
 
     def _attend(self, h: jax.Array, visible: jax.Array | None, keep: slice) -> jax.Array:
         def split_heads(x: jax.Array) -> jax.Array:
@@ -65,27 +92,15 @@ class Block(nnx.Module):
         q = rotary(split_heads(self.query(h[:, keep])), positions[keep])
         k = rotary(split_heads(self.key(h)), positions)
         v = split_heads(self.value(h))
-        mask = None if visible is None else visible[:, None, keep]
-        y = jax.nn.dot_product_attention(q, k, v, mask=mask)
+        y = products.attention(q, k, v, visible, causal=self.causal, fuse=self.fused_attention)
         return self.out(y.reshape(*y.shape[:2], -1))
 
 
 class Transformer(nnx.Module):
-    """Blocks and a final norm. Heads are `head_size` wide whatever the width is."""
+    """Blocks with these `settings`, and a final norm. A head's size is free of the width."""
 
-    def __init__(
-        self,
-        width: int,
-        *,
-        layers: int,
-        heads: int,
-        head_size: int,
-        causal: bool,
-        dtype: DTypeLike = jnp.float32,
-        rngs: nnx.Rngs,
-    ) -> None:
-        self.causal = causal
-        self.blocks = nnx.List(Block(width, heads, head_size, dtype, rngs) for _ in range(layers))
+    def __init__(self, width: int, *, layers: int, **settings: Any) -> None:
+        self.blocks = nnx.List(Block(width, **settings) for _ in range(layers))
         self.norm = RMSNorm(width)
 
     def __call__(
@@ -98,10 +113,7 @@ class Transformer(nnx.Module):
         """
         *leading, length, width = h.shape
         h = h.reshape(-1, length, width)
-        visible = jnp.tri(length, dtype=bool)[None] if self.causal else None
-        if mask is not None:
-            keys = jnp.broadcast_to(mask.reshape(-1, 1, length), (len(h), length, length))
-            visible = keys if visible is None else keys & visible
+        visible = None if mask is None else mask.reshape(-1, 1, length)
         *inner_blocks, last_block = self.blocks
         for block in inner_blocks:
             h = block(h, visible, _EVERY_POSITION)

@@ -67,6 +67,18 @@ def drift(logs: Sequence[Log], deployed_steps: Sequence[int | None]) -> Iterator
     yield from chart("During training", during, _DRIFT_LABEL)
 
 
+def continuations(run: int, samples: Sequence[dict[str, Any]]) -> Iterator[Chart]:
+    """Each feature of a test sequence of vectors, beside a sample of its second half."""
+    for feature, sample in enumerate(x for x in samples if "truth" in x):
+        truth, drawn = sample["truth"], sample["continuation"]
+        lines = [Line(run, range(len(truth)), truth, ":", "test sequence")]
+        if drawn:
+            lines.append(
+                Line(run, range(len(truth) - len(drawn), len(truth)), drawn, "-", "sample")
+            )
+        yield from chart(f"Feature {feature}", lines, "value")
+
+
 def training(logs: Sequence[Log]) -> Iterator[Chart]:
     """Every metric of every phase."""
     names = dict.fromkeys(

@@ -12,7 +12,15 @@ from srwm_smt.errors import InputError
 from srwm_smt.reports import charts, fewshot, plots
 from srwm_smt.run_folder import PathLike, RunFolder, write_whole
 
-_HEADLINE = ("test/loss", "test/accuracy", "test/accuracy_ci95", "valid/loss", "valid/accuracy")
+_HEADLINE = (
+    "test/loss",
+    "test/accuracy",
+    "test/accuracy_ci95",
+    "test/squared_error",
+    "test/last_value_squared_error",
+    "valid/loss",
+    "valid/accuracy",
+)
 
 
 def report(workdirs: PathLike | Sequence[PathLike], output: PathLike | None = None) -> Path:
@@ -37,13 +45,15 @@ def _render(folders: Sequence[RunFolder]) -> str:
     results = [folder.read("results.json") or {} for folder in folders]
     logs = [folder.read_metrics() for folder in folders]
     analyses = [folder.read("analysis.json") or {} for folder in folders]
+    samples = [folder.read("samples.json") or [] for folder in folders]
     names = [folder.path.resolve().name for folder in folders]
     runs = [
         {
             "name": name if names.count(name) == 1 else str(folder.path),
             "colour": plots.colour(i),
             "finished": results[i].get("finished", False),
-            "samples": folder.read("samples.json") or [],
+            "samples": samples[i],
+            "continuations": list(charts.continuations(i, samples[i])),
             "episode": analyses[i].get("episode", {}).get("steps", []),
             "gates": list(fewshot.gates(i, analyses[i])),
         }

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.data.sequences import Sequences
-from srwm_smt.smt.networks import RNN, Model, Teacher
+from srwm_smt.smt.networks import RNN, MemoryCore, Model, Teacher
 from srwm_smt.training import mesh
 
 Sums = dict[str, Any]
@@ -29,7 +29,7 @@ def batch_sums(model: Model, batch: Sequences, context: int) -> Sums:
         return {"scores": {"": score(rnn.core(x)[0], batch.targets, mask)}}
 
     memories, _ = rnn.core.roll_out(rnn.core.initial_state(len(x)), x)
-    labels = _every_teacher_memory(model.teacher, batch, context)
+    labels = every_teacher_memory(model.teacher, batch, context)
     scores = {
         "": score(rnn.core.read(memories), batch.targets, mask),
         "teacher_": score(rnn.core.read(labels), batch.targets, mask),
@@ -38,16 +38,33 @@ def batch_sums(model: Model, batch: Sequences, context: int) -> Sums:
         rest = batch.take(slice(context - 1, None))
         primed = _primed_memories(rnn, labels[:, context - 1], x[:, context:])
         scores["primed_"] = score(rnn.core.read(primed), rest.targets, rest.target_mask)
-    real = batch.input_mask[..., None, None]
-    drift = {
-        "count": batch.input_mask.sum(0),
-        "error": jnp.where(real, jnp.square(memories - labels), 0).mean((2, 3)).sum(0),
-        "labels": jnp.where(real, labels, 0).sum((0, 1)),
+    return {"scores": scores, "drift": _drift_sums(rnn.core, x, memories, labels, batch.input_mask)}
+
+
+def _drift_sums(
+    core: MemoryCore, x: jax.Array, memories: jax.Array, labels: jax.Array, real: jax.Array
+) -> Sums:
+    """What `_drift` takes, from the RNN's `memories` and the teacher's `labels` [B, T, K, D]."""
+
+    def squares(values: jax.Array) -> jax.Array:
+        return jnp.where(real, jnp.square(values).mean((2, 3)), 0).sum(0)
+
+    def before(values: jax.Array) -> jax.Array:
+        return jnp.concatenate([core.initial_state(len(x))[:, None], values[:, :-1]], axis=1)
+
+    stepped = core.update(before(labels), x)
+    return {
+        "count": real.sum(0),
+        "error": squares(memories - labels),
+        "one_step_error": squares(stepped - labels),
+        "inherited": squares(before(memories) - before(labels)),
+        "carried": squares(memories - stepped),
+        "label_squares": squares(labels),
+        "labels": jnp.where(real[..., None, None], labels, 0).sum((0, 1)),
     }
-    return {"scores": scores, "drift": drift}
 
 
-def _every_teacher_memory(teacher: Teacher, batch: Sequences, context: int) -> jax.Array:
+def every_teacher_memory(teacher: Teacher, batch: Sequences, context: int) -> jax.Array:
     """m_t at every position, [B, T, K, D]."""
 
     def encode(t: jax.Array) -> jax.Array:
@@ -78,7 +95,7 @@ def evaluate(
     for prefix, sums in total["scores"].items():
         if count := sums.pop("count"):
             figures |= {prefix + name: float(x / count) for name, x in sums.items()}
-    return figures | (_drift(**total["drift"]) if "drift" in total else {})
+    return figures | (_drift(total["drift"]) if "drift" in total else {})
 
 
 def _pad(x: np.ndarray, rows: int) -> np.ndarray:
@@ -86,13 +103,15 @@ def _pad(x: np.ndarray, rows: int) -> np.ndarray:
     return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
 
 
-def _drift(count: np.ndarray, error: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
-    """1 − R² of the RNN's memories against the teacher's, overall and at each step."""
-    # Memories have unit RMS, so their variance is 1 less the square of their mean.
-    variance = max(1 - np.square(labels / count.sum()).mean(), 1e-12)
-    reached = count > 0
+def _drift(sums: Sums) -> dict[str, Any]:
+    """1 − R² of the RNN's memories against the teacher's, and how one update scales an error."""
+    count, error = sums["count"], sums["error"]
+    mean = {name: x.sum() / count.sum() for name, x in sums.items()}
+    variance = max(mean["label_squares"] - np.square(sums["labels"] / count.sum()).mean(), 1e-12)
     return {
-        "drift": float(error.sum() / count.sum() / variance),
-        "drift_by_step": (error[reached] / count[reached] / variance).tolist(),
+        "drift": float(mean["error"] / variance),
+        "drift_by_step": (error[count > 0] / count[count > 0] / variance).tolist(),
+        "one_step_drift": float(mean["one_step_error"] / variance),
+        "expansion": float(np.sqrt(mean["carried"] / max(mean["inherited"], 1e-30))),
         "memory_variance": float(variance),
     }

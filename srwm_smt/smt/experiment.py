@@ -13,22 +13,28 @@ from ml_collections import ConfigDict
 
 from srwm_smt import nn
 from srwm_smt.data.sequences import Sequences, Window
+from srwm_smt.errors import InputError
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.smt import evaluation, networks, objectives, updaters
+from srwm_smt.smt import evaluation, networks, objectives
 from srwm_smt.smt.generation import generate
+from srwm_smt.smt.samples import Sampler
 from srwm_smt.smt.settings import MEMORY_CORE
-from srwm_smt.smt.tasks import TASKS, Task
+from srwm_smt.smt.task import Task
+from srwm_smt.smt.tasks import TASKS
+from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.training import mesh, parameters
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
 # The RNN's parameters that are copies of the teacher's until DMT trains them.
-_TIED = {"rnn/core/readout/": "teacher/decoder/", "rnn/head/": "teacher/head/"}
-_SAMPLING: dict[str, Any] = {"length": 400, "temperature": 0.8, "top_k": 0}
-_REPORT_EXAMPLES = 6
+_TIED = {
+    "rnn/core/readout/": "teacher/decoder/",
+    "rnn/core/space/": "teacher/space/",
+    "rnn/head/": "teacher/head/",
+}
 _ADAM = {"b2": 0.95, "eps": 1e-8}
 
 
@@ -36,16 +42,19 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     """The RNN, and for SMT its teacher, with new parameters."""
     sizes, dtype = config.model, jnp.dtype(config.dtype)
     width, memory_shape = sizes.width, (sizes.memory_tokens, sizes.width)
+    shared = {"fused_attention": sizes.fused_attention, "dtype": dtype, "rngs": rngs}
     transformer = functools.partial(
-        Transformer, width, heads=sizes.heads, head_size=sizes.head_size, dtype=dtype, rngs=rngs
+        Transformer, width, heads=sizes.heads, head_size=sizes.head_size, **shared
     )
+    space = functools.partial(networks.MemorySpace, memory_shape, sizes.bottleneck, rngs)
     core: nn.Core
     if config.core.name == MEMORY_CORE:
         updater = _updater(sizes, transformer, dtype, rngs)
         readout = transformer(layers=sizes.decoder_layers, causal=True)
-        core = networks.MemoryCore(updater, readout, memory_shape=memory_shape, rngs=rngs)
+        core = networks.MemoryCore(updater, readout, space(), rngs, sizes.remat or None)
     else:
-        core = make_core(width=width, dtype=dtype, rngs=rngs, **config.core.to_dict())
+        settings = config.core.to_dict() | {"window": config.core.window or config.bptt.rollout}
+        core = make_core(width=width, **shared | settings)
     rnn = networks.RNN(task.embedding(width, rngs), core, task.head(width, dtype, rngs))
     if config.method == "bptt":
         return networks.Model(rnn, None)
@@ -54,8 +63,8 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
         transformer(layers=sizes.encoder_layers, causal=False),
         transformer(layers=sizes.decoder_layers, causal=True),
         task.head(width, dtype, rngs),
-        memory_shape=memory_shape,
-        rngs=rngs,
+        space(),
+        rngs,
     )
     return networks.Model(rnn, teacher)
 
@@ -63,14 +72,19 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
 def _updater(
     sizes: ConfigDict, transformer: Callable[..., Transformer], dtype: Any, rngs: nnx.Rngs
 ) -> nnx.Module:
-    """The Transformer updater, or another kind with as many parameters."""
-    layers = sizes.updater_layers
-    if sizes.updater == "transformer":
-        return updaters.TransformerUpdater(transformer(layers=layers, causal=False))
+    """Any kind is told how many parameters the Transformer updater has, so that it can match."""
+    layers, shape = sizes.updater_layers, (sizes.memory_tokens, sizes.width)
     rival = nnx.eval_shape(lambda: transformer(layers=layers, causal=False, rngs=nnx.Rngs(0)))
-    kind = updaters.MLPUpdater if sizes.updater == "mlp" else updaters.GRUUpdater
-    shape, count = (sizes.memory_tokens, sizes.width), parameters.count(rival)
-    return kind(shape, parameters=count, layers=layers, dtype=dtype, rngs=rngs)
+    settings = {"memory_shape": shape, "layers": layers, "parameters": parameters.count(rival)}
+    settings |= {"transformer": transformer, "dtype": dtype, "rngs": rngs}
+    updater = UPDATERS.build(sizes.updater, settings)
+    memory, x = (jax.ShapeDtypeStruct((3, *sides), jnp.float32) for sides in (shape, shape[1:]))
+    if (found := jax.eval_shape(lambda *both: updater(*both), memory, x).shape) != memory.shape:
+        raise InputError(
+            f"The updater {sizes.updater!r} must return the memory's shape, "
+            f"{list(memory.shape)}, not {list(found)}."
+        )
+    return updater
 
 
 def tie_readout(params: Params) -> Params:
@@ -89,6 +103,8 @@ class SMTExperiment(Experiment):
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
         self.config = config
         self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
+        if not isinstance(self.task, Task):
+            raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
         model = build_model(config, self.task, nnx.Rngs(config.seed))
         self.initial_params, self.model = parameters.split(model)
         self.held_out = functools.cache(self._held_out)
@@ -101,6 +117,7 @@ class SMTExperiment(Experiment):
             lambda params, *args, **sizes: generate(self.model(params).rnn, *args, **sizes),
             static_argnames=("length", "top_k"),
         )
+        self._predict = jax.jit(lambda params, inputs: self.model(params).rnn(inputs)[0])
 
     def phases(self) -> list[Phase]:
         """SMT then DMT, or BPTT. A teacher from `init_from` is not trained again unless asked."""
@@ -169,7 +186,9 @@ class SMTExperiment(Experiment):
         return configured_phase(self.config, name, _ADAM, draw=draw, loss=loss_of, **rest)
 
     def check_data(self) -> None:
-        self.held_out("test")
+        for split in ("valid", "test"):
+            if not self.held_out(split).target_mask.any():
+                raise InputError(f"The task's {split} sequences have no target to score.")
 
     def check_kernels(self) -> None:
         if self.config.core.name != MEMORY_CORE:  # Which calls no operator.
@@ -181,7 +200,7 @@ class SMTExperiment(Experiment):
         return self.model(params).rnn
 
     def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
-        return {"samples.json": self._report_samples(params)}
+        return {"samples.json": self.sampler(params).for_report()}
 
     def _held_out(self, split: str) -> Sequences:
         """The sequences of "valid" or "test"."""
@@ -192,37 +211,11 @@ class SMTExperiment(Experiment):
         batch_size = self.config.eval.batch_size
         batch_size += -batch_size % jax.device_count()
         sums_of = functools.partial(self._batch_sums, params)
-        return evaluation.evaluate(sums_of, self.held_out(split), batch_size)
+        sequences = self.held_out(split)
+        return evaluation.evaluate(sums_of, sequences, batch_size) | self.task.yardsticks(sequences)
 
-    def sample(
-        self, params: Params, prompt: str, *, length: int, temperature: float, top_k: int, seed: int
-    ) -> str:
-        """`prompt` and its continuation; for a task that has none, an arrow and the answer."""
-        if not self.task.prompts:
-            drawing = seed, self.task.answer_length, temperature, top_k
-            return f"{prompt} → {self._continuation(params, prompt, *drawing)}"
-        return prompt + self._continuation(params, prompt, seed, length, temperature, top_k)
-
-    def _continuation(
-        self, params: Params, prompt: str, seed: int, length: int, temperature: float, top_k: int
-    ) -> str:
-        inputs, key = self.task.encode(prompt)[None], jax.random.key(seed)
+    def sampler(self, params: Params, **options: Any) -> Sampler:
+        """Samples from the deployed RNN. `options` are a temperature, a top_k and a seed."""
         params = mesh.on_one_device(params)
-        drawn = self._generate(params, inputs, key, float(temperature), length=length, top_k=top_k)
-        return self.task.decode(np.asarray(drawn[0]))
-
-    def _report_samples(self, params: Params) -> list[dict[str, str]]:
-        """Continuations of the task's prompts, or else answers to a few test sequences."""
-        if self.task.prompts:
-            return [
-                {"prompt": prompt, "output": self._continuation(params, prompt, i, **_SAMPLING)}
-                for i, prompt in enumerate(self.task.prompts)
-            ]
-        examples = self.task.source.held_out("test", _REPORT_EXAMPLES)
-        params = mesh.on_one_device(params)
-        predictions = jax.jit(lambda p, x: self.model(p).rnn(x)[0])(params, examples.inputs)
-        answers, decode = np.asarray(predictions).argmax(-1), self.task.decode
-        return [
-            {"prompt": decode(x[real]), "output": decode(answer[asked]), "target": decode(y[asked])}
-            for x, y, real, asked, answer in zip(*examples, answers, strict=True)
-        ]
+        generate, predict = (functools.partial(x, params) for x in (self._generate, self._predict))
+        return Sampler(self.task, generate, predict, **options)

@@ -8,13 +8,34 @@ from flax import nnx
 
 from srwm_smt import ops
 from srwm_smt.nn import Core
-from srwm_smt.nn.basic import unit_rms
+from srwm_smt.nn.basic import linear, unit_rms
 from srwm_smt.nn.transformer import Transformer
-from srwm_smt.smt.tasks import Head
+from srwm_smt.smt.heads import Head
 
 
 def _learned_tokens(count: int, width: int, rngs: nnx.Rngs) -> nnx.Param:
     return nnx.Param(jax.random.normal(rngs.params(), (count, width), jnp.float32))
+
+
+class MemorySpace(nnx.Module):
+    """Where memories lie. With a `bottleneck` of b, a memory is [..., 1, b], of any size."""
+
+    def __init__(self, shape: tuple[int, int], bottleneck: int, rngs: nnx.Rngs) -> None:
+        self.shape, self.bottleneck = shape, bottleneck
+        if bottleneck:
+            self.down = linear(shape[0] * shape[1], bottleneck, dtype=jnp.float32, rngs=rngs)
+            self.up = linear(bottleneck, shape[0] * shape[1], dtype=jnp.float32, rngs=rngs)
+
+    def memory(self, tokens: jax.Array) -> jax.Array:
+        """A network's outputs [..., K, D] → a memory."""
+        tokens = unit_rms(tokens.astype(jnp.float32))
+        return self.down(tokens.reshape(*tokens.shape[:-2], 1, -1)) if self.bottleneck else tokens
+
+    def tokens(self, memory: jax.Array) -> jax.Array:
+        """A memory → a network's inputs [..., K, D]."""
+        if self.bottleneck:
+            return self.up(memory).reshape(*memory.shape[:-2], *self.shape)
+        return memory
 
 
 class Teacher(nnx.Module):
@@ -26,47 +47,70 @@ class Teacher(nnx.Module):
         encoder: Transformer,
         decoder: Transformer,
         head: Head,
-        *,
-        memory_shape: tuple[int, int],
+        space: MemorySpace,
         rngs: nnx.Rngs,
     ) -> None:
         self.embed, self.encoder, self.decoder, self.head = embed, encoder, decoder, head
-        self.registers = _learned_tokens(*memory_shape, rngs)
+        self.space, self.registers = space, _learned_tokens(*space.shape, rngs)
 
     def encode(self, context: jax.Array, mask: jax.Array) -> jax.Array:
         """x_{t−Tc+1}…x_t, with `mask` [..., Tc] false at padding → m_t [..., K, D]."""
+        return self.encode_embedded(self.embed(context), mask)
+
+    def encode_embedded(self, context: jax.Array, mask: jax.Array) -> jax.Array:
+        """As `encode`, from [..., Tc, D]."""
         leading, (count, width) = mask.shape[:-1], self.registers.shape
         registers = jnp.broadcast_to(self.registers[...], (*leading, count, width))
-        tokens = jnp.where(mask[..., None], self.embed(context), 0)
+        tokens = jnp.where(mask[..., None], context, 0)
         h = jnp.concatenate([tokens, registers], axis=-2)
         mask = jnp.concatenate([mask, jnp.ones((*leading, count), bool)], axis=-1)
-        return unit_rms(self.encoder(h, mask, keep=slice(-count, None)))
+        return self.space.memory(self.encoder(h, mask, keep=slice(-count, None)))
 
     def decode(self, memory: jax.Array, future: jax.Array) -> jax.Array:
         """m_t [..., K, D] and x_{t+1}…x_{t+Tf−1} → predictions of y_t…y_{t+Tf−1} [..., Tf, ·]."""
-        h = jnp.concatenate([memory, self.embed(future)], axis=-2)
-        return self.head(self.decoder(h, keep=slice(memory.shape[-2] - 1, None)))
+        h = jnp.concatenate([self.space.tokens(memory), self.embed(future)], axis=-2)
+        return self.head(self.decoder(h, keep=slice(self.space.shape[0] - 1, None)))
 
 
 class MemoryCore(Core):
-    """An updater and a readout, as a core whose state is the memory [B, K, D]."""
+    """An updater and a readout, as a core whose state is the memory [B, K, D].
+
+    With `remat`, a backward pass holds the activations of that many steps, and computes the
+    others again.
+    """
 
     def __init__(
-        self, updater: Any, readout: Transformer, *, memory_shape: tuple[int, int], rngs: nnx.Rngs
+        self,
+        updater: Any,
+        readout: Transformer,
+        space: MemorySpace,
+        rngs: nnx.Rngs,
+        remat: int | None = None,
     ) -> None:
-        self.updater, self.readout = updater, readout
-        self.empty = _learned_tokens(*memory_shape, rngs)
+        self.updater, self.readout, self.space, self.remat = updater, readout, space, remat
+        self.empty = _learned_tokens(*space.shape, rngs)
 
     def empty_memory(self) -> jax.Array:
         """[K, D]: the learned memory of having read nothing."""
-        return unit_rms(self.empty[...])
+        return self.space.memory(self.empty[...])
 
     def initial_state(self, batch_size: int) -> jax.Array:
-        return jnp.broadcast_to(self.empty_memory(), (batch_size, *self.empty.shape))
+        return jnp.tile(self.empty_memory(), (batch_size, 1, 1))
+
+    def update(self, memory: jax.Array, x: jax.Array) -> jax.Array:
+        """f: m_t [..., K, D] and the embedded x_{t+1} [..., D] → m̂_{t+1}."""
+        return self.space.memory(self.updater(self.space.tokens(memory), x))
 
     def read(self, memory: jax.Array) -> jax.Array:
         """m_t [..., K, D] → the features [..., D] from which the head predicts y_t."""
-        return self.readout(memory, keep=slice(-1, None))[..., 0, :]
+        return self.readout(self.space.tokens(memory), keep=slice(-1, None))[..., 0, :]
+
+    def read_rollout(self, memories: jax.Array) -> jax.Array:
+        """`read` on [B, T, K, D]."""
+        if self.remat is None:
+            return self.read(memories)
+        read = jax.checkpoint(lambda memory: self.read(memory))
+        return jax.lax.map(read, memories.swapaxes(0, 1), batch_size=self.remat).swapaxes(0, 1)
 
     def roll_out(
         self,
@@ -78,11 +122,12 @@ class MemoryCore(Core):
         """Updates `memory` [B, K, D] on `inputs` [B, T, D]: every memory reached, and the last."""
 
         def step(memory: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-            memory = self.updater(memory, x)
+            memory = self.update(memory, x)
             return memory, memory
 
+        options: dict[str, Any] = {"truncate": truncate, "remat": self.remat}
         empty = self.empty_memory()
-        return ops.unroll(step, memory, inputs, reset=reset, reset_state=empty, truncate=truncate)
+        return ops.unroll(step, memory, inputs, reset=reset, reset_state=empty, **options)
 
     def __call__(
         self,
@@ -94,7 +139,7 @@ class MemoryCore(Core):
     ) -> tuple[jax.Array, jax.Array]:
         memory = self.initial_state(len(inputs)) if state is None else state
         memories, memory = self.roll_out(memory, inputs, reset)
-        return self.read(memories), memory
+        return self.read_rollout(memories), memory
 
 
 class RNN(nnx.Module):

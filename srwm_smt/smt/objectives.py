@@ -4,14 +4,19 @@ A window holds `context` inputs, the last of which is x_0, and then the inputs t
 A context that is all padding means that nothing has been read: its memory is the empty one.
 """
 
+import math
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.data.sequences import Sequences, Window
-from srwm_smt.smt.networks import RNN, Model, Teacher
-from srwm_smt.smt.tasks import Head
-from srwm_smt.training import mesh
+from srwm_smt.smt.heads import Head
+from srwm_smt.smt.networks import RNN, MemoryCore, Model, Teacher
+from srwm_smt.training import mesh, parameters
+from srwm_smt.training.chunks import sum_of_chunks
+from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Metrics
 
 _UNIFORMITY_TOKENS = 512
@@ -47,7 +52,8 @@ def uniformity(memories: jax.Array, mask: jax.Array, key: jax.Array) -> jax.Arra
         _, drawn = jax.lax.top_k(jax.random.uniform(key, mask.shape) + mask, _UNIFORMITY_TOKENS)
         z, mask = z[drawn], mask[drawn]
     pairs = mask[:, None] & mask & ~jnp.eye(len(z), dtype=bool)
-    kernel = jnp.exp(-2 * (2 - 2 * z @ z.T))
+    squares = jnp.square(z).sum(-1)  # All 1, but for a bottleneck's memories.
+    kernel = jnp.exp(-2 * (squares[:, None] + squares - 2 * z @ z.T))
     return jnp.log(jnp.where(pairs.any(), (kernel * pairs).sum() / jnp.maximum(pairs.sum(), 1), 1))
 
 
@@ -80,8 +86,9 @@ def smt_loss(
 
     labels = jax.lax.stop_gradient(memories) if detach else memories
     start = jnp.where(now.input_mask[..., None, None], labels[:, :-1], rnn.core.empty_memory())
-    predicted = rnn.core.updater(start, rnn.embed(following.inputs))
-    dynamics = _mean_square(predicted - labels[:, 1:], following.input_mask)
+    predicted = rnn.core.update(start, rnn.embed(following.inputs))
+    errors = jnp.square(predicted - labels[:, 1:]).mean((-2, -1))
+    dynamics = mesh.batch_mean(errors, following.input_mask)
 
     spread = uniformity(memories[:, :-1], now.input_mask, key)
     loss = decoder["loss"] + dynamics_weight * dynamics + uniformity_weight * spread
@@ -99,21 +106,55 @@ def dmt_loss(
 ) -> tuple[jax.Array, Metrics]:
     """λ mean (m̂_t − m_t)² at every k-th step of a rollout, plus the readout's loss at each.
 
-    The rollout starts from m̂_0 = m_0. The readout's loss never trains the dynamics.
+    The rollout starts from m̂_0 = m_0. The readout's loss never trains the dynamics. It runs in
+    chunks that end where a cut meets a label, and only one chunk's activations exist at a time.
     """
-    rnn, steps = model.rnn, batch.take(slice(context - 1, None))
-    labelled = np.arange(0, steps.input_mask.shape[1], label_every)
-    labels = jax.lax.stop_gradient(teacher_memories(model.teacher, batch, labelled, context))
+    teacher, steps = jax.lax.stop_gradient(model.teacher), batch.take(slice(context - 1, None))
+    length = steps.input_mask.shape[1]
+    size = min(math.lcm(truncate or length, label_every), length)
+    labelled = np.arange(label_every, size + 1, label_every)
+    # No label's gradient reaches a chunk's steps before the last cut ahead of its first label.
+    unreached = min((label_every - 1) // truncate * truncate, size - 1) if truncate else 0
+    label_count, target_count = (
+        jnp.maximum(mesh.total(mask.sum()), 1)
+        for mask in (steps.input_mask[:, ::label_every], steps.target_mask)
+    )
+    padded = batch.padded(context + length + -length % size)
+    params, rebuild = parameters.split(model.rnn)
 
-    start = jnp.where(steps.input_mask[:, 0, None, None], labels[:, 0], rnn.core.empty_memory())
-    reached, _ = rnn.core.roll_out(start, rnn.embed(steps.inputs[:, 1:]), truncate=truncate)
-    memories = jnp.concatenate([start[:, None], reached], axis=1)
-    dynamics = _mean_square(memories[:, ::label_every] - labels, steps.input_mask[:, labelled])
+    def chunk(params: Params, memory: jax.Array, t: jax.Array) -> tuple[jax.Array, Any]:
+        rnn, window = rebuild(params), padded.take(t + np.arange(context + size))
+        now, following = window.take(slice(context - 1, -1)), window.take(slice(context, None))
+        start = jnp.where(now.input_mask[:, 0, None, None], memory, rnn.core.empty_memory())
+        memories = _roll_out(rnn.core, start, rnn.embed(following.inputs), unreached, truncate)
 
-    predictions = rnn.head(rnn.core.read(jax.lax.stop_gradient(memories)))
-    readout = _mean_scores(rnn.head, predictions, steps.targets, steps.target_mask)
-    loss = dynamics_weight * dynamics + readout["loss"]
-    return loss, _named("readout", readout) | {"dynamics_loss": dynamics}
+        predictions = rnn.head(rnn.core.read_rollout(jax.lax.stop_gradient(memories[:, :-1])))
+        scores = _named("readout", rnn.head.scores(predictions, now.targets))
+        means = {
+            k: jnp.where(now.target_mask, x, 0).sum() / target_count for k, x in scores.items()
+        }
+        means["dynamics_loss"] = jnp.zeros(())
+        if len(labelled):
+            errors = memories[:, labelled] - teacher_memories(teacher, window, labelled, context)
+            errors = jnp.where(following.input_mask[:, labelled - 1, None, None], errors, 0)
+            means["dynamics_loss"] = jnp.square(errors).mean((-2, -1)).sum() / label_count
+        loss = dynamics_weight * means["dynamics_loss"] + means["readout_loss"]
+        return loss, (memories[:, -1], means)
+
+    first = teacher_memories(teacher, batch, np.arange(1), context)[:, 0]
+    return mesh.total(sum_of_chunks(chunk, params, first, np.arange(0, length, size)))
+
+
+def _roll_out(
+    core: MemoryCore, start: jax.Array, x: jax.Array, frozen: int, truncate: int | None
+) -> jax.Array:
+    """x [B, T, D] → [B, T + 1, K, D], `start` included. The first `frozen` get no gradient."""
+    memories = start[:, None]
+    if frozen:
+        reached = jax.lax.stop_gradient(core.roll_out(start, x[:, :frozen])[0])
+        memories = jnp.concatenate([memories, reached], axis=1)
+    reached, _ = core.roll_out(memories[:, -1], x[:, frozen:], truncate=truncate)
+    return jnp.concatenate([memories, reached], axis=1)
 
 
 def bptt_loss(rnn: RNN, batch: Sequences, key: jax.Array) -> tuple[jax.Array, Metrics]:
@@ -129,10 +170,6 @@ def _mean_scores(
     head: Head, predictions: jax.Array, targets: jax.Array, mask: jax.Array
 ) -> Metrics:
     return {name: mesh.batch_mean(x, mask) for name, x in head.scores(predictions, targets).items()}
-
-
-def _mean_square(errors: jax.Array, mask: jax.Array) -> jax.Array:
-    return mesh.batch_mean(jnp.square(errors).mean((-2, -1)), mask)
 
 
 def _named(prefix: str, metrics: Metrics) -> Metrics:

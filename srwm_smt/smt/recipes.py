@@ -1,4 +1,4 @@
-"""What the bundled configs of generated tasks share."""
+"""What the bundled configs share."""
 
 from typing import Any
 
@@ -37,7 +37,45 @@ def shrink(config: ConfigDict) -> None:
     config.dmt.update(
         steps=300, batch_size=32, learning_rate=4e-4, warmup_share=0.1, eval_every=100
     )
-    config.bptt.update(steps=2150, learning_rate=3e-3, eval_every=200)  # As many sequences.
+    steps = config.smt.get_oneway_ref("steps") + config.dmt.get_oneway_ref("steps") // 2
+    config.bptt.update(steps=steps, learning_rate=3e-3, eval_every=200)  # As many sequences.
+
+
+def natural(name: str, variant: str, **task: Any) -> ConfigDict:
+    """The paper's settings for stored data, or for another variant, those that fit a CPU."""
+    config = settings.defaults()
+    config.task.update(name=name, **task)
+    config.eval.test_sequences = 2048
+    if variant == "paper":
+        config.dtype = "bfloat16"
+        return config
+
+    config.model.update(width=64, memory_tokens=4, context=16, heads=2, head_size=32)
+    config.model.update(encoder_layers=2, decoder_layers=1, updater_layers=2)
+    for phase in (config.smt, config.dmt, config.bptt):
+        phase.update(batch_size=32, schedule="cosine")
+    config.smt.update(steps=12_000, learning_rate=3e-3, splits=4, future=4, eval_every=1000)
+    config.dmt.update(steps=1000, learning_rate=1e-3, rollout=32, label_every=1, eval_every=250)
+    # As many inputs as SMT and DMT read together.
+    config.bptt.update(steps=9700, learning_rate=3e-3, rollout=32, eval_every=1000)
+    config.eval.valid_sequences = 64
+    return config
+
+
+def images(name: str, variant: str, side: int) -> ConfigDict:
+    """For images of `side` × `side` tokens."""
+    config = natural(name, variant, length=side * side)
+    if variant == "paper":
+        return config
+
+    # A context reaches the row above, and a future the token below, so the memory holds a row.
+    config.model.update(context=side + 4, heads=4, head_size=16)
+    config.smt.update(steps=6000, splits=1, future=side, eval_every=2000)
+    config.dmt.update(steps=400, batch_size=16, rollout=64, label_every=4, truncate=4)
+    config.dmt.eval_every = 200
+    config.bptt.update(steps=6500, rollout=64, eval_every=2000)
+    config.eval.update(batch_size=16, valid_sequences=32, test_sequences=256)
+    return smoke(config) if variant == "smoke" else config
 
 
 def smoke(config: ConfigDict) -> ConfigDict:
@@ -45,5 +83,6 @@ def smoke(config: ConfigDict) -> ConfigDict:
     config.model.update(head_size=32, encoder_layers=1, updater_layers=1)
     for phase in (config.smt, config.dmt, config.bptt):
         phase.update(steps=20, batch_size=16, eval_every=10)
-    config.eval.update(valid_sequences=128, test_sequences=128)
+    count = 128 if config.task.length <= 64 else 4
+    config.eval.update(batch_size=count, valid_sequences=count, test_sequences=count)
     return config

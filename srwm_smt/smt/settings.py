@@ -4,13 +4,14 @@ from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt.errors import InputError
+from srwm_smt.smt.tasks import TASKS, measured_fields
 from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.training.experiment import check_phases, phase_fields
 
 MEMORY_CORE = "memory"
 """The core that SMT trains: an updater and a readout, sized by `config.model`."""
 
-PATH_FIELDS = ("task.path", "task.test_path")
+PATH_FIELDS = ("task.path", "task.test_path", "task.targets_path", "task.test_targets_path")
 
 
 def defaults() -> ConfigDict:
@@ -28,8 +29,11 @@ def defaults() -> ConfigDict:
         "decoder_layers": 4,
         "updater": "transformer",
         "updater_layers": 8,
+        "bottleneck": 0,
+        "remat": 0,
+        "fused_attention": True,
     }
-    config.core = configs.core_fields(MEMORY_CORE)
+    config.core = configs.core_fields(MEMORY_CORE, window=0)
     config.smt = phase_fields(
         150_000,
         128,
@@ -59,16 +63,25 @@ def defaults() -> ConfigDict:
     return config
 
 
-def check(config: ConfigDict) -> None:
+def settle(config: ConfigDict) -> None:
+    """Checks `config`, and fills in the fields that follow from the data."""
+    _check(config)
+    config.task.update(measured_fields(config.task.to_dict()))
+
+
+def _check(config: ConfigDict) -> None:
     """Raises on a value that no run could use."""
     configs.check_choice(config, "method", ("smt", "bptt"))
-    configs.check_choice(config, "model.updater", UPDATERS)
-    positive = [f"model.{name}" for name in config.model if name != "updater"]
+    TASKS.check(config.task.name)
+    UPDATERS.check(config.model.updater)
+    sizes = ("width", "memory_tokens", "context", "heads", "head_size")
+    positive = [f"model.{x}" for x in config.model if x in sizes or x.endswith("_layers")]
     positive += ["task.length", "eval.batch_size"]
     positive += ["smt.future", "dmt.label_every", "bptt.rollout"]
     not_negative = ["eval.valid_sequences", "eval.test_sequences"]
     not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
     not_negative += ["dmt.truncate", "dmt.dynamics_weight"]
+    not_negative += ["model.bottleneck", "model.remat", "core.window"]
     check_phases(config, ("smt", "dmt", "bptt"))
     configs.check_range(config, positive, 1)
     configs.check_range(config, not_negative, 0)

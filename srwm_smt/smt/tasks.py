@@ -1,116 +1,40 @@
-"""A task: its sequences, and the parts that join them to a model."""
+"""The tasks that a config can name."""
 
-import abc
-import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from flax import nnx
-from jax.typing import DTypeLike
 
-from srwm_smt.data import synthetic, text_files
-from srwm_smt.data.sequences import Sequences, Source
-from srwm_smt.data.text import Text
+from srwm_smt.data import arrays, rasters, synthetic, text, text_files, tfds
+from srwm_smt.data.sequences import Sequences
+from srwm_smt.data.streams import Stored, Stream
 from srwm_smt.errors import InputError
-from srwm_smt.nn.basic import linear
 from srwm_smt.registry import Registry
+from srwm_smt.smt.task import Task, of_tokens, of_vectors
 
-_GET_STORIES = (
-    "`srwm-smt data tinystories` downloads it. Or choose another data folder with --data_dir, "
-    "or train on your own file with --config.task.path."
-)
-
-
-class Head(nnx.Module):
-    """Turns features into predictions, scores those, and samples from them."""
-
-    @abc.abstractmethod
-    def __call__(self, features: jax.Array) -> jax.Array:
-        """[..., D] → float32 predictions [..., ·]."""
-
-    @abc.abstractmethod
-    def scores(self, predictions: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
-        """A "loss", and any other figures, for each position [...]."""
-
-    @abc.abstractmethod
-    def sample(
-        self, predictions: jax.Array, key: jax.Array, temperature: jax.Array, top_k: int
-    ) -> jax.Array:
-        """Draws the next input from `predictions` [B, ·]."""
+# Past this, an embedding alone takes gigabytes, and more likely the ids were misread.
+_LARGEST_GUESSED_VOCABULARY = 1 << 21
 
 
-class TokenHead(Head):
-    """Logits over a vocabulary, with cross-entropy in nats."""
+def token_task(
+    generate: Callable[[np.random.Generator, int], Sequences],
+    vocabulary: int,
+    *,
+    answer_length: int = 1,
+) -> Task:
+    """A task on fresh sequences of tokens.
 
-    def __init__(self, vocabulary: int, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.linear = linear(width, vocabulary, dtype=dtype, rngs=rngs)
-
-    def __call__(self, features: jax.Array) -> jax.Array:
-        return self.linear(features).astype(jnp.float32)
-
-    def scores(self, predictions: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
-        return {
-            "loss": optax.softmax_cross_entropy_with_integer_labels(predictions, targets),
-            "accuracy": (predictions.argmax(-1) == targets).astype(jnp.float32),
-        }
-
-    def sample(
-        self, predictions: jax.Array, key: jax.Array, temperature: jax.Array, top_k: int
-    ) -> jax.Array:
-        logits = predictions
-        if 0 < top_k < logits.shape[-1]:
-            logits = jnp.where(logits >= jax.lax.top_k(logits, top_k)[0][:, -1:], logits, -jnp.inf)
-        # Gumbel-max with the noise scaled, not the logits, so that temperature 0 is greedy.
-        noise = jax.random.gumbel(key, logits.shape)
-        return (logits + temperature * noise).argmax(-1).astype(jnp.int32)
-
-
-@dataclasses.dataclass(frozen=True)
-class Task:
-    """What a model is trained on.
-
-    Attributes:
-        source: the sequences.
-        embedding: (width, rngs) → a module from inputs [...] to [..., D].
-        head: (width, dtype, rngs) → a `Head`.
-        encode: a prompt → inputs [T, ...].
-        decode: inputs or targets [T, ...] → text.
-        prompts: what the report's samples continue. With none, targets are not next inputs,
-            so the model answers a prompt and does not continue it.
-        answer_length: the tokens in such an answer.
+    Args:
+        generate: (generator, count) → `Sequences` of [count, T].
+        vocabulary: inputs and targets are whole numbers below it.
+        answer_length: how many tokens `sample` answers a prompt with. With 0, targets are next
+            inputs, and it continues the prompt.
     """
-
-    source: Source
-    embedding: Callable[[int, nnx.Rngs], Any]
-    head: Callable[[int, DTypeLike, nnx.Rngs], Head]
-    encode: Callable[[str], np.ndarray]
-    decode: Callable[[np.ndarray], str]
-    prompts: tuple[str, ...] = ()
-    answer_length: int = 1
-
-
-def _token_task(source: Source, vocabulary: int, **text_form: Any) -> Task:
-    def embedding(width: int, rngs: nnx.Rngs) -> nnx.Embed:
-        return nnx.Embed(vocabulary, width, embedding_init=nnx.initializers.normal(1.0), rngs=rngs)
-
-    return Task(source, embedding, functools.partial(TokenHead, vocabulary), **text_form)
-
-
-def _parse_symbols(prompt: str, symbols: int) -> np.ndarray:
-    words = prompt.replace(",", " ").split()
-    if not words or not all(word.isdecimal() and int(word) <= symbols for word in words):
-        raise InputError(
-            f"A prompt for this task is numbers from 0 to {symbols} with spaces between, "
-            f"got {prompt!r}."
-        )
-    return np.array([int(word) for word in words], np.int32)
+    source = synthetic.Generated(generate, vocabulary)
+    return of_tokens(source, vocabulary, answer_length=answer_length)
 
 
 def _generated(
@@ -125,36 +49,106 @@ def _generated(
             inspect.signature(generate).bind(None, 1, **settings)
         except TypeError as error:
             raise InputError(f"The fields of the task {name!r} do not fit it: {error}.") from None
-        size = vocabulary(settings.get("symbols", 0))
-        return _token_task(
-            synthetic.Generated(functools.partial(generate, **settings)),
-            max(size, 1),
-            encode=functools.partial(_parse_symbols, symbols=size - 1),
-            decode=lambda tokens: " ".join(map(str, tokens)),
+        return token_task(
+            functools.partial(generate, **settings),
+            max(vocabulary(settings.get("symbols", 0)), 1),
             answer_length=answer_length(settings),
         )
 
     return task
 
 
-def text(
-    *, data_dir: Path, path: str, test_path: str, encoding: str, length: int, prompt: str
+def _file(path: str) -> Path | None:
+    return Path(path) if path else None
+
+
+def _text(
+    *,
+    data_dir: Path,
+    path: str,
+    test_path: str,
+    encoding: str,
+    length: int,
+    prompt: str,
+    dataset: str = "",
+    feature: str = "",
 ) -> Task:
-    """Next-byte prediction on the file at `path`, or on TinyStories if there is none."""
-    test_file = Path(test_path) if test_path else None
-    if path:
-        source = Text(Path(path), test_file, length, encoding)
-    else:
-        folder = data_dir / "tinystories"
-        test_file = test_file or folder / "TinyStories-valid.txt"
-        source = Text(folder / "TinyStories-train.txt", test_file, length, encoding, _GET_STORIES)
-    return _token_task(
-        source,
-        256,
-        encode=text_files.encode,
-        decode=text_files.decode,
-        prompts=(prompt, prompt, ""),
+    """Next-byte prediction on a set of TFDS, else on the file at `path`, else on TinyStories."""
+
+    def read() -> dict[str, Stream]:
+        if dataset:
+            folder = _file(path) or tfds.home(data_dir)
+            return text.from_tfds(dataset, folder, feature, _file(test_path))
+        if path:
+            return text.from_files(Path(path), _file(test_path), encoding)
+        return text.tinystories(data_dir, _file(test_path), encoding)
+
+    written = {"encode": text_files.encode, "decode": text_files.decode, "joint": ""}
+    return of_tokens(Stored(read, length), 256, prompts=(prompt, prompt, ""), **written)
+
+
+def _images(read: Callable[[Path], dict[str, Stream]], raster: rasters.Raster) -> Callable:
+    def task(*, data_dir: Path, length: int) -> Task:
+        if length != raster.length:
+            raise InputError(f"These images have {raster.length} tokens, so task.length must too.")
+        return of_tokens(Stored(lambda: read(data_dir), length), raster.vocabulary, raster=raster)
+
+    return task
+
+
+def _tokens(
+    *,
+    path: str,
+    targets_path: str,
+    test_path: str,
+    test_targets_path: str,
+    vocabulary: int,
+    separator: int,
+    bin_type: str,
+    length: int,
+) -> Task:
+    if bool(test_targets_path) != bool(targets_path and test_path):
+        raise InputError("task.test_targets_path goes with task.targets_path and task.test_path.")
+    files = [(Path(path), _file(targets_path))]
+    files += [(Path(test_path), _file(test_targets_path))] if test_path else []
+    read = functools.partial(
+        arrays.token_splits,
+        files,
+        vocabulary=vocabulary,
+        separator=separator if separator >= 0 else None,
+        bin_type=bin_type,
     )
+    return of_tokens(Stored(read, length), vocabulary, answer_length=int(bool(targets_path)))
+
+
+def _vectors(
+    *, path: str, test_path: str, length: int, mean: Sequence[float], deviation: Sequence[float]
+) -> Task:
+    read = functools.partial(arrays.vector_splits, Path(path), _file(test_path))
+    return of_vectors(Stored(read, length), (tuple(mean), tuple(deviation)))
+
+
+def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
+    """The unset fields that shape a model and follow from a user's arrays.
+
+    A run's config stores them, so that its model opens without the data.
+    """
+    if task["name"] in ("tokens", "vectors") and not task.get("path"):
+        raise InputError("Name your array's file with --config.task.path.")
+    if task["name"] == "tokens" and not task["vocabulary"]:
+        files = [Path(path) for name, path in task.items() if name.endswith("path") and path]
+        vocabulary = 1 + max(0, *(arrays.id_range(x, task["bin_type"])[1] for x in files))
+        if vocabulary > _LARGEST_GUESSED_VOCABULARY:
+            raise InputError(
+                f"The ids go up to {vocabulary - 1}. Check task.bin_type, or if they are right, "
+                "set task.vocabulary."
+            )
+        return {"vocabulary": vocabulary}
+    if task["name"] == "vectors" and not task["mean"]:
+        train = arrays.vector_splits(Path(task["path"]), _file(task["test_path"]))["train"]
+        mean, deviation = (x.astype(np.float32).tolist() for x in arrays.moments(train.inputs))
+        return {"mean": mean, "deviation": deviation}
+    return {}
 
 
 TASKS = Registry[Task](
@@ -168,6 +162,15 @@ TASKS = Registry[Task](
         ),
         "modular": _generated(synthetic.modular, lambda n: n),
         "parity": _generated(synthetic.parity, lambda n: 2),
-        "text": text,
+        "text": _text,
+        "mnist": _images(rasters.mnist, rasters.MNIST),
+        "sketchy": _images(rasters.sketchy, rasters.SKETCHY),
+        "tokens": _tokens,
+        "vectors": _vectors,
     },
 )
+
+
+def register_task(name: str, factory: Callable[..., Task]) -> None:
+    """Lets configs choose `factory` as `task.name`. It gets the fields of `task` that it names."""
+    TASKS.register(name, factory)

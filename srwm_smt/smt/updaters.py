@@ -1,4 +1,4 @@
-"""Updaters: f(m_t [..., K, D], embedded x_{t+1} [..., D]) → m̂_{t+1} [..., K, D].
+"""Updaters: f(m_t [..., K, D], embedded x_{t+1} [..., D]) → [..., K, D], then scaled to m̂_{t+1}.
 
 The paper does not describe its MLP and GRU, so these two are our designs.
 """
@@ -11,21 +11,20 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from srwm_smt.nn.basic import linear, unit_rms
-from srwm_smt.nn.transformer import RMSNorm, Transformer
-
-UPDATERS = ("transformer", "mlp", "gru")
+from srwm_smt.nn.basic import unit_rms
+from srwm_smt.nn.transformer import RMSNorm, Transformer, dense
+from srwm_smt.registry import Registry
 
 
 class TransformerUpdater(nnx.Module):
     """A bidirectional Transformer over the memory and the input."""
 
-    def __init__(self, transformer: Transformer) -> None:
-        self.transformer = transformer
+    def __init__(self, transformer: Callable[..., Transformer], layers: int) -> None:
+        self.transformer = transformer(layers=layers, causal=False)
 
     def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
         h = jnp.concatenate([memory, x[..., None, :]], axis=-2)
-        return unit_rms(self.transformer(h, keep=slice(0, -1)))
+        return self.transformer(h, keep=slice(0, -1))
 
 
 class _MLP(nnx.Module):
@@ -40,11 +39,11 @@ class _MLP(nnx.Module):
         **options: Any,
     ) -> None:
         count, width = memory_shape
-        self.first = linear((count + 1) * width, hidden, **options)
+        self.first = dense((count + 1) * width, hidden, **options)
         self.norms = nnx.List(RMSNorm(hidden) for _ in range(layers))
-        self.ups = nnx.List(linear(hidden, 4 * hidden, **options) for _ in range(layers))
-        self.downs = nnx.List(linear(4 * hidden, hidden, **options) for _ in range(layers))
-        self.last = linear(hidden, outputs * count * width, **options)
+        self.ups = nnx.List(dense(hidden, 4 * hidden, **options) for _ in range(layers))
+        self.downs = nnx.List(dense(4 * hidden, hidden, **options) for _ in range(layers))
+        self.last = dense(hidden, outputs * count * width, **options)
 
     @staticmethod
     def size(memory_shape: tuple[int, int], outputs: int, hidden: int, layers: int) -> int:
@@ -85,7 +84,7 @@ class MLPUpdater(nnx.Module):
         self.change = _MLP(memory_shape, 1, hidden, layers, dtype=dtype, rngs=rngs)
 
     def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
-        return unit_rms(memory + self.change(memory, x)[0])
+        return memory + self.change(memory, x)[0]
 
 
 class GRUUpdater(nnx.Module):
@@ -116,4 +115,19 @@ class GRUUpdater(nnx.Module):
     def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
         reset, update = jax.nn.sigmoid(self.gates(memory, x))
         candidate = unit_rms(jnp.tanh(self.candidate(reset * memory, x)[0]))
-        return unit_rms((1 - update) * memory + update * candidate)
+        return (1 - update) * memory + update * candidate
+
+
+UPDATERS = Registry[nnx.Module](
+    "updater", {"transformer": TransformerUpdater, "mlp": MLPUpdater, "gru": GRUUpdater}
+)
+
+
+def register_updater(name: str, factory: Callable[..., nnx.Module]) -> None:
+    """Lets configs choose `factory` as `model.updater`.
+
+    It returns a module from a memory [..., K, D] and an input [..., D] to [..., K, D], and is
+    given those that it names of `memory_shape` (K, D), `layers`, `parameters` (how many the
+    Transformer updater has), `dtype` and `rngs`.
+    """
+    UPDATERS.register(name, factory)

@@ -28,12 +28,12 @@ def test_a_needle_needs_room():
 
 def test_a_lone_target_gets_more_than_its_turn():
     rng = np.random.default_rng(0)
-    batch = synthetic.Generated(needle).windows(rng, np.zeros(4000, bool), Window(1, 1, 1))
+    batch = synthetic.Generated(needle, 17).windows(rng, np.zeros(4000, bool), Window(1, 1, 1))
     assert batch.target_mask[:, 0].mean() == pytest.approx(1 / 8 + 7 / 8 / 33, abs=0.02)
 
 
 def test_held_out_sets_are_fixed_and_distinct():
-    source = synthetic.Generated(needle)
+    source = synthetic.Generated(needle, 17)
     valid, test = (source.held_out(split, 64).inputs for split in ("valid", "test"))
     np.testing.assert_array_equal(test, source.held_out("test", 64).inputs)
     assert not set(map(bytes, valid)) & set(map(bytes, test))
@@ -124,3 +124,20 @@ def test_modular_sequences_each_follow_one_rule_below_the_difficulty():
 def test_parity_counts_the_ones():
     for x, targets in rows(synthetic.parity, length=6):
         assert targets == {t: x[: t + 1].count(1) % 2 for t in range(6)}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda x: x._replace(inputs=x.inputs + 20),
+            "whole numbers from 0 to 16, got int32 from 20",
+        ),
+        (lambda x: x._replace(targets=x.targets / 2), "got float64"),
+        (lambda x: x._replace(target_mask=x.target_mask[0]), r"four arrays of \[3, T\]"),
+    ],
+)
+def test_a_generators_mistakes_are_named(change, message):
+    source = synthetic.Generated(lambda rng, count: change(needle(rng, count)), 17)
+    with pytest.raises(InputError, match=message):
+        source.held_out("test", 3)

@@ -1,13 +1,14 @@
 import codecs
 import gzip
+import tracemalloc
 
 import numpy as np
 import pytest
 
 from srwm_smt import InputError
-from srwm_smt.data import folders, text_files
+from srwm_smt.data import folders, text, text_files
 from srwm_smt.data.sequences import Window
-from srwm_smt.data.text import Text
+from srwm_smt.data.streams import Stored
 from srwm_smt.data.text_files import SEPARATOR, read_tokens
 
 TEXT = "Café, “she” said.\n\nThe end.\n<|endoftext|>\nA second story.\n<|endoftext|>\n"
@@ -95,21 +96,23 @@ def test_a_prompt_is_tokenised_as_a_file_is():
 @pytest.fixture
 def numbered(tmp_path):
     documents = [f"story {i} " + "ab" * (i % 23) + "." for i in range(300)]
-    return Text(saved(tmp_path, "\n<|endoftext|>\n".join(documents).encode()), None, length=16)
+    path = saved(tmp_path, "\n<|endoftext|>\n".join(documents).encode())
+    return Stored(lambda: text.from_files(path, None), length=16)
 
 
-def test_the_splits_divide_the_file_between_documents(numbered):
-    train, valid, test = numbered.streams.values()
-    assert np.concatenate([train, valid, test]).tobytes() == read_tokens(numbered.path).tobytes()
+def test_the_splits_divide_the_file_between_documents(numbered, tmp_path):
+    train, valid, test = (part.inputs for part in numbered.parts.values())
+    whole = read_tokens(tmp_path / "text.txt")[:-1]
+    assert np.concatenate([train, valid, test]).tobytes() == whole.tobytes()
     assert valid[0] == test[0] == SEPARATOR
     assert 0.025 < len(test) / len(train) < 0.06
 
 
 def test_held_out_pieces_score_every_byte_once(numbered):
     pieces = numbered.held_out("test", 0)
-    tokens = numbered.streams["test"]
-    np.testing.assert_array_equal(pieces.targets[pieces.target_mask], tokens[1:])
-    np.testing.assert_array_equal(pieces.inputs[pieces.input_mask], tokens[:-1])
+    stream = numbered.parts["test"]
+    np.testing.assert_array_equal(pieces.targets[pieces.target_mask], stream.targets)
+    np.testing.assert_array_equal(pieces.inputs[pieces.input_mask], stream.inputs)
     assert not (pieces.inputs == SEPARATOR)[:, 1:][pieces.input_mask[:, 1:]].any()
     assert len(numbered.held_out("test", 5).inputs) == 5
 
@@ -120,20 +123,33 @@ def test_windows_come_from_training_text_and_starts_have_no_context(numbered):
     assert not batch.input_mask[at_start, :4].any()
     assert batch.input_mask[~at_start].mean() > 0.99
     assert 0.4 < (batch.inputs[at_start, 4] == SEPARATOR).mean() < 0.65
-    train = numbered.streams["train"].tobytes()
+    train = numbered.parts["train"].inputs.tobytes() + b"\xff"
     for inputs, targets, mask, _ in zip(*batch, strict=True):
         assert bytes([inputs[mask][0], *targets[mask]]) in train
 
 
 def test_a_tiny_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds 5 bytes of text"):
-        Text(saved(tmp_path, b"hello"), None, 16).held_out("test", 0)
+        text.from_files(saved(tmp_path, b"hello"), None)
+
+
+def test_memory_does_not_grow_with_the_file(tmp_path):
+    def peak(megabytes):
+        path = saved(tmp_path, (b"word " * 2000 + b"<|endoftext|>") * 100 * megabytes)
+        source = Stored(lambda: text.from_files(path, path), 64)
+        tracemalloc.start()
+        source.held_out("test", 8)
+        source.windows(np.random.default_rng(0), np.ones(8, bool), Window(4, 4, 1))
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(40) < 1.1 * peak(4)
 
 
 def test_tinystories_keeps_every_story_and_its_byte_frequencies(tinystories):
-    text = Text(tinystories / "TinyStories-train.txt", tinystories / "TinyStories-valid.txt", 512)
-    markers = text.test_path.read_bytes().count(b"<|endoftext|>")
-    assert 0 <= (text.streams["test"] == SEPARATOR).sum() - markers <= 1
-    counts = np.bincount(text.streams["train"][:3_000_000], minlength=256) + 1
-    loss = -np.log(counts / counts.sum())[text.streams["test"]].mean()
-    assert loss == pytest.approx(3.09, abs=0.05)
+    train, _, test = (x.inputs for x in text.tinystories(tinystories.parent, None).values())
+    markers = (tinystories / "TinyStories-valid.txt").read_bytes().count(b"<|endoftext|>")
+    assert 0 <= (test == SEPARATOR).sum() - markers <= 1
+    counts = np.bincount(train[:3_000_000], minlength=256) + 1
+    assert -np.log(counts / counts.sum())[test].mean() == pytest.approx(3.09, abs=0.05)

@@ -7,7 +7,7 @@ import tensorflow_datasets
 from PIL import Image
 
 from srwm_smt import InputError
-from srwm_smt.data import image_sets, prepare, tfds
+from srwm_smt.data import image_sets, prepare, text, text_files, tfds
 from tests.helpers import encoded, pattern
 
 
@@ -34,6 +34,22 @@ class InkBlots(tensorflow_datasets.core.GeneratorBasedBuilder):
             yield str(label), {"scan": io.BytesIO(content), "kind": label}
 
 
+class Fables(tensorflow_datasets.core.GeneratorBasedBuilder):
+    VERSION = tensorflow_datasets.core.Version("1.0.0")
+
+    def _info(self):
+        kinds = tensorflow_datasets.features
+        features = kinds.FeaturesDict({"title": kinds.Text(), "story": kinds.Text()})
+        return self.dataset_info_from_configs(features=features)
+
+    def _split_generators(self, dl_manager):
+        return {"train": self._generate_examples(40), "validation": self._generate_examples(1)}
+
+    def _generate_examples(self, count):
+        for i in range(count):
+            yield i, {"title": str(i), "story": "\ufeffA café.\r\nThe end.\n"}
+
+
 @pytest.fixture
 def data_dir(tmp_path, monkeypatch):
     monkeypatch.delenv("TFDS_DATA_DIR", raising=False)
@@ -50,6 +66,17 @@ def test_a_set_is_prepared_and_read_without_tensorflow(data_dir):
     shard.write_bytes(shard.read_bytes()[:100])
     with pytest.raises(InputError, match=r"ink_blots/1\.0\.0 cannot be read"):
         prepare.prepare("tfds:ink_blots", data_dir)
+
+
+def test_a_text_set_keeps_its_own_splits_and_gives_a_files_tokens(data_dir):
+    assert "text under" in prepare.prepare("tfds:fables", data_dir)
+    parts = text.from_tfds("tfds:fables", tfds.home(data_dir), "story", None)
+    story = text_files.encode("A café.\nThe end.")
+    np.testing.assert_array_equal(parts["valid"].targets, story[1:])
+    rest = np.concatenate([parts["train"].inputs, parts["test"].inputs])
+    np.testing.assert_array_equal(rest, np.tile(story, 40)[:-1])
+    with pytest.raises(InputError, match=r"task\.feature chooses among these: .*'story'"):
+        text.from_tfds("tfds:fables", tfds.home(data_dir), "", None)
 
 
 def test_a_set_that_is_not_there_names_the_command(data_dir):

@@ -17,6 +17,7 @@ CORES = {
     "deltanet": ("deltanet", {}),
     "sr_deltanet": ("sr_deltanet", {}),
     "lstm": ("lstm", {}),
+    "transformer": ("transformer", {"window": 3}),
     "fake_sr": ("fake_sr", {}),
     "feedforward": ("feedforward", {}),
 }
@@ -105,6 +106,12 @@ def test_dropout_needs_a_key(name):
     one, again, other = (core(X, key=jax.random.key(seed))[0] for seed in (0, 0, 1))
     assert np.array_equal(one, again)
     assert not np.allclose(one, other)
+
+
+def test_a_transformer_sees_its_window_and_nothing_later():
+    core = build("transformer", layers=1)
+    influence = abs(jax.jit(jax.jacrev(lambda x: core(x[None])[0][0]))(X[0])).sum((1, 3))
+    np.testing.assert_array_equal(influence > 0, np.tri(6) - np.tri(6, k=-3))
 
 
 def test_an_srwm_that_may_not_write_has_no_memory():

@@ -89,7 +89,7 @@ def test_networks(reference):
         return {
             "smt/m_now": flat(now),
             "smt/m_next": flat(memories[:, 1]),
-            "smt/m_next_pred": flat(model.rnn.core.updater(now, model.rnn.embed(V["x"][:, TC]))),
+            "smt/m_next_pred": flat(model.rnn.core.update(now, model.rnn.embed(V["x"][:, TC]))),
             "smt/logits": model.teacher.decode(now, V["x"][:, TC : TC + TF - 1]),
             "padded/m": flat(model.teacher.encode(V["padded/x"], V["padded/x"] >= 0)),
             "bptt/logits": model.rnn(V["x"][:, :TD])[0],
@@ -156,13 +156,17 @@ def test_bptt_loss(reference):
     assert_close(loss, V["bptt/loss"])
 
 
-def test_the_paper_variant_has_the_papers_parameter_counts():
-    config = load_config("smt/tinystories:paper")
-    task = symbol_task(255)
+@pytest.mark.parametrize(
+    ("name", "vocabulary"), [("tinystories", 256), ("mnist", 256), ("sketchy", 16), ("needle", 17)]
+)
+def test_the_paper_variants_have_the_papers_parameter_counts(name, vocabulary):
+    config = load_config(f"smt/{name}:paper")
+    task = tasks.TASKS.build(config.task.name, {**config.task, "data_dir": None})
     shapes = jax.eval_shape(lambda: parameters.split(build_model(config, task, nnx.Rngs(0)))[0])
 
     def count(prefix):
         return sum(x.size for name, x in shapes.items() if name.startswith(prefix))
 
-    assert count("teacher/") == 12_740_352
-    assert count("rnn/") - count("rnn/core/empty") == 12_736_256
+    fewer = (256 - vocabulary) * (2 * 256 + 1)  # An embedding, and a head with its bias.
+    assert count("teacher/") == 12_740_352 - fewer
+    assert count("rnn/") - count("rnn/core/empty") == 12_736_256 - fewer

@@ -15,7 +15,7 @@ from srwm_smt.data.sequences import Sequences, cut_windows
 from srwm_smt.smt import evaluation, objectives
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.generation import generate
-from srwm_smt.smt.tasks import TokenHead
+from srwm_smt.smt.heads import GaussianHead, TokenHead
 from srwm_smt.training import mesh
 from tests.helpers import TINY, assert_close, normal
 
@@ -54,7 +54,7 @@ def encode(model, inputs, t):
 
 @jax.jit
 def update(model, memory, x):
-    return model.rnn.core.updater(memory, model.rnn.embed(x))
+    return model.rnn.core.update(memory, model.rnn.embed(x))
 
 
 @jax.jit
@@ -131,11 +131,14 @@ def test_uniformity_draws_only_real_memories_from_every_device():
 
 def test_evaluation_follows_its_definitions(model, sequences):
     losses = {"loss": [], "teacher_loss": [], "primed_loss": []}
-    rolled, labels = [], []
+    rolled, labels, stepped, inherited = [], [], [], []
     for inputs, targets, real, asked in zip(*sequences, strict=True):
         memories = {"loss": model.rnn.core.empty_memory()}
+        memories["teacher_loss"] = memories["loss"]
         for t in range(real.sum()):
+            inherited.append(memories["loss"] - memories["teacher_loss"])
             memories = {name: update(model, m, inputs[t]) for name, m in memories.items()}
+            stepped.append(memories["teacher_loss"])
             memories["teacher_loss"] = encode(model, inputs, t)
             if t == CONTEXT - 1:
                 memories["primed_loss"] = memories["teacher_loss"]
@@ -144,7 +147,9 @@ def test_evaluation_follows_its_definitions(model, sequences):
             for name in memories if asked[t] else ():
                 losses[name].append(-read(model, memories[name])[targets[t]])
     expected = {name: np.mean(values) for name, values in losses.items()}
-    expected["drift"] = np.square(np.subtract(rolled, labels)).mean() / np.var(labels, 0).mean()
+    for name, found in (("drift", rolled), ("one_step_drift", stepped)):
+        expected[name] = np.square(np.subtract(found, labels)).mean() / np.var(labels, 0).mean()
+    expected["expansion"] = np.linalg.norm(np.subtract(rolled, stepped)) / np.linalg.norm(inherited)
 
     sums_of = jax.jit(lambda batch: evaluation.batch_sums(model, batch, CONTEXT))
     figures = evaluation.evaluate(sums_of, sequences, batch_size=6)
@@ -158,6 +163,34 @@ def test_greedy_generation_is_what_the_model_predicts_on_its_own_output(model, s
     drawn = jax.jit(lambda: generate(model.rnn, prompt, KEY, 0.0, length=5, top_k=0))()
     predictions, _ = jax.jit(model.rnn.__call__)(jnp.concatenate([prompt, drawn], 1))
     np.testing.assert_array_equal(predictions[:, 1:-1].argmax(-1), drawn)
+
+
+def test_forced_tokens_act_as_a_longer_prompt(model, sequences):
+    draw = jax.jit(functools.partial(generate, top_k=0), static_argnames="length")
+    given, mask = sequences.inputs[:, 1:], np.tile(np.arange(LENGTH - 1) < 2, (4, 1))
+    drawn = draw(model.rnn, sequences.inputs[:, :1], KEY, 0.0, length=5, forced=(given, mask))
+    rest = draw(model.rnn, sequences.inputs[:, :3], KEY, 0.0, length=3)
+    np.testing.assert_array_equal(drawn, np.hstack([given[:, :2], rest]))
+
+
+def test_generation_works_in_the_same_memory_at_any_length(model):
+    def working_bytes(length):
+        draw = jax.jit(lambda x: generate(model.rnn, x, KEY, 1.0, length=length, top_k=0))
+        return draw.lower(np.zeros((1, 1), int)).compile().memory_analysis().temp_size_in_bytes
+
+    assert working_bytes(100_000) == working_bytes(1_000)
+
+
+def test_the_gaussian_head_scores_and_samples_in_the_datas_units():
+    head = GaussianHead(((1000.0, 0.0), (50.0, 0.01)), 3, jnp.bfloat16, nnx.Rngs(0))
+    predictions = head(jnp.ones((20_000, 3)))
+    mean, deviation = np.asarray(predictions[0], float)
+    assert (abs(mean - [1000, 0]) < [150, 0.03]).all()
+    drawn = head.sample(predictions, KEY, 0.5, 0)
+    np.testing.assert_allclose(np.std(drawn - mean, 0), deviation / 2, rtol=0.03)
+    scores = head.scores(predictions[0], mean + 2 * deviation)
+    loss = 2 + np.log(deviation * np.sqrt(2 * np.pi)).mean()
+    assert_close(scores, {"loss": loss, "squared_error": 4 * np.square(deviation).mean()}, 1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import chex
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from flax import nnx
 
@@ -32,11 +31,10 @@ def test_the_updaters_have_the_same_size(variant, tmp_path):
 
 
 @pytest.mark.parametrize("kind", [updaters.MLPUpdater, updaters.GRUUpdater])
-def test_each_example_gets_its_own_unit_memory(kind):
+def test_each_example_gets_its_own_memory(kind):
     update = jax.jit(build(kind).__call__)
     memory = update(MEMORY, X)
     chex.assert_equal_shape([memory, MEMORY])
-    assert_close(np.square(memory).mean(-1), np.ones((2, 3, 2)))
     assert_close(memory[1, 2], update(MEMORY[1, 2], X[1, 2]))
     assert abs(update(MEMORY, -X) - memory).max((2, 3)).min() > 1e-3
 

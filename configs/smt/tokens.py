@@ -1,0 +1,20 @@
+"""Your own token ids, in a .npy or .bin file.
+
+    srwm-smt train --config=smt/tokens --config.task.path=ids.npy --workdir=runs/tokens
+
+docs/data.md describes the files. The sizes are those of smt/tinystories.
+"""
+
+from ml_collections import ConfigDict
+
+from srwm_smt.smt import recipes
+
+
+def get_config(variant: str) -> ConfigDict:
+    files = dict.fromkeys(("path", "targets_path", "test_path", "test_targets_path"), "")
+    config = recipes.natural(
+        "tokens", variant, length=512, vocabulary=0, separator=-1, bin_type="uint16", **files
+    )
+    # A batch's logits number sequences × length × vocabulary.
+    config.eval.update(batch_size=4, test_sequences=512)
+    return recipes.smoke(config) if variant == "smoke" else config

@@ -1,0 +1,57 @@
+"""What training has cost by a given step, from a config alone.
+
+A Transformer layer costs a token 2 FLOPs for each weight going forward, and 4 coming back.
+Embeddings, heads and attention's scores are left out. Every updater counts as the Transformer's,
+whose size it matches.
+"""
+
+from typing import NamedTuple
+
+from ml_collections import ConfigDict
+
+from srwm_smt.smt import objectives
+
+
+class Cost(NamedTuple):
+    """`serial_flops` are those on the critical path, if all else were to run at once."""
+
+    tokens: int
+    serial_flops: int
+
+
+def _weights(config: ConfigDict, part: str) -> int:
+    sizes = config.model
+    layer = 4 * sizes.width * sizes.heads * sizes.head_size + 8 * sizes.width**2
+    return sizes[f"{part}_layers"] * layer
+
+
+def of_step(config: ConfigDict, phase: str) -> Cost:
+    """One update's cost."""
+    encoder, decoder, updater = (_weights(config, x) for x in ("encoder", "decoder", "updater"))
+    context, section = config.model.context, config[phase]
+    if phase == "smt":
+        window = objectives.smt_window(context, section.future, section.splits)
+        inputs, serial = window.before + window.after, 6 * (encoder + max(decoder, updater))
+    elif phase == "dmt":
+        steps = section.rollout - 1
+        back = max(4 * updater * min(section.truncate or steps, steps), 6 * decoder)
+        inputs, serial = context + steps, 2 * encoder + 2 * updater * steps + back
+    else:
+        inputs, serial = section.rollout, 6 * (updater * section.rollout + decoder)
+    return Cost(section.batch_size * inputs, serial)
+
+
+def until(config: ConfigDict, step: int) -> Cost:
+    """The cost of a run's first `step` updates."""
+    first = min(step, config.smt.steps)
+    steps = {"bptt": step} if config.method == "bptt" else {"smt": first, "dmt": step - first}
+    spent = [[count * x for x in of_step(config, phase)] for phase, count in steps.items()]
+    return Cost(*map(sum, zip(*spent, strict=True)))
+
+
+def teacher_flops(config: ConfigDict, step: int) -> int:
+    """All the work of the encoder and the decoder in SMT's first `step` updates."""
+    smt, memory = config.smt, config.model.memory_tokens
+    encoder = (smt.splits + 1) * (config.model.context + memory) * _weights(config, "encoder")
+    decoder = smt.splits * (memory + smt.future - 1) * _weights(config, "decoder")
+    return 6 * step * smt.batch_size * (encoder + decoder)

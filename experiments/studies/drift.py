@@ -1,0 +1,54 @@
+"""Drift along a rollout before and after DMT, and one-step against rollout drift across runs."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from smt_cells import natural, natural_sets, reopen
+from study import Row, Study, finished, launch, over_seeds
+
+_FIGURES = ("test/loss", "test/drift", "test/one_step_drift", "test/expansion")
+_USUAL = {"smt.dynamics_weight": 0.1, "smt.uniformity_weight": 0.001}
+
+
+def measure(study: Study, data: str, along: Axes, across: Axes) -> list[Row]:
+    base, config = natural(study, data), f"smt/{data}"
+    over = {"smt.dynamics_weight": [0.01, 0.1, 1.0], "smt.uniformity_weight": [0.001, 0.1]}
+    if study.size == "smoke":
+        over = {name: [value] for name, value in _USUAL.items()}
+    found = study.sweep(f"{data}/smt", config, base | {"dmt.steps": 0}, over=over)
+    stages = {"before DMT": finished(found, **_USUAL), "after DMT": []}
+    for cell in stages["before DMT"]:
+        start = base | {"init_from": cell["folder"]}
+        stages["after DMT"] += finished(
+            study.sweep(f"{data}/dmt", config, start, seeds=[cell["seed"]])
+        )
+
+    for colour, (stage, cells) in enumerate(stages.items()):
+        for cell in cells:
+            experiment, params = reopen(cell)
+            curve = experiment.evaluate(params, "test")["drift_by_step"]
+            label = stage if cell is cells[0] else ""
+            along.plot(range(1, len(curve) + 1), curve, color=f"C{colour}", label=label)
+    along.set(xlabel="inputs read", ylabel="drift (1 − R²)")
+    x, y = ([cell[f"test/{k}"] for cell in finished(found)] for k in ("one_step_drift", "drift"))
+    across.loglog(x, y, "o")
+    across.set(xlabel="one-step drift", ylabel="rollout drift")
+
+    rows: list[Row] = [
+        {"Data": data, "Stage": stage} | {name: over_seeds(cells, name) for name in _FIGURES}
+        for stage, cells in stages.items()
+    ]
+    if len(x) > 2:
+        rows[0] |= {"Correlation": float(np.corrcoef(x, y)[0, 1]), "Over runs": len(x)}
+    return rows
+
+
+def run(study: Study) -> None:
+    rows = []
+    for data in natural_sets(study):
+        with study.figure(data, ["Along a rollout", "Across runs, before DMT"]) as panels:
+            rows += measure(study, data, *panels.values())
+    study.table("drift", rows)
+
+
+if __name__ == "__main__":
+    launch(run)

@@ -1,0 +1,33 @@
+"""Retrieval against the teacher's future window, with joint and with detached training."""
+
+from smt_cells import SMOKE
+from study import Study, finished, launch, over_seeds, picked
+
+_CPU = {"task.length": 16, "model.head_size": 32, "eval.test_sequences": 1024}
+
+
+def run(study: Study) -> None:
+    futures = study.choose(smoke=[1], cpu=[1, 4, 16], paper=[1, 2, 4, 8, 16, 32, 64])
+    base = study.choose(smoke=SMOKE, cpu=_CPU, paper={"task.length": 64})
+    modes = study.choose(smoke=["detached"], cpu=["joint", "detached"], paper=["joint", "detached"])
+    over = {"smt.future": futures, "mode": {x: {"smt.detach": x == "detached"} for x in modes}}
+    found = study.sweep("needle", "smt/needle", base, over=over)
+
+    rows = [{"Future": future} for future in futures]
+    for row in rows:
+        for mode in modes:
+            cells = finished(found, mode=mode, **{"smt.future": row["Future"]})
+            row[f"Accuracy, {mode}"] = over_seeds(cells, "test/accuracy")
+            row[f"Its teacher, {mode}"] = over_seeds(cells, "test/teacher_accuracy")
+    study.table("future_window", rows)
+    with study.figure("future_window", ["Retrieval"]) as panels:
+        for mode in modes:
+            x, y = (
+                [r[k] for r in picked(found, mode=mode)] for k in ("smt.future", "test/accuracy")
+            )
+            panels["Retrieval"].semilogx(x, y, ".-", base=2, label=mode)
+        panels["Retrieval"].set(xlabel="future window", ylabel="test accuracy", ylim=(0, 1.05))
+
+
+if __name__ == "__main__":
+    launch(run)

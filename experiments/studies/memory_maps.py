@@ -1,0 +1,62 @@
+"""Memories of two numbers: the teacher's, their transitions, and the updater's field.
+
+A cluster joins memories that are within a fiftieth of the map's extent of one another.
+"""
+
+import jax
+import numpy as np
+from matplotlib.collections import LineCollection
+from scipy.cluster.hierarchy import fclusterdata
+from smt_cells import SMOKE, reopen
+from study import Row, Study, finished, launch
+
+from srwm_smt.smt.evaluation import every_teacher_memory
+
+_TASKS = {
+    "needle": {"task.length": 8, "task.symbols": 3},
+    "copy": {"task.length": 6, "task.symbols": 2},
+}
+_CPU = {"model.width": 32, "model.heads": 2, "model.head_size": 16, "model.decoder_layers": 1}
+_CPU |= {"smt.steps": 2500, "smt.learning_rate": 3e-3, "smt.weight_decay": 0.01, "dmt.steps": 200}
+_MAP = "Memories, by inputs read"
+
+
+def draw(study: Study, task: str, cell: Row) -> Row:
+    experiment, params = reopen(cell)
+    model, batch = experiment.model(params), experiment.task.source.held_out("test", 256)
+    context = experiment.config.model.context
+    memories = jax.jit(lambda m, x: every_teacher_memory(m.teacher, x, context))(model, batch)
+    paths = np.asarray(memories)[:, :, 0]
+    points = paths.reshape(-1, 2)
+    grid = np.stack(np.meshgrid(*np.linspace(points.min(0), points.max(0), 16).T), -1).reshape(
+        -1, 2
+    )
+    update = jax.jit(lambda m, x: m.rnn.core.update(grid[:, None], m.rnn.embed(x))[:, 0])
+
+    fields = {f"Update on input {x}": x for x in np.unique(batch.inputs)}
+    with study.figure(f"{task}_seed{cell['seed']}", [_MAP, *fields]) as panels:
+        panels[_MAP].add_collection(LineCollection(paths, color="grey", linewidth=0.2, zorder=0))
+        times = np.tile(np.arange(1, paths.shape[1] + 1), len(paths))
+        panels[_MAP].figure.colorbar(panels[_MAP].scatter(*points.T, c=times, s=12))
+        for title, token in fields.items():
+            moves = update(model, np.full(len(grid), token)) - grid
+            panels[title].quiver(*grid.T, *moves.T, angles="xy", color="grey")
+            panels[title].plot(*points.T, ".", markersize=3)
+
+    clusters = fclusterdata(points, np.ptp(points, axis=0).max() / 50, "distance").max()
+    prefixes = len({tuple(x[: t + 1]) for x in batch.inputs for t in range(len(x))})
+    row = {"Task": task, "Seed": cell["seed"], "Prefixes": prefixes, "Clusters": int(clusters)}
+    return row | {name: cell[name] for name in ("test/accuracy", "test/teacher_accuracy")}
+
+
+def run(study: Study) -> None:
+    rows = []
+    for task in ["copy"] if study.size == "smoke" else _TASKS:
+        base = study.choose(smoke=SMOKE, cpu=_CPU, paper={}) | _TASKS[task]
+        found = study.sweep(task, f"smt/{task}", base | {"model.bottleneck": 2})
+        rows += [draw(study, task, cell) for cell in finished(found)]
+    study.table("memory_maps", rows)
+
+
+if __name__ == "__main__":
+    launch(run)

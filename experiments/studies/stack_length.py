@@ -1,0 +1,41 @@
+"""The stack at lengths beyond those of training: the RNN against its teacher.
+
+The teacher either sees the whole sequence, or keeps the window that it was trained with.
+"""
+
+import numpy as np
+from smt_cells import SMOKE, reopen
+from study import Row, Study, finished, launch, over_seeds
+
+_READERS = ("RNN", "Teacher, whole", "Teacher, window")
+
+
+def losses(cell: Row, length: int, trained: int, sequences: int) -> Row:
+    figures = {}
+    for context in {length, trained}:
+        changes = {"task.length": length, "model.context": context, "eval.batch_size": 16}
+        experiment, params = reopen(cell, changes | {"eval.test_sequences": sequences})
+        figures[context] = experiment.evaluate(params, "test")
+    found = figures[trained]["loss"], *(figures[x]["teacher_loss"] for x in (length, trained))
+    return dict(zip(_READERS, found, strict=True))
+
+
+def run(study: Study) -> None:
+    trained, sequences = study.choose(smoke=(8, 16), cpu=(16, 256), paper=(64, 1024))
+    base = (SMOKE if study.size == "smoke" else {}) | {"task.length": trained}
+    cells = finished(study.sweep("stack", "smt/stack", base))
+    lengths = [trained * times for times in ((2,) if study.size == "smoke" else (1, 2, 8))]
+    found = {x: [losses(cell, x, trained, sequences) for cell in cells] for x in lengths}
+
+    rows = [{"Length": x} | {k: over_seeds(found[x], k) for k in _READERS} for x in lengths]
+    study.table("stack_length", rows)
+    with study.figure("stack_length", [f"Trained at {trained}"]) as panels:
+        (panel,) = panels.values()
+        for reader in _READERS:
+            means = [np.mean([seed[reader] for seed in found[x]]) for x in lengths]
+            panel.semilogx(lengths, means, ".-", base=2, label=reader)
+        panel.set(xlabel="length", ylabel="test loss (nats)")
+
+
+if __name__ == "__main__":
+    launch(run)

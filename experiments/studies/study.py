@@ -1,0 +1,121 @@
+"""What the studies share: their flags, their sweeps, and their tables and figures."""
+
+import contextlib
+import dataclasses
+import statistics
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from absl import app, flags, logging
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+import srwm_smt
+from srwm_smt.cli.allocator import keep_freed_memory
+from srwm_smt.config import VARIANTS
+from srwm_smt.data import folders
+from srwm_smt.run_folder import write_whole
+from srwm_smt.sweeps.launch import Sweep
+
+Row = dict[str, Any]
+
+_SIZE = flags.DEFINE_enum("size", "cpu", VARIANTS, "Of the models, the budgets and the grids.")
+_WORKDIR = flags.DEFINE_string("workdir", None, "Gets the sweeps, tables and figures.")
+_SEEDS = flags.DEFINE_list("seeds", "0", "Each setting is trained with each.")
+_SHARD = flags.DEFINE_integer("shard", 0, "This machine's index, from 0.")
+_SHARDS = flags.DEFINE_integer("shards", 1, "How many machines share the folder.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """One launch of a study."""
+
+    size: str
+    folder: Path
+    seeds: Sequence[int] = (0,)
+    shard: tuple[int, int] = (0, 1)
+
+    def choose(self, *, smoke: Any, cpu: Any, paper: Any) -> Any:
+        """The value for this launch's size."""
+        return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.size]
+
+    def sweep(self, name: str, config: str, overrides: Mapping[str, Any], **axes: Any) -> Sweep:
+        """Sweeps this size's variant of `config`. Each cell's "folder" is a whole path."""
+        found = srwm_smt.sweep(
+            srwm_smt.load_config(f"{config}:{self.size}", overrides),
+            self.folder / name,
+            **{"seeds": self.seeds, "shard": self.shard} | axes,
+        )
+        if any(cell["status"] in ("waiting", "unfinished") for cell in found.cells):
+            raise SystemExit(f"Other shards are still on {name}. Launch again when they are done.")
+        for cell in found.cells:
+            cell["folder"] = self.folder / name / cell["folder"]
+        return found
+
+    def table(self, name: str, rows: Sequence[Row]) -> None:
+        """Prints `rows` as Markdown, and writes that to NAME.md."""
+        columns = list(dict.fromkeys(column for row in rows for column in row))
+        lines = [columns, ["---"] * len(columns)]
+        lines += [[_text(row.get(column)) for column in columns] for row in rows]
+        text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        write_whole(self.folder / f"{name}.md", text)
+        print(f"{name}\n\n{text}", flush=True)
+
+    @contextlib.contextmanager
+    def figure(self, name: str, titles: Iterable[str]) -> Iterator[dict[str, Axes]]:
+        """Gives a panel for each title, and then writes them to NAME.png."""
+        titles = list(titles)
+        figure = Figure(figsize=(4.2 * len(titles), 3.6), layout="constrained")
+        panels = dict(zip(titles, figure.subplots(1, len(titles), squeeze=False)[0], strict=True))
+        yield panels
+        for title, panel in panels.items():
+            panel.set_title(title)
+            if panel.get_legend_handles_labels()[0]:
+                panel.legend(frameon=False, fontsize="small")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        figure.savefig(self.folder / f"{name}.png", dpi=150)
+
+
+def picked(found: Sweep, **place: Any) -> list[Row]:
+    """The best setting at each place on the compared axes, or at those that match `place`."""
+    return [row for row in found.settings if row["picked"] and place.items() <= row.items()]
+
+
+def finished(found: Sweep, **place: Any) -> list[Row]:
+    """The cells that trained to their end, or those that match `place`."""
+    place["status"] = "finished"
+    return [cell for cell in found.cells if place.items() <= cell.items()]
+
+
+def over_seeds(cells: Sequence[Row], name: str) -> str:
+    """A figure's mean, and with several seeds its standard deviation."""
+    values = [cell[name] for cell in cells]
+    if not values:
+        return "diverged"
+    spread = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.3f}{spread}"
+
+
+def _text(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def launch(run: Callable[[Study], None]) -> None:
+    """Runs a study as the command line asks."""
+
+    def main(_: list[str]) -> None:
+        keep_freed_memory()
+        logging.set_verbosity(logging.WARNING)
+        if not jax.config.jax_compilation_cache_dir:  # Many cells compile the same programs.
+            jax.config.update("jax_compilation_cache_dir", str(folders.cache_dir() / "compiled"))
+        folder, shard = Path(_WORKDIR.value).expanduser(), (_SHARD.value, _SHARDS.value)
+        try:
+            run(Study(_SIZE.value, folder, [int(seed) for seed in _SEEDS.value], shard))
+        except srwm_smt.InputError as error:
+            raise app.UsageError(str(error), exitcode=2) from None
+
+    flags.mark_flag_as_required(_WORKDIR)
+    flags.register_validator(_SEEDS, lambda x: x and all(map(str.isdecimal, x)), "Whole numbers.")
+    app.run(main)

@@ -1,0 +1,164 @@
+"""Sequences that are stored: end to end in one stream, or as rows. Either may be memory-mapped."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from srwm_smt.data.sequences import Sequences, Window, cut_windows
+
+_HELD_OUT_SHARE = 0.05
+_MOST_HELD_OUT_TOKENS = 10_000_000
+# How far to look for a document's beginning near a given position.
+_SEARCH_TOKENS = 4096
+_SCANNED_AT_ONCE = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    """Documents end to end, as `inputs` and `targets` [N]. A negative target is none.
+
+    A document begins at each input that is the `separator`, or else every `period` inputs.
+    """
+
+    inputs: np.ndarray
+    targets: np.ndarray
+    separator: int | None = None
+    period: int = 0
+
+    @classmethod
+    def of_next_tokens(cls, tokens: np.ndarray, separator: int | None) -> "Stream":
+        """Each of `tokens` [N] has the next as its target."""
+        return cls(tokens[:-1], tokens[1:], separator)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def split_off(self, share: float) -> tuple["Stream", "Stream"]:
+        """Cuts about this share from the end, between documents if a boundary is near."""
+        size = min(int(len(self) * share), _MOST_HELD_OUT_TOKENS)
+        cut = self._document_near(len(self) - size, size // 2)
+        first, second = (
+            dataclasses.replace(self, inputs=self.inputs[part], targets=self.targets[part])
+            for part in (slice(cut), slice(cut, None))
+        )
+        return first, second
+
+    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
+        """As `Source.windows`."""
+        offsets = rng.integers(0, len(self), len(at_start))
+        # A sequence may begin with a document, as a prompt does, or inside one, as a piece does.
+        with_document = (rng.random(len(at_start)) < 0.5) | bool(self.period)
+        for row in np.flatnonzero(at_start & with_document):
+            offsets[row] = self._document_near(offsets[row], _SEARCH_TOKENS)
+        relative = np.arange(-window.before, window.after)
+        return self._gather(offsets[:, None] + relative, ~at_start[:, None] | (relative >= 0))
+
+    def pieces(self, length: int, count: int) -> Sequences:
+        """The documents, cut into [count or all, length]."""
+        bounds = np.union1d([0, len(self)], self._documents())
+        each = -(-np.diff(bounds) // length)
+        ends = each.cumsum()
+        chosen = _spread(ends[-1], count)
+        document = np.searchsorted(ends, chosen, "right")
+        starts = bounds[document] + (chosen - (ends - each)[document]) * length
+        positions = starts[:, None] + np.arange(length)
+        return self._gather(positions, positions < bounds[document + 1, None])
+
+    def _documents(self) -> np.ndarray:
+        if self.separator is None:
+            return np.arange(0, len(self), self.period or len(self))
+        blocks = range(0, len(self), _SCANNED_AT_ONCE)
+        found = (self.inputs[i : i + _SCANNED_AT_ONCE] == self.separator for i in blocks)
+        return np.concatenate([i + np.flatnonzero(x) for i, x in zip(blocks, found, strict=True)])
+
+    def _document_near(self, position: int, reach: int) -> int:
+        """Where a document begins within `reach` of `position`, or `position` if none does."""
+        if self.separator is None:
+            return position - position % (self.period or 1)
+        return position + int(np.argmax(self.inputs[position : position + reach] == self.separator))
+
+    def _gather(self, positions: np.ndarray, mask: np.ndarray) -> Sequences:
+        mask = mask & (positions >= 0) & (positions < len(self))
+        positions = positions.clip(0, len(self) - 1)
+        return _masked(self.inputs[positions], self.targets[positions], mask)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """A sequence in each row: tokens [N, T] or vectors [N, T, D]. Negative, or NaN, is none."""
+
+    inputs: np.ndarray
+    targets: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def split_off(self, share: float) -> tuple["Rows", "Rows"]:
+        """Cuts this share of the rows from the end, and at least one."""
+        cut = len(self) - max(int(len(self) * share), 1)
+        return self._rows(slice(cut)), self._rows(slice(cut, None))
+
+    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
+        """As `Source.windows`."""
+        rows = self._rows(rng.integers(len(self), size=len(at_start)))
+        return cut_windows(rng, _masked(rows.inputs, rows.targets), at_start, window)
+
+    def pieces(self, length: int, count: int) -> Sequences:
+        """`count` rows, or all. They stay whole, since a target may depend on all of one."""
+        rows = self._rows(_spread(len(self), count))
+        return _masked(rows.inputs, rows.targets)
+
+    def _rows(self, index: slice | np.ndarray) -> "Rows":
+        return Rows(self.inputs[index], self.targets[index])
+
+
+Part = TypeVar("Part", Stream, Rows)
+
+
+def divide(whole: Part, test: Part | None = None, valid: Part | None = None) -> dict[str, Part]:
+    """The three splits. Each that is not given takes a twentieth from the end."""
+    if test is None:
+        whole, test = whole.split_off(_HELD_OUT_SHARE)
+    if valid is None:
+        whole, valid = whole.split_off(_HELD_OUT_SHARE)
+    return {"train": whole, "valid": valid, "test": test}
+
+
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """A `Source` on files, which `read` opens when a batch is first needed."""
+
+    read: Callable[[], Mapping[str, Stream | Rows]]
+    length: int
+
+    @functools.cached_property
+    def parts(self) -> Mapping[str, Stream | Rows]:
+        """By split."""
+        return self.read()
+
+    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
+        return self.parts["train"].windows(rng, at_start, window)
+
+    def held_out(self, split: str, count: int) -> Sequences:
+        return self.parts[split].pieces(self.length, count)
+
+
+def _spread(total: int, count: int) -> np.ndarray:
+    """`count` of the numbers below `total`, evenly apart; all if `count` is 0 or too many."""
+    count = min(count or total, total)
+    return np.arange(count) * total // count
+
+
+def _masked(inputs: np.ndarray, targets: np.ndarray, mask: np.ndarray | bool = True) -> Sequences:
+    """Turns the values that stand for none into masks, and into zeros."""
+    inputs, targets = np.asarray(inputs), np.asarray(targets)
+    if inputs.dtype.kind == "f":
+        real, asked = (~np.isnan(x).any(-1) for x in (inputs, targets))
+        inputs, targets = (np.nan_to_num(x).astype(np.float32) for x in (inputs, targets))
+    else:
+        real, asked = inputs >= 0, targets >= 0
+        inputs, targets = (np.maximum(x, 0).astype(np.int32) for x in (inputs, targets))
+    return Sequences(inputs, targets, mask & real, mask & real & asked)

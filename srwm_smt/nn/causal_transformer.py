@@ -1,0 +1,82 @@
+"""A causal Transformer behind the interface of a core, as a baseline."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+
+from srwm_smt.errors import InputError
+from srwm_smt.nn.basic import split_key
+from srwm_smt.nn.core import Core
+from srwm_smt.nn.transformer import Block, RMSNorm
+from srwm_smt.ops import checks
+
+
+class CausalTransformer(Core):
+    """SMT's Transformer, in which a position attends to the last `window`, itself included.
+
+    The state is each layer's latest inputs [B, layers, window − 1, D], and how many of them
+    follow the last reset [B].
+    """
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 2,
+        heads: int = 8,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        window: int = 256,
+        fused_attention: bool = True,
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if width % heads or window < 1:
+            raise InputError(
+                f"A Transformer needs heads that divide the width, and a window of at least 1, "
+                f"got {heads} heads, width {width} and window {window}."
+            )
+        if width // heads % 2:
+            raise InputError(f"A head's features turn in pairs, so {width // heads} will not do.")
+        self.width, self.window = width, window
+        settings: dict[str, Any] = {"heads": heads, "head_size": width // heads, "causal": True}
+        settings |= {"ff_width": ff_width, "dropout": dropout}
+        settings |= {"fused_attention": fused_attention, "dtype": dtype, "rngs": rngs}
+        self.blocks = nnx.List(Block(width, **settings) for _ in range(layers))
+        self.norm = RMSNorm(width)
+
+    def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
+        shape = (batch_size, len(self.blocks), self.window - 1, self.width)
+        return jnp.zeros(shape, jnp.float32), jnp.zeros(batch_size, jnp.float32)
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        batch, length, _ = checks.floats("inputs", inputs, B=None, T=None, D=self.width)
+        checks.reset(reset, batch, length)
+        held, count = self.initial_state(batch) if state is None else state
+        past = 0 if state is None else self.window - 1  # An empty state is not worth attending to.
+        times, visible = np.arange(length), None
+        first = -count[:, None]  # The earliest position that each may see.
+        if reset is not None:
+            first = jax.lax.cummax(jnp.where(reset, times, first), axis=1)
+        if state is not None or reset is not None or length > self.window:
+            earliest = jnp.maximum(first, times + 1 - self.window)
+            visible = jnp.arange(-past, length) >= earliest[..., None]
+
+        h, latest = inputs.astype(jnp.float32), []
+        for layer, layer_key in enumerate(split_key(key, len(self.blocks))):
+            h = jnp.concatenate([held[:, layer], h], axis=1)
+            latest.append(h[:, length:])
+            h = self.blocks[layer](h[:, -(past + length) :], visible, slice(past, None), layer_key)
+        count = jnp.minimum(length - first[:, -1], self.window - 1)
+        return self.norm(h), (jnp.stack(latest, axis=1), count)

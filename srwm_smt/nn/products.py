@@ -1,0 +1,113 @@
+"""A Transformer's matrix products, each in the form that the platform runs fastest.
+
+XLA has two CPU products. The one that is faster on many rows takes no transposed left operand,
+and autodiff makes such an operand for every weight's gradient. Barriers keep XLA from folding
+our transposes away, and so choose between the two.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.lax import optimization_barrier
+
+from srwm_smt.ops import devices
+
+# Up to here, the first product spends longer on packing a large matrix than on multiplying.
+_FEW_ROWS, _LARGE_MATRIX = 48, 1 << 16
+_FEWEST_FUSED_KEYS = 64
+_HIDDEN = -1e30
+
+
+def dense(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    """x [..., I] times `kernel` [I, O], as the `dot_general` of an `nnx.Linear`."""
+    if devices.default_platform() != "cpu":
+        return x @ kernel
+    return _cpu_dense(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], kernel.shape[1])
+
+
+def attention(
+    q: jax.Array, k: jax.Array, v: jax.Array, visible: jax.Array | None, *, causal: bool, fuse: bool
+) -> jax.Array:
+    """softmax(q kᵀ / √d) v, for q [B, Q, H, d] and k, v [B, L, H, d].
+
+    `visible` broadcasts to [B, Q, L]. If `causal`, the queries are the last Q positions, and
+    see no later ones. `fuse` allows cuDNN's kernel.
+    """
+    (batch, queries), keys = q.shape[:2], k.shape[1]
+    on_cpu = devices.default_platform() == "cpu"
+    if causal and (on_cpu or visible is not None or queries != keys):
+        earlier = jnp.tri(queries, keys, keys - queries, bool)[None]
+        visible, causal = earlier if visible is None else visible & earlier, False
+    mask = None if visible is None else visible[:, None]
+    if on_cpu:
+        q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
+        bias = None if mask is None else jnp.where(mask, 0.0, _HIDDEN)
+        return _cpu_attention(q, k, v, bias).swapaxes(1, 2)
+    if fuse and _cudnn_serves(q, k, masked=mask is not None):
+        mask = None if mask is None else jnp.broadcast_to(mask, (batch, 1, queries, keys))
+        return jax.nn.dot_product_attention(
+            q, k, v, mask=mask, is_causal=causal, implementation="cudnn"
+        )
+    return jax.nn.dot_product_attention(q, k, v, mask=mask, is_causal=causal)
+
+
+def _cudnn_serves(q: jax.Array, k: jax.Array, *, masked: bool) -> bool:
+    """The limits that JAX states for that kernel, and enough keys for it to matter."""
+    queries, keys, size = q.shape[1], k.shape[1], q.shape[-1]
+    return (
+        devices.default_platform() == "cuda"
+        and (devices.seen_from(q).capability or 0) >= 8
+        and q.dtype == jnp.bfloat16
+        and size % 8 == 0
+        and size <= 128
+        and keys >= _FEWEST_FUSED_KEYS
+        and not (masked and (queries % 2 or keys % 2))
+    )
+
+
+def _transposed_times(a: jax.Array, b: jax.Array) -> jax.Array:
+    """aᵀb for a [..., N, I] and b [..., N, O], by transposing the narrower."""
+    if a.shape[-1] > b.shape[-1]:
+        return optimization_barrier(_transposed_times(b, a)).mT
+    return optimization_barrier(a.mT) @ b
+
+
+@jax.custom_vjp
+def _cpu_dense(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    if len(x) <= _FEW_ROWS and kernel.size >= _LARGE_MATRIX:
+        return jax.lax.dot_general(optimization_barrier(x.T), kernel, (((0,), (0,)), ((), ())))
+    return x @ kernel
+
+
+_cpu_dense.defvjp(
+    lambda x, kernel: (_cpu_dense(x, kernel), (x, kernel)),
+    lambda saved, dy: (dy @ saved[1].T, _transposed_times(saved[0], dy)),
+)
+
+
+@jax.custom_vjp
+def _cpu_attention(q: jax.Array, k: jax.Array, v: jax.Array, bias: jax.Array | None) -> jax.Array:
+    """On [B, H, ·, d]. It divides by the softmax's sum after the product, on the smaller array."""
+    return _attention_forward(q, k, v, bias)[0]
+
+
+def _attention_forward(
+    q: jax.Array, k: jax.Array, v: jax.Array, bias: jax.Array | None
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    scores = (q @ k.mT).astype(jnp.float32)
+    scores = scores if bias is None else scores + bias
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+    weights, total = (x.astype(v.dtype) for x in (weights, weights.sum(-1, keepdims=True)))
+    y = weights @ v / total
+    return y, (q, k, v, weights, total, y)
+
+
+def _attention_backward(saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[Any, ...]:
+    q, k, v, weights, total, y = saved
+    dy = dy / total
+    dscores = weights * (dy @ v.mT - (dy * y).sum(-1, keepdims=True))
+    return dscores @ k, _transposed_times(dscores, q), _transposed_times(weights, dy), None
+
+
+_cpu_attention.defvjp(_attention_forward, _attention_backward)

@@ -1,0 +1,121 @@
+"""Runs on images, on a user's arrays, and with a user's task and updater."""
+
+import re
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from PIL import Image
+
+import srwm_smt
+from srwm_smt import InputError, cli, load_config, smt
+from srwm_smt.data.rasters import MNIST, SKETCHY
+from tests.helpers import TINY, normal
+
+OWN_PARTS = """
+import numpy as np
+from flax import nnx
+from srwm_smt import load_config, smt
+
+def echo(*, length, delay):
+    def generate(rng, count):
+        inputs = rng.integers(4, size=(count, length))
+        real = np.ones(inputs.shape, bool)
+        return smt.Sequences(inputs, np.roll(inputs, delay, 1), real, real.cumsum(1) > delay)
+    return smt.token_task(generate, vocabulary=4)
+
+class Mixer(nnx.Module):
+    def __init__(self, memory_shape, rngs):
+        self.mix = nnx.Linear(memory_shape[1], memory_shape[1], rngs=rngs)
+    def __call__(self, memory, x):
+        return self.mix(memory) + x[..., None, :]
+
+smt.register_task("echo", echo)
+smt.register_updater("mixer", Mixer)
+
+def get_config(variant):
+    config = load_config(f"smt/parity:{variant}", {"model.updater": "mixer"}).unlock()
+    config.task.update(name="echo", delay=2)
+    return config
+"""
+
+
+def test_a_config_file_adds_a_task_and_an_updater(tmp_path):
+    (tmp_path / "own.py").write_text(OWN_PARTS)
+    run = srwm_smt.train(load_config(tmp_path / "own.py", TINY | {"task.delay": 3}), tmp_path / "r")
+    assert run.results["test/targets"] == 8 * (8 - 3)
+    assert type(run.model.core.updater).__name__ == "Mixer"
+    _, memory = run.model(jnp.array([[1, 2, 3]]))
+    np.testing.assert_allclose(np.square(memory).mean(-1), 1, 1e-5)
+
+
+class Flat(nnx.Module):
+    def __call__(self, memory, x):
+        return x
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model.updater": "flat"}, r"must return the memory's shape, \[3, 2, 8\], not \[3, 8\]"),
+        ({"model.updater": "gur"}, "Unknown updater 'gur'. Did you mean 'gru'"),
+        ({"task.name": "nothing"}, "must be built by smt.token_task"),
+    ],
+)
+def test_mistakes_in_own_parts_are_named(tmp_path, changes, message):
+    smt.register_updater("flat", lambda: Flat())
+    smt.register_task("nothing", lambda: None)
+    with pytest.raises(InputError, match=message):
+        srwm_smt.train(load_config("smt/parity", TINY | changes), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "raster", "changes"),
+    [("mnist", MNIST, {}), ("sketchy", SKETCHY, {"method": "bptt", "core.name": "transformer"})],
+)
+def test_images_train_and_a_users_is_completed(real_data, tmp_path, name, raster, changes):
+    config, run = load_config(f"smt/{name}:smoke", changes), tmp_path / "run"
+    results = srwm_smt.train(config, run, data_dir=real_data(name)).results
+    assert results["test/targets"] == 4 * raster.length
+    assert results["test/loss"] < 0.6 * np.log(raster.vocabulary)
+    assert '<img alt="Samples" src="data:image/png' in (run / "report.html").read_text()
+
+    Image.fromarray(255 * np.eye(raster.side, dtype=np.uint8)).save(tmp_path / "line.png")
+    files = [f"--prompt={tmp_path / 'line.png'}", f"--output={tmp_path / 'sheet.png'}"]
+    cli.main(["sample", f"--workdir={run}", *files])
+    sheet = np.asarray(Image.open(tmp_path / "sheet.png"))[..., 0] > 127
+    side = (len(sheet) - 3 * 4) // 4
+    original, completed = sheet[-side:, :side], sheet[-side:, -side:]
+    np.testing.assert_array_equal(original[: side * 3 // 4], completed[: side * 3 // 4])
+    assert (original != completed).any()
+    with pytest.raises(InputError, match="pass --output"):
+        srwm_smt.load(run).sample()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "array", "prompt", "shown"),
+    [
+        ("tokens", np.arange(4000) % 300, "7 8", "<pre><b>"),
+        ("vectors", 1000 + normal(0, 80, 24, 2), "1000 1001; 999 1000", "Feature 1"),
+    ],
+    ids=["tokens", "vectors"],
+)
+def test_arrays_train_and_sample_once_the_file_is_gone(tmp_path, name, array, prompt, shown):
+    np.save(tmp_path / "own.npy", array)
+    config = load_config(f"smt/{name}:smoke", {"task.path": tmp_path / "own.npy"})
+    results = srwm_smt.train(config, tmp_path / "run").results
+    assert shown in (tmp_path / "run" / "report.html").read_text()
+    if name == "vectors":  # Noise, whose mean is the best guess.
+        assert results["test/squared_error"] < 0.7 * results["test/last_value_squared_error"]
+
+    (tmp_path / "own.npy").unlink()
+    run = srwm_smt.load(tmp_path / "run")
+    numbers = re.split(";? ", run.sample(prompt, length=5))
+    assert len(numbers) == 7 * (2 if name == "vectors" else 1)
+    with pytest.raises(InputError, match="A prompt for this task"):
+        run.sample("300")
+    with pytest.raises(InputError, match="Only a run on images"):
+        run.draw()

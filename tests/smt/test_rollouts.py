@@ -1,0 +1,90 @@
+"""DMT's chunks and rematerialisation change the memory needed, and no value."""
+
+import functools
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import PartitionSpec
+
+from srwm_smt import load_config
+from srwm_smt.smt import objectives
+from srwm_smt.smt.experiment import SMTExperiment
+from srwm_smt.training import mesh
+from tests.helpers import TINY, assert_close
+
+CONTEXT, KEY = 3, jax.random.key(0)
+
+
+def last_phase(changes):
+    config = load_config("smt/stack", TINY | {"model.context": CONTEXT} | changes)
+    experiment = SMTExperiment(config, Path())
+    phase = experiment.phases()[-1]
+    return experiment, phase, phase.draw(np.random.default_rng(1), 8)
+
+
+def whole_rollout_loss(model, batch, every, truncate):
+    """DMT as its equation reads."""
+    rnn, steps = model.rnn, batch.take(slice(CONTEXT - 1, None))
+    times = np.arange(0, steps.inputs.shape[1], every)
+    labels = jax.lax.stop_gradient(
+        objectives.teacher_memories(model.teacher, batch, times, CONTEXT)
+    )
+    start = jnp.where(steps.input_mask[:, :1, None], labels[:, 0], rnn.core.empty_memory())
+    reached, _ = rnn.core.roll_out(start, rnn.embed(steps.inputs[:, 1:]), truncate=truncate or None)
+    memories = jnp.concatenate([start[:, None], reached], 1)
+    errors = jnp.square(memories[:, times] - labels).mean((2, 3))
+    scores = rnn.head.scores(
+        rnn.head(rnn.core.read(jax.lax.stop_gradient(memories))), steps.targets
+    )
+    dynamics = errors.mean(where=steps.input_mask[:, times])
+    return 10 * dynamics + scores["loss"].mean(where=steps.target_mask)
+
+
+@pytest.mark.parametrize(
+    ("every", "truncate", "more"),
+    [(1, 1, {"model.bottleneck": 2}), (3, 2, {}), (2, 0, {"model.remat": 4}), (16, 1, {})],
+)
+def test_dmt_in_chunks_on_two_devices_is_the_whole_rollouts(every, truncate, more):
+    changes = {"dmt.label_every": every, "dmt.truncate": truncate, "dmt.start_share": 0.5}
+    experiment, phase, batch = last_phase(changes | more | {"task.length": 12, "dmt.rollout": 8})
+    assert 0 < batch.input_mask[:, CONTEXT - 1].mean() < 1
+
+    def chunked(params, batch):
+        found = jax.value_and_grad(lambda p: phase.loss(p, batch, KEY)[0])(params)
+        return jax.lax.pmean(found, mesh.AXIS)
+
+    specs = {"in_specs": (PartitionSpec(), PartitionSpec(mesh.AXIS)), "out_specs": PartitionSpec()}
+    sharded = jax.shard_map(chunked, mesh=mesh.data_mesh(), check_vma=False, **specs)
+    whole = jax.value_and_grad(
+        lambda p: whole_rollout_loss(experiment.model(p), batch, every, truncate)
+    )
+    params = experiment.initial_params
+    assert_close(jax.jit(sharded)(params, batch), jax.jit(whole)(params), 1e-3)
+
+
+def compiled_gradient(changes):
+    experiment, phase, batch = last_phase(changes)
+    gradient = jax.jit(jax.grad(lambda params, batch: phase.loss(params, batch, KEY)[0]))
+    compiled = gradient.lower(experiment.initial_params, batch).compile()
+    run = functools.partial(compiled, experiment.initial_params, batch)
+    return run, compiled.memory_analysis().temp_size_in_bytes
+
+
+def test_dmts_memory_grows_with_the_reach_of_its_gradients_and_not_the_rollout():
+    short, long, far = (
+        compiled_gradient({"dmt.rollout": rollout, "dmt.truncate": truncate})[1]
+        for rollout, truncate in [(32, 8), (256, 8), (256, 64)]
+    )
+    assert long < 1.1 * short
+    assert far > 4 * long
+
+
+def test_remat_gives_bptts_gradients_in_less_memory():
+    (plain, much), (remat, little) = (
+        compiled_gradient({"method": "bptt", "task.length": 66, "model.remat": x}) for x in (0, 8)
+    )
+    assert_close(remat(), plain())
+    assert little < much / 3

@@ -1,0 +1,45 @@
+"""Each study's smoke size writes its tables and figures, and their costs are counted right."""
+
+import importlib
+
+import jax
+import pytest
+from flax import nnx
+
+from srwm_smt import load_config
+from srwm_smt.smt.experiment import build_model
+from srwm_smt.smt.tasks import TASKS
+from tests.helpers import ROOT
+
+FOLDER = ROOT / "experiments" / "studies"
+STUDIES = sorted(x.stem for x in FOLDER.glob("*.py") if "launch(run)" in x.read_text("utf-8"))
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(FOLDER)
+    return importlib.import_module
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name):
+    real_data("tinystories", "omniglot", "miniimagenet")
+    script(name).run(script("study").Study("smoke", tmp_path))
+    tables = [table.read_text("utf-8") for table in tmp_path.glob("*.md")]
+    assert tables
+    assert all(len(x.splitlines()) > 2 and "diverged" not in x and "nan" not in x for x in tables)
+    assert list(tmp_path.glob("*.png"))
+
+
+def test_costs_follow_the_model_and_the_windows(script):
+    config, costs = load_config("smt/tinystories:paper"), script("costs")
+    task = TASKS.build("text", {**config.task, "data_dir": None})
+    core = nnx.eval_shape(lambda: build_model(config, task, nnx.Rngs(0))).rnn.core
+    updater, readout = (
+        sum(x.size for x in jax.tree.leaves(part) if x.ndim == 2)
+        for part in (core.updater, core.readout)
+    )
+    assert costs.of_step(config, "bptt") == (128 * 256, 6 * (256 * updater + readout))
+    assert costs.of_step(config, "smt") == (128 * 319, 12 * updater)
+    assert costs.until(config, 150_002).tokens == 150_000 * 128 * 319 + 2 * 32 * 511

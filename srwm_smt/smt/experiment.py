@@ -166,11 +166,11 @@ class SMTExperiment(Experiment):
         )
 
     def _bptt_phase(self) -> Phase:
-        rollout = self.config.bptt.rollout
+        bptt = self.config.bptt
         return self._phase(
             "bptt",
-            Window(0, rollout, memories=rollout + 1),
-            1.0,
+            Window(0, bptt.rollout, memories=bptt.rollout + 1),
+            bptt.start_share,
             lambda model, batch, key: objectives.bptt_loss(model.rnn, batch, key),
         )
 

@@ -46,6 +46,7 @@ def natural(name: str, variant: str, **task: Any) -> ConfigDict:
     config = settings.defaults()
     config.task.update(name=name, **task)
     config.eval.test_sequences = 2048
+    config.bptt.start_share = 0.05  # Or it would see only the beginning of a long image or row.
     if variant == "paper":
         config.dtype = "bfloat16"
         return config

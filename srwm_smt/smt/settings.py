@@ -58,7 +58,7 @@ def defaults() -> ConfigDict:
         start_share=0.25,
         dynamics_weight=10.0,
     )
-    config.bptt = phase_fields(150_000, 128, 3e-4, "constant", rollout=256)
+    config.bptt = phase_fields(150_000, 128, 3e-4, "constant", rollout=256, start_share=1.0)
     config.eval = {"batch_size": 32, "valid_sequences": 256, "test_sequences": 0}
     return config
 
@@ -85,7 +85,7 @@ def _check(config: ConfigDict) -> None:
     check_phases(config, ("smt", "dmt", "bptt"))
     configs.check_range(config, positive, 1)
     configs.check_range(config, not_negative, 0)
-    configs.check_range(config, ["smt.start_share", "dmt.start_share"], 0, 1)
+    configs.check_range(config, [f"{x}.start_share" for x in ("smt", "dmt", "bptt")], 0, 1)
     configs.check_range(config, ["dmt.rollout"], 2)
     if config.model.head_size % 4:
         raise InputError(

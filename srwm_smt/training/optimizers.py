@@ -28,8 +28,8 @@ def adamw(
     *,
     weight_decay: float,
     clip_norm: float,
-    b2: float = 0.95,
-    eps: float = 1e-8,
+    b2: float,
+    eps: float,
 ) -> optax.GradientTransformation:
     """AdamW with b1 = 0.9, after clipping each top-level module's gradient to `clip_norm`."""
     adam = optax.adamw(rate, b1=0.9, b2=b2, eps=eps, weight_decay=weight_decay)

@@ -11,6 +11,8 @@ from PIL import Image
 import srwm_smt
 from srwm_smt import InputError, cli, load_config, smt
 from srwm_smt.data.rasters import MNIST, SKETCHY
+from srwm_smt.runs import resolve
+from srwm_smt.smt.experiment import SMTExperiment
 from tests.helpers import TINY, normal
 
 OWN_PARTS = """
@@ -48,6 +50,15 @@ def test_a_config_file_adds_a_task_and_an_updater(tmp_path):
     assert type(run.model.core.updater).__name__ == "Mixer"
     _, memory = run.model(jnp.array([[1, 2, 3]]))
     np.testing.assert_allclose(np.square(memory).mean(-1), 1, 1e-5)
+
+
+def test_bptt_trains_on_all_of_a_row_longer_than_its_rollout(tmp_path):
+    np.save(tmp_path / "rows.npy", np.tile(np.arange(100), (20, 1)))
+    changes = {"task.path": tmp_path / "rows.npy", "method": "bptt", "core.name": "feedforward"}
+    (phase,) = SMTExperiment(resolve(load_config("smt/tokens", changes)), tmp_path).phases()
+    batch = phase.draw(np.random.default_rng(0), 256)
+    assert batch.target_mask.all()
+    assert set(batch.targets.ravel()) == set(range(1, 100))
 
 
 class Flat(nnx.Module):

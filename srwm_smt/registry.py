@@ -40,4 +40,9 @@ class Registry(Generic[Part]):
         accepted = inspect.signature(function).parameters
         if not any(p.kind is p.VAR_KEYWORD for p in accepted.values()):
             settings = {key: value for key, value in settings.items() if key in accepted}
+        given = {"self", *settings, *arguments}
+        for key, p in accepted.items():
+            named = p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+            if named and p.default is p.empty and key not in given:
+                raise InputError(f"The {self._kind} {name!r} needs {key!r}, which is not set.")
         return factory(**settings, **arguments)

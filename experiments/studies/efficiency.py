@@ -1,48 +1,64 @@
 """Loss against tokens read and against serial compute, for three updaters and both methods.
 
-Each BPTT run reads as many tokens as SMT and DMT together, at SMT's rate.
+Each BPTT run reads as many tokens as SMT and DMT together, at SMT's rate. Its "early" loss is from
+its first validation after spending their serial compute, and so from early in its schedule.
 """
 
 import costs
 from smt_cells import natural, natural_sets, stored_config, validations
-from study import Study, finished, launch, over_seeds
+from study import Row, Study, finished, launch, over_seeds
 
 from srwm_smt import load_config
 
 _METHODS = {"smt": "-", "bptt": "--"}
+_COLUMNS = {
+    "SMT then DMT": ("smt", "test/loss"),
+    "Teacher": ("smt", "test/teacher_loss"),
+    "Memory variance": ("smt", "test/memory_variance"),
+    "BPTT": ("bptt", "test/loss"),
+    "SMT then DMT, validation": ("smt", "valid/loss"),
+    "BPTT early, validation": ("bptt", "early_loss"),
+}
+
+
+def add_curve(cell: Row, serial_budget: int) -> None:
+    """Gives a cell its validation losses, and what each had cost."""
+    config, log = stored_config(cell), validations(cell)
+    cell["curve"] = [(costs.until(config, line["step"]), line["valid/loss"]) for line in log]
+    later = (loss for cost, loss in cell["curve"] if cost.serial_flops >= serial_budget)
+    cell["early_loss"] = next(later, cell["valid/loss"])
 
 
 def compare(study: Study, data: str) -> None:
     updaters = ["mlp"] if study.size == "smoke" else ["transformer", "mlp", "gru"]
     base = natural(study, data)
     config = load_config(f"smt/{data}:{study.size}", base)
-    tokens = costs.until(config, config.smt.steps + config.dmt.steps).tokens
-    steps = max(tokens // costs.of_step(config, "bptt").tokens, 1)
+    budget = costs.until(config, config.smt.steps + config.dmt.steps)
+    steps = max(budget.tokens // costs.of_step(config, "bptt").tokens, 1)
     base = base | {"bptt.steps": steps, "bptt.eval_every": steps // 8}
     over = {"model.updater": updaters, "method": list(_METHODS)}
     found = study.sweep(data, f"smt/{data}", base, over=over)
+    for cell in finished(found):
+        add_curve(cell, budget.serial_flops)
 
-    rows = []
-    with study.figure(data, costs.Cost._fields) as panels:
-        for colour, updater in enumerate(updaters):
-            for method, style in _METHODS.items():
-                cells = finished(found, method=method, **{"model.updater": updater})
-                row = {"Updater": updater, "Method": method}
-                rows.append(row | {"Test loss": over_seeds(cells, "test/loss")})
-                for cell in cells:
-                    log, label = validations(cell), f"{updater}, {method}"
-                    spent = [costs.until(stored_config(cell), line["step"]) for line in log]
-                    rows[-1] |= {name: float(x) for name, x in spent[-1]._asdict().items()}
-                    losses = [line["valid/loss"] for line in log]
-                    for panel, x in zip(panels.values(), zip(*spent, strict=True), strict=True):
-                        look = {"color": f"C{colour}", "label": label if cell is cells[0] else ""}
-                        panel.semilogx(x, losses, style, marker=".", **look)
-                if cells and method == "smt":
-                    rows[-1]["Teacher"] = over_seeds(cells, "test/teacher_loss")
-                    rows[-1]["Memory variance"] = over_seeds(cells, "test/memory_variance")
-        for name, panel in panels.items():
-            panel.set(xlabel=name.replace("_", " "), ylabel="the RNN's validation loss (nats)")
+    def seeds(updater: str, method: str) -> list[Row]:
+        return finished(found, method=method, **{"model.updater": updater})
+
+    rows = [
+        {"Updater": updater}
+        | {title: over_seeds(seeds(updater, x), name) for title, (x, name) in _COLUMNS.items()}
+        for updater in updaters
+    ]
     study.table(data, rows)
+    with study.figure(data, costs.Cost._fields) as panels:
+        for name, panel in panels.items():
+            for cell in finished(found):
+                updater, method = cell["model.updater"], cell["method"]
+                spent, losses = zip(*cell["curve"], strict=True)
+                label = f"{updater}, {method}" if cell["seed"] == study.seeds[0] else ""
+                look = f"C{updaters.index(updater)}.{_METHODS[method]}"
+                panel.semilogx([getattr(cost, name) for cost in spent], losses, look, label=label)
+            panel.set(xlabel=name.replace("_", " "), ylabel="the RNN's validation loss (nats)")
 
 
 def run(study: Study) -> None:

@@ -33,7 +33,8 @@ def natural_sets(study: Study) -> list[str]:
 
 def natural(study: Study, data: str) -> dict[str, Any]:
     """Overrides of smt/DATA, under which a `cpu` cell trains in a minute or two."""
-    return study.choose(smoke=SMOKE, cpu=_SMALL | _NATURAL[data], paper={})
+    paper = {"smt.eval_every": 10_000, "dmt.eval_every": 500}
+    return study.choose(smoke=SMOKE, cpu=_SMALL | _NATURAL[data], paper=paper)
 
 
 def stored_config(cell: Row) -> ConfigDict:

@@ -72,6 +72,8 @@ class Study:
         yield panels
         for title, panel in panels.items():
             panel.set_title(title)
+            if panel.get_xscale() == "log":  # Or a short range's labels overlap.
+                panel.tick_params("x", which="both", labelrotation=40)
             if panel.get_legend_handles_labels()[0]:
                 panel.legend(frameon=False, fontsize="small")
         self.folder.mkdir(parents=True, exist_ok=True)

@@ -135,7 +135,7 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
     """
     if task["name"] in ("tokens", "vectors") and not task.get("path"):
         raise InputError("Name your array's file with --config.task.path.")
-    if task["name"] == "tokens" and not task["vocabulary"]:
+    if task["name"] == "tokens" and task.get("vocabulary") == 0:
         files = [Path(path) for name, path in task.items() if name.endswith("path") and path]
         vocabulary = 1 + max(0, *(arrays.id_range(x, task["bin_type"])[1] for x in files))
         if vocabulary > _LARGEST_GUESSED_VOCABULARY:
@@ -144,7 +144,7 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
                 "set task.vocabulary."
             )
         return {"vocabulary": vocabulary}
-    if task["name"] == "vectors" and not task["mean"]:
+    if task["name"] == "vectors" and task.get("mean") == []:
         train = arrays.vector_splits(Path(task["path"]), _file(task["test_path"]))["train"]
         mean, deviation = (x.astype(np.float32).tolist() for x in arrays.moments(train.inputs))
         return {"mean": mean, "deviation": deviation}

@@ -71,6 +71,7 @@ class Flat(nnx.Module):
     [
         ({"model.updater": "flat"}, r"must return the memory's shape, \[3, 2, 8\], not \[3, 8\]"),
         ({"model.updater": "gur"}, "Unknown updater 'gur'. Did you mean 'gru'"),
+        ({"task.name": "text"}, "The task 'text' needs 'path', which is not set"),
         ({"task.name": "nothing"}, "must be built by smt.token_task"),
     ],
 )

@@ -10,7 +10,8 @@ _USUAL = {"smt.dynamics_weight": 0.1, "smt.uniformity_weight": 0.001}
 
 
 def measure(study: Study, data: str, along: Axes, across: Axes) -> list[Row]:
-    base, config = natural(study, data), f"smt/{data}"
+    # One validation, so that a run deploys SMT's last weights and not an earlier step's.
+    base, config = natural(study, data) | {"smt.eval_every": 0}, f"smt/{data}"
     over = {"smt.dynamics_weight": [0.01, 0.1, 1.0], "smt.uniformity_weight": [0.001, 0.1]}
     if study.size == "smoke":
         over = {name: [value] for name, value in _USUAL.items()}

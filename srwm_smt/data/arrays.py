@@ -35,7 +35,8 @@ def _open(path: Path, bin_type: str = "") -> np.ndarray:
     for magic, kind in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InputError(f"{path} is {kind}. Save one array with numpy.save.")
-    if not bin_type or path.suffix.lower() != ".bin":
+    # A link named .bin may lead to a file with no suffix, as in a download cache.
+    if not bin_type or path.suffix.lower() not in (".bin", ""):
         raise InputError(f"{path} is not a .npy file{' or named .bin' if bin_type else ''}.")
     if bin_type not in _BIN_TYPES:
         raise unknown_name("task.bin_type", bin_type, _BIN_TYPES)

@@ -49,10 +49,11 @@ def task(folder, config, content, name="data.npy", **fields):
         ("a.npy", IDS.astype(">u2"), {}),
         ("a.npy", IDS.astype("u8"), {}),
         ("a.bin", IDS, {}),
+        ("blob", IDS.astype("<u2").tobytes(), {}),
         ("a.BIN", IDS.astype("<u2").tobytes(), {}),
         ("a.bin", IDS.astype("<i4").tobytes(), {"bin_type": "int32"}),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_every_saved_form_gives_the_same_documents(tmp_path, name, content, fields):
     section, found = task(tmp_path, "tokens", content, name, separator=999, length=10, **fields)

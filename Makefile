@@ -7,6 +7,8 @@ KERNEL_SOURCES := $(wildcard srwm_smt/ops/cpu/*.cc srwm_smt/ops/cpu/*.h)
 # The newest JAX needs Python 3.12. PYENV_VERSION lets pyenv's shim find it.
 NEWEST_PYTHON ?= PYENV_VERSION=3.12 python3.12
 NEWEST_VENV ?= .venv-newest
+# A version specifier, such as "<=0.12.2". Empty takes the latest release.
+NEWEST_JAX ?=
 NEWEST := PYTHONPATH=. JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 $(NEWEST_VENV)/bin/python
 PYTEST := -m pytest --numprocesses=2 --dist=worksteal
 
@@ -19,7 +21,7 @@ $(INSTALLED): pyproject.toml requirements.txt setup.py $(KERNEL_SOURCES)
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "setuptools>=77" -r requirements.txt
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[dev,rl]"
 	touch $@
 
 quickstart: $(INSTALLED)
@@ -40,11 +42,11 @@ $(NEWEST_VENV)/bin/python:
 	$(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
 
 check-kernels-tpu: $(NEWEST_VENV)/bin/python
-	$(NEWEST) -m pip install --quiet --upgrade "jax[tpu]" absl-py
+	$(NEWEST) -m pip install --quiet --upgrade "jax[tpu]$(NEWEST_JAX)" absl-py
 	$(NEWEST) experiments/compile_kernels.py --platform=tpu
 
 check-kernels-gpu: $(NEWEST_VENV)/bin/python
-	$(NEWEST) -m pip install --quiet --upgrade "jax[cuda13-local]" nvidia-cuda-nvcc absl-py
+	$(NEWEST) -m pip install --quiet --upgrade "jax[cuda13-local]$(NEWEST_JAX)" nvidia-cuda-nvcc absl-py
 	$(NEWEST) experiments/compile_kernels.py --platform=cuda
 
 # The package is read from the checkout, so its CPU kernel is the one that `make install` built.

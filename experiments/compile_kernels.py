@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from absl import app, flags
+from jax._src import cloud_tpu_init
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -159,6 +160,8 @@ def check_gpu(case: Case, mesh: Mesh) -> str:
 def main(_: list[str]) -> int:
     targets, check = (_TPUS, check_tpu) if _PLATFORM.value == "tpu" else (_GPUS, check_gpu)
     print(f"JAX {jax.__version__}")
+    # Only where this is set does JAX write kernels in a version that the installed libtpu reads.
+    cloud_tpu_init.running_in_cloud_tpu_vm = _PLATFORM.value == "tpu"
     failures = 0
     for target in _TARGETS.value or targets:
         mesh = target_mesh(target)

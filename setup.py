@@ -9,7 +9,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 SOURCES = Path("srwm_smt/ops/cpu")
-CONFIGS = {f"srwm_smt.configs.{name}": f"configs/{name}" for name in ("fewshot", "smt")}
+CONFIGS = {f"srwm_smt.configs.{name}": f"configs/{name}" for name in ("fewshot", "rl", "smt")}
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-w"]
 X86_FLAGS = {
     "avx2": ["-mavx2", "-mfma"],

@@ -17,6 +17,8 @@ from srwm_smt.fewshot import settings as fewshot_settings
 from srwm_smt.fewshot.classify import Classification, classify
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.reports import report
+from srwm_smt.rl import settings as rl_settings
+from srwm_smt.rl.experiment import RLExperiment
 from srwm_smt.run_folder import PathLike, RunFolder
 from srwm_smt.smt import settings as smt_settings
 from srwm_smt.smt.experiment import SMTExperiment
@@ -30,6 +32,7 @@ from srwm_smt.training.parameters import Params
 _METHODS: dict[str, tuple[ModuleType, Callable[[ConfigDict, Path], Experiment]]] = {
     "smt": (smt_settings, SMTExperiment),
     "fewshot": (fewshot_settings, FewShotExperiment),
+    "rl": (rl_settings, lambda config, _: RLExperiment(config)),
 }
 # Fields that cannot change what a run computes.
 _FREE_ON_RESUME = ("log_every", "checkpoint_seconds", "time_budget_seconds")
@@ -56,7 +59,8 @@ class Run:
         For SMT: (inputs [B, T], state) → (logits [B, T, V], state), or on vectors [B, T, F],
         means and deviations [B, T, 2, F]. For few-shot learning:
         (features [B, T, F], labels [B, T], state) → (logits [B, T, ways], state), where
-        `model.features` takes images.
+        `model.features` takes images. For an agent: (observations [B, T, ...], rewards [B, T],
+        elapsed [B, T], state) → (logits [B, T, actions], values [B, T], state).
         """
         return self._experiment.deployed(self._params)
 
@@ -70,7 +74,7 @@ class Run:
         return self._results(self._experiment.evaluate(self._params, "test"))
 
     def _results(self, test: dict[str, Any]) -> dict[str, Any]:
-        progress, valid = self._progress, self._experiment.evaluate(self._params, "valid")
+        progress = self._progress
         results = {
             "step": progress.step,
             "finished": progress.step == sum(phase.steps for phase in self._experiment.phases()),
@@ -78,7 +82,8 @@ class Run:
             "train_seconds": round(progress.seconds, 1),
             "parameters": parameters.count(self.model),
         }
-        for split, figures in (("valid", valid), ("test", test)):
+        for split in self._experiment.splits:
+            figures = test if split == "test" else self._experiment.evaluate(self._params, split)
             results |= {f"{split}/{k}": x for k, x in figures.items() if not isinstance(x, list)}
         return results
 

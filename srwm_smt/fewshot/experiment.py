@@ -20,12 +20,12 @@ from srwm_smt.fewshot.model import Classifier
 from srwm_smt.fewshot.settings import data_sections
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.training import mesh, parameters
+from srwm_smt.training import mesh, optimizers, parameters
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import STATISTICS, Phase
 
-_ADAM = {"b2": 0.995, "eps": 1e-9}
+_ADAM = functools.partial(optimizers.adamw, b2=0.995, eps=1e-9)
 _IMAGES_AT_ONCE = 192
 
 

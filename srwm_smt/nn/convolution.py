@@ -1,62 +1,34 @@
-"""3×3 convolution and 2×2 pooling on [N, H, W, C], in forms that XLA runs fast on a CPU."""
+"""3×3 convolution and max-pooling on [N, H, W, C]. A CPU runs our kernels, where they are built."""
 
 import jax
 import jax.numpy as jnp
 
-# Pixels whose patches are made at once: enough for a large product, few enough for the cache.
-_PIXELS_AT_ONCE = 4096
-# With fewer channels, making patches costs more than XLA's own forward pass.
-_LEAST_PATCH_CHANNELS = 8
+from srwm_smt.ops import cpu
 
 
-def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """[N, H, W, I] and [3, 3, I, O] → [N, H, W, O], with a padding of one zero."""
-    return (_by_patches if jax.default_backend() == "cpu" else _by_xla)(x, kernel)
+def _has_kernel(x: jax.Array) -> bool:
+    serves = jax.default_backend() == "cpu" and x.size > 0 and x.dtype != jnp.float64
+    return serves and cpu.missing() is None
 
 
-def _by_xla(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+def convolve(
+    x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None, *, relu_first: bool = False
+) -> jax.Array:
+    """[N, H, W, I], [3, 3, I, O] and [O] → [N, H, W, O] in x's type, with a padding of one zero."""
+    if _has_kernel(x):
+        wide, kernel, bias = jax.tree.map(lambda a: a.astype(jnp.float32), (x, kernel, bias))
+        return cpu.convolve(wide, kernel, bias, relu_first).astype(x.dtype)
+    x, layout = jax.nn.relu(x) if relu_first else x, ("NHWC", "HWIO", "NHWC")
+    y = jax.lax.conv_general_dilated(x, kernel.astype(x.dtype), (1, 1), "SAME", None, None, layout)
+    return y if bias is None else y + bias.astype(x.dtype)
 
 
-def _patches(x: jax.Array) -> jax.Array:
-    """[N, H, W, C] → each pixel's neighbourhood, [N, H, W, 9C]."""
-    height, width = x.shape[1:3]
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    shifts = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
-    return jnp.concatenate(shifts, axis=-1)
-
-
-def _groups(x: jax.Array) -> jax.Array:
-    """[N, H, W, C] → [N / n, n, H, W, C]."""
-    most = max(_PIXELS_AT_ONCE // (x.shape[1] * x.shape[2]), 1)
-    size = max(n for n in range(1, most + 1) if len(x) % n == 0)
-    return x.reshape(-1, size, *x.shape[1:])
-
-
-@jax.custom_vjp
-def _by_patches(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    if x.shape[-1] < _LEAST_PATCH_CHANNELS:
-        return _by_xla(x, kernel)
-    matrix = kernel.reshape(-1, kernel.shape[-1])
-    y = jax.lax.map(lambda group: _patches(group) @ matrix, _groups(x))
-    return y.reshape(*x.shape[:-1], -1)
-
-
-def _by_patches_backward(
-    saved: tuple[jax.Array, jax.Array], dy: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    x, kernel = saved
-
-    def add(total: jax.Array, group: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        part = jnp.einsum("nhwi,nhwo->io", _patches(group[0]), group[1])
-        return total + part.reshape(kernel.shape), None
-
-    dkernel, _ = jax.lax.scan(add, jnp.zeros(kernel.shape, jnp.float32), (_groups(x), _groups(dy)))
-    return _by_patches(dy, kernel[::-1, ::-1].swapaxes(2, 3)), dkernel.astype(kernel.dtype)
-
-
-_by_patches.defvjp(lambda x, kernel: (_by_patches(x, kernel), (x, kernel)), _by_patches_backward)
+def overlapping_pool(x: jax.Array) -> jax.Array:
+    """Maxima of 3×3 windows, with stride 2 and padding 1: [N, ⌈H / 2⌉, ⌈W / 2⌉, C]."""
+    if _has_kernel(x):
+        return cpu.overlapping_pool(x.astype(jnp.float32)).astype(x.dtype)
+    padding = ((0, 0), (1, 1), (1, 1), (0, 0))
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
 
 
 def max_pool(x: jax.Array) -> jax.Array:

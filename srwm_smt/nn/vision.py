@@ -88,7 +88,7 @@ class _Conv4Block(nnx.Module):
         # BatchNorm is monotonic, so pooling first gives the same from a quarter of the values.
         # Where its scale is negative it is the least value that wins.
         sign = jnp.where(self.norm.scale[...] < 0, -1.0, 1.0)
-        y = convolve(x, (sign * self.kernel[...]).astype(x.dtype))
+        y = convolve(x, sign * self.kernel[...])
         moments = self.norm.moments(y, training, sign, self.bias[...])
         h = self.norm.normalize(sign * max_pool(y) + self.bias[...], *moments).astype(x.dtype)
         return jax.nn.relu(dropout(h, self.dropout, training.key if training else None))
@@ -131,7 +131,7 @@ class _Res12Block(nnx.Module):
     def __call__(self, x: jax.Array, training: Training | None) -> jax.Array:
         h = x
         for i, key in enumerate(split_key(training.key if training else None, 3)):
-            h = self.norms[i](convolve(h, self.kernels[i][...].astype(x.dtype)), training)
+            h = self.norms[i](convolve(h, self.kernels[i][...]), training)
             if i < 2:
                 h = jax.nn.leaky_relu(h, 0.1)
             else:

@@ -24,7 +24,7 @@ from srwm_smt.smt.settings import MEMORY_CORE
 from srwm_smt.smt.task import Task
 from srwm_smt.smt.tasks import TASKS
 from srwm_smt.smt.updaters import UPDATERS
-from srwm_smt.training import mesh, parameters
+from srwm_smt.training import mesh, optimizers, parameters
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
@@ -35,7 +35,7 @@ _TIED = {
     "rnn/core/space/": "teacher/space/",
     "rnn/head/": "teacher/head/",
 }
-_ADAM = {"b2": 0.95, "eps": 1e-8}
+_ADAM = functools.partial(optimizers.adamw, b2=0.95, eps=1e-8)
 
 
 def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Model:

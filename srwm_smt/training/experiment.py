@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import optax
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
@@ -17,6 +18,8 @@ class Experiment(abc.ABC):
 
     config: ConfigDict
     initial_params: Params
+    splits: tuple[str, ...] = ("valid", "test")
+    """Those whose figures results.json holds."""
 
     @abc.abstractmethod
     def phases(self) -> list[Phase]:
@@ -32,7 +35,7 @@ class Experiment(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
-        """Figures on "valid" or "test": numbers, and lists for curves. "loss" is one."""
+        """Figures on one of `splits`: numbers, and lists for curves."""
 
     @abc.abstractmethod
     def deployed(self, params: Params) -> Any:
@@ -74,8 +77,13 @@ def check_phases(config: ConfigDict, names: Iterable[str]) -> None:
         configs.check_range(config, [f"{name}.{field}" for field in fields], 0)
 
 
-def configured_phase(config: ConfigDict, name: str, adam: dict[str, float], **rest: Any) -> Phase:
-    """The phase that the section `name` describes. `adam` holds b2 and eps."""
+def configured_phase(
+    config: ConfigDict,
+    name: str,
+    optimizer: Callable[..., optax.GradientTransformation],
+    **rest: Any,
+) -> Phase:
+    """The phase that the section `name` describes. `optimizer` takes a rate, decay and clip."""
     section = config[name]
     rate = optimizers.schedule(
         section.schedule, section.learning_rate, section.steps, section.warmup_share
@@ -84,9 +92,7 @@ def configured_phase(config: ConfigDict, name: str, adam: dict[str, float], **re
         name=name,
         steps=section.steps,
         batch_size=section.batch_size,
-        optimizer=optimizers.adamw(
-            rate, weight_decay=section.weight_decay, clip_norm=section.clip_norm, **adam
-        ),
+        optimizer=optimizer(rate, weight_decay=section.weight_decay, clip_norm=section.clip_norm),
         accumulate=section.accumulate,
         eval_every=section.eval_every,
         **rest,

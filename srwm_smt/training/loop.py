@@ -18,10 +18,10 @@ from tqdm.auto import tqdm
 from srwm_smt.errors import DivergenceError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import mesh
+from srwm_smt.training.batches import Batches, Prefetched
 from srwm_smt.training.checkpoints import Checkpoints, Progress
 from srwm_smt.training.metrics import MetricLog
 from srwm_smt.training.parameters import Params
-from srwm_smt.training.prefetch import prefetched
 from srwm_smt.training.step import Metrics, Phase, TrainState, initial_state, make_step
 
 
@@ -90,28 +90,22 @@ class _Loop:
         # Seeded by name, so that a phase draws the same data whatever ran before it.
         stream = zlib.crc32(phase.name.encode())
         step_once = make_step(phase, jax.random.fold_in(jax.random.key(self.plan.seed), stream))
-        tables = phase.tables(state.params)
-
-        def draw(step: int) -> Any:
-            rng = np.random.default_rng([self.plan.seed, stream, step])
-            return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))
-
         done = self.progress.step - start
         steps = range(done + 1, phase.steps + 1)
         interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30.0
         with (
-            contextlib.closing(prefetched(draw, steps)) as batches,
+            contextlib.closing(self.batches(phase, state.params, stream, steps)) as batches,
             tqdm(
                 desc=phase.name, total=phase.steps, initial=done, unit="step", mininterval=interval
             ) as bar,
         ):
-            for step, batch in zip(steps, batches, strict=True):
-                state, metrics = step_once(state, batch)
+            for step in steps:
+                state, metrics = step_once(state, batches.next(state.params))
                 self.progress.step = start + step
                 values = self.checked(phase, metrics)
                 last = step == phase.steps
                 if last or step == 1 or step % self.plan.log_every == 0:
-                    self.write(phase.name, values)
+                    self.write(phase.name, values | batches.figures())
                     bar.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
                 bar.update()
                 if last or (phase.eval_every and step % phase.eval_every == 0):
@@ -122,6 +116,21 @@ class _Loop:
                 if stop:
                     break
         return state
+
+    def batches(self, phase: Phase, params: Params, stream: int, steps: range) -> Batches:
+        def seed(step: int) -> np.random.SeedSequence:
+            return np.random.SeedSequence([self.plan.seed, stream, step])
+
+        if phase.collect:
+            return phase.collect(seed(steps.start), len(steps))
+        tables = phase.tables(params)
+
+        def draw(step: int) -> Any:
+            assert phase.draw
+            rng = np.random.default_rng(seed(step))
+            return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))
+
+        return Prefetched(draw, steps)
 
     def checked(self, phase: Phase, metrics: Metrics) -> dict[str, float]:
         values = {name: float(value) for name, value in jax.device_get(metrics).items()}

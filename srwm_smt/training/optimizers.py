@@ -6,11 +6,11 @@ import optax
 from srwm_smt.errors import unknown_name
 from srwm_smt.training.parameters import Params
 
-SCHEDULES = ("constant", "cosine", "inverse_sqrt")
+SCHEDULES = ("constant", "cosine", "linear", "inverse_sqrt")
 
 
 def schedule(name: str, peak: float, steps: int, warmup_share: float) -> optax.Schedule:
-    """A linear warm-up to `peak`, then constant, a cosine to zero at `steps`, or 1 / √step."""
+    """A linear warm-up to `peak`, then constant, a fall to zero at `steps`, or 1 / √step."""
     if name not in SCHEDULES:
         raise unknown_name("schedule", name, SCHEDULES)
     if name == "inverse_sqrt":
@@ -18,9 +18,12 @@ def schedule(name: str, peak: float, steps: int, warmup_share: float) -> optax.S
         return lambda done: peak * jnp.minimum((done + 1) / top, jnp.sqrt(top / (done + 1)))
     warmup = int(steps * warmup_share)
     rise = optax.linear_schedule(peak / (warmup + 1), peak, max(warmup, 1))
-    fall = optax.cosine_decay_schedule(peak, max(steps - warmup, 1))
-    rest = fall if name == "cosine" else optax.constant_schedule(peak)
-    return optax.join_schedules([rise, rest], [warmup])
+    rest = {
+        "constant": optax.constant_schedule(peak),
+        "cosine": optax.cosine_decay_schedule(peak, max(steps - warmup, 1)),
+        "linear": optax.linear_schedule(peak, 0.0, max(steps - warmup, 1)),
+    }
+    return optax.join_schedules([rise, rest[name]], [warmup])
 
 
 def adamw(

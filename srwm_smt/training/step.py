@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import PartitionSpec
 
 from srwm_smt.errors import InputError
 from srwm_smt.training import mesh
+from srwm_smt.training.batches import Batches
 from srwm_smt.training.parameters import Params
 
 Metrics = dict[str, jax.Array]
@@ -29,13 +31,15 @@ class Phase:
         steps: how many updates to make.
         batch_size: examples in an update, over all devices and micro-batches.
         draw: (generator, batch_size, *tables) → a pytree of [B, ...], on the host. Several
-            threads call it at once.
+            threads call it at once. None where there is `collect`.
         loss: (params, batch, key) → (loss, metrics). All devices get the same key.
         optimizer: sees the trained parameters alone.
         trains: whether the parameter of this name is trained.
         after_update: applied to all parameters after each update, to tie some to others.
         tables: params → further arguments of `draw`, such as a frozen net's features. It is
             called at the start and on resuming, so it may use only untrained parameters.
+        collect: (seed, steps) → the batches of that many steps, where they depend on the
+            parameters that are being trained.
         accumulate: micro-batches in an update; their gradients are averaged.
         eval_every: steps between validations; 0 validates only at the end.
         badness: validation figures → a number whose lowest is deployed. None deploys the newest.
@@ -44,12 +48,13 @@ class Phase:
     name: str
     steps: int
     batch_size: int
-    draw: Callable[..., Any]
+    draw: Callable[..., Any] | None
     loss: Callable[[Params, Any, jax.Array], tuple[jax.Array, dict[str, Any]]]
     optimizer: optax.GradientTransformation
     trains: Callable[[str], bool] = lambda name: True
     after_update: Callable[[Params], Params] = lambda params: params
     tables: Callable[[Params], tuple[Any, ...]] = lambda params: ()
+    collect: Callable[[np.random.SeedSequence, int], Batches] | None = None
     accumulate: int = 1
     eval_every: int = 0
     badness: Callable[[dict[str, Any]], float] | None = lambda figures: figures["loss"]

@@ -1,14 +1,9 @@
-// The XLA custom calls: buffers in, the choice of instruction set, and threads.
+// The XLA custom calls: buffers in, and the choice of instruction set.
 //
-// operators.py says what each buffer is. An empty buffer stands for an absent one. Under vmap
-// every buffer gains the same leading axes, which here just lengthen the batch.
+// operators.py and images.py say what each buffer is. An empty buffer stands for an absent one.
 #include <algorithm>
-#include <atomic>
-#include <condition_variable>
-#include <cstdlib>
-#include <memory>
-#include <mutex>
 
+#include "jobs.h"
 #include "problem.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -16,11 +11,6 @@
 
 namespace srwm_smt {
 namespace {
-
-namespace ffi = xla::ffi;
-
-// Below this many matrix entries times steps, waking another thread costs more than it saves.
-constexpr int64_t kWorkPerThread = 1 << 18;
 
 // 0: portable, 1: AVX2, 2: AVX-512.
 int best_instruction_set() {
@@ -38,55 +28,6 @@ const Kernels& kernels_for([[maybe_unused]] int64_t limit) {
   if (level > 0) return level == 2 ? kernels_avx512 : kernels_avx2;
 #endif
   return kernels_portable;
-}
-
-// Tasks that any thread may claim. A helper that starts late finds none, and touches no buffer.
-struct Job {
-  Job(const Problem& problem, Kernel kernel)
-      : problem(problem), kernel(kernel), tasks(problem.blocks * problem.heads) {}
-
-  // Returns false, having claimed nothing, if there is no memory to work in.
-  bool work() {
-    if (next >= tasks) return true;
-    const size_t bytes = (kernel.scratch_bytes(problem) + 63) / 64 * 64;
-    void* scratch = std::aligned_alloc(64, bytes);
-    if (!scratch) return false;
-    int64_t count = 0;
-    for (int64_t first; (first = next.fetch_add(grain)) < tasks;) {
-      for (int64_t task = first; task < std::min(first + grain, tasks); ++task, ++count) {
-        kernel.run(problem, task, scratch);
-      }
-    }
-    std::free(scratch);
-    const std::lock_guard<std::mutex> lock(mutex);
-    if ((done += count) == tasks) finished.notify_one();
-    return true;
-  }
-
-  const Problem problem;
-  const Kernel kernel;
-  const int64_t tasks;
-  int64_t grain = 1, done = 0;
-  std::atomic<int64_t> next{0};
-  std::mutex mutex;
-  std::condition_variable finished;
-};
-
-// The caller works too, and waits only for tasks that are running, so a busy pool cannot block it.
-ffi::Error run(const Problem& p, Kernel kernel, ffi::ThreadPool& pool) {
-  const auto job = std::make_shared<Job>(p, kernel);
-  const int64_t work = p.batch * p.length * p.heads * p.d * p.columns;
-  const int64_t threads =
-      std::max<int64_t>(1, std::min({pool.num_threads(), job->tasks, work / kWorkPerThread}));
-  // Neighbouring heads share cache lines, so a thread takes several at once where it can.
-  job->grain = std::clamp<int64_t>(job->tasks / (4 * threads), 1, p.heads);
-  for (int64_t i = 1; i < threads; ++i) pool.Schedule([job] { job->work(); });
-  const bool had_memory = job->work();
-  const int64_t claimed = std::min(job->next.exchange(job->tasks), job->tasks);
-  std::unique_lock<std::mutex> lock(job->mutex);
-  job->finished.wait(lock, [&] { return job->done == claimed; });
-  if (had_memory || claimed == job->tasks) return ffi::Error::Success();
-  return ffi::Error(ffi::ErrorCode::kResourceExhausted, "srwm_smt: no memory for the CPU kernel");
 }
 
 // Hands out a call's buffers in order.
@@ -108,9 +49,10 @@ int64_t from_end(const ffi::AnyBuffer& buffer, int axis) {
   return buffer.dimensions()[buffer.dimensions().size() - axis];
 }
 
-ffi::Error call(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                bool backward, int64_t instruction_set, int64_t chunk, int64_t blocks,
-                int64_t d_out, int64_t gates, int64_t writes) {
+// Under vmap every buffer gains the same leading axes, which here just lengthen the batch.
+ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
+                      ffi::RemainingRets results, bool backward, int64_t instruction_set,
+                      int64_t chunk, int64_t blocks, int64_t d_out, int64_t gates, int64_t writes) {
   const bool srwm = gates > 0;
   const int input_count = srwm ? 1 : 4;
   Buffers buffers{arguments, results};
@@ -133,11 +75,13 @@ ffi::Error call(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remaini
   p.reset = data<bool>(buffers.argument());
 
   const Kernels& kernels = kernels_for(instruction_set);
+  // Neighbouring heads share cache lines, so a thread takes several at once where it can.
+  const Tasks tasks{p.blocks * p.heads, p.batch * p.length * p.heads * p.d * p.columns, p.heads};
   if (!backward) {
     p.y = data(buffers.result());
     p.last_state = data(buffers.result());
     p.snapshots = data(buffers.result());
-    return run(p, srwm ? kernels.srwm_forward : kernels.delta_rule_forward, pool);
+    return run(p, srwm ? kernels.srwm_forward : kernels.delta_rule_forward, tasks, pool);
   }
   p.snapshots = data(buffers.argument());
   p.d_y = data(buffers.argument());
@@ -145,10 +89,34 @@ ffi::Error call(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remaini
   for (int i = 0; i < input_count; ++i) p.d_inputs[i] = data(buffers.result());
   p.d_w0 = data(buffers.result());
   p.d_state = data(buffers.result());
-  return run(p, srwm ? kernels.srwm_backward : kernels.delta_rule_backward, pool);
+  return run(p, srwm ? kernels.srwm_backward : kernels.delta_rule_backward, tasks, pool);
 }
 
-XLA_FFI_DEFINE_HANDLER(kHandler, call,
+ffi::Error images(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                  int64_t operation, int64_t instruction_set, bool relu) {
+  Buffers buffers{arguments, results};
+  const ffi::AnyBuffer x = buffers.argument(), other = buffers.argument(), y = buffers.result();
+  ImageProblem p = {};
+  p.x = data(x), p.other = data(other), p.bias = data(buffers.argument()), p.y = data(y);
+  p.relu = relu, p.inputs = from_end(x, 1), p.outputs = from_end(y, 1);
+  const ffi::AnyBuffer& unpooled = operation == kPoolBackward ? y : x;
+  p.count = from_end(x, 4), p.height = from_end(unpooled, 3), p.width = from_end(unpooled, 2);
+  p.blocks = y.dimensions()[0];
+  if (operation == kPool) p.winners = data(buffers.result());
+  const int64_t work = p.count * p.height * p.width * p.inputs * p.outputs;
+  return run(p, kernels_for(instruction_set).images[operation], {p.blocks, work, 1}, pool);
+}
+
+XLA_FFI_DEFINE_HANDLER(kImages, images,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .RemainingArgs()
+                           .RemainingRets()
+                           .Attr<int64_t>("operation")
+                           .Attr<int64_t>("instruction_set")
+                           .Attr<bool>("relu"));
+
+XLA_FFI_DEFINE_HANDLER(kRecurrence, recurrence,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
                            .RemainingArgs()
@@ -165,6 +133,7 @@ XLA_FFI_DEFINE_HANDLER(kHandler, call,
 }  // namespace srwm_smt
 
 EXPORT XLA_FFI_Error* srwm_smt_recurrence(XLA_FFI_CallFrame* frame) {
-  return srwm_smt::kHandler(frame);
+  return srwm_smt::kRecurrence(frame);
 }
+EXPORT XLA_FFI_Error* srwm_smt_images(XLA_FFI_CallFrame* frame) { return srwm_smt::kImages(frame); }
 EXPORT int srwm_smt_instruction_set() { return srwm_smt::best_instruction_set(); }

@@ -5,6 +5,7 @@
 // keeping each W in scratch memory, and walks back through it. Undoing the writes instead would
 // save the replay, but it cannot cross a reset, and it loses the early W of a head that grows.
 #include "cells.h"
+#include "images.h"
 
 namespace srwm_smt {
 namespace {
@@ -162,12 +163,18 @@ struct Pass {
     (p.d == 16 && p.d_out == 16 ? run_sized<16> : run_sized<0>)(p, task, scratch);
   }
 
-  static constexpr Kernel kernel = {Task<Cell<0>>::scratch_bytes, run};
+  static constexpr Kernel<Problem> kernel = {Task<Cell<0>>::scratch_bytes, run};
 };
 
 }  // namespace
 
-const Kernels KERNELS = {Pass<SrwmCell, false>::kernel, Pass<SrwmCell, true>::kernel,
-                         Pass<DeltaRuleCell, false>::kernel, Pass<DeltaRuleCell, true>::kernel};
+const Kernels KERNELS = {Pass<SrwmCell, false>::kernel,
+                         Pass<SrwmCell, true>::kernel,
+                         Pass<DeltaRuleCell, false>::kernel,
+                         Pass<DeltaRuleCell, true>::kernel,
+                         {{Convolution::scratch_bytes, convolve},
+                          {Convolution::scratch_bytes, kernel_gradient},
+                          {no_scratch, pool},
+                          {no_scratch, pool_backward}}};
 
 }  // namespace srwm_smt

@@ -11,7 +11,7 @@ import jaxlib
 
 from srwm_smt.errors import InputError, unknown_name
 
-TARGET = "srwm_smt_recurrence"
+RECURRENCE, IMAGES = "srwm_smt_recurrence", "srwm_smt_images"
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 
 _PATH = Path(__file__).with_name("libkernels.so")
@@ -31,8 +31,9 @@ def _load() -> ctypes.CDLL | str:
         # takes the whole backend down. Afterwards a rejection is an exception, here.
         jax.devices("cpu")
         library = ctypes.CDLL(str(_PATH))
-        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library[TARGET]), platform="cpu")
-    except (OSError, RuntimeError) as error:
+        for name in (RECURRENCE, IMAGES):
+            jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
+    except (AttributeError, OSError, RuntimeError) as error:
         return f"it does not load with jaxlib {jaxlib.__version__} ({error}). {_REBUILD}"
     return library
 

@@ -79,7 +79,7 @@ def _call(
         "blocks": _blocks(operands),
         "instruction_set": library.INSTRUCTION_SETS.index(library.instruction_set()),
     }
-    results = jax.ffi.ffi_call(library.TARGET, types, vmap_method="broadcast_all")(
+    results = jax.ffi.ffi_call(library.RECURRENCE, types, vmap_method="broadcast_all")(
         *vary_like(arguments, arguments),
         backward=backward,
         **{name: np.int64(value) for name, value in options.items()},

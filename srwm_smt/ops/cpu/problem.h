@@ -30,14 +30,31 @@ struct Problem {
   float* d_state;
 };
 
+enum ImageOperation { kConvolve, kKernelGradient, kPool, kPoolBackward, kImageOperations };
+
+// One call on images [count, height, width, channels], which is their size before any pooling.
+// A task fills one of the `blocks` entries along the first axis of y.
+struct ImageProblem {
+  int64_t count, height, width, inputs, outputs, blocks;
+  bool relu;  // Convolve max(x, 0).
+
+  const float* x;      // The images; for kPoolBackward, the cotangent of the pooled ones.
+  const float* other;  // By operation: the kernel, the output's cotangent, nothing, the winners.
+  const float* bias;   // [outputs]
+  float* y;
+  float* winners;  // As y: which of a window's nine values was the largest.
+};
+
+template <class P>
 struct Kernel {
-  int64_t (*scratch_bytes)(const Problem&);
+  int64_t (*scratch_bytes)(const P&);
   // `scratch` is aligned to 64 bytes and belongs to this thread.
-  void (*run)(const Problem&, int64_t task, void* scratch);
+  void (*run)(const P&, int64_t task, void* scratch);
 };
 
 struct Kernels {
-  Kernel srwm_forward, srwm_backward, delta_rule_forward, delta_rule_backward;
+  Kernel<Problem> srwm_forward, srwm_backward, delta_rule_forward, delta_rule_backward;
+  Kernel<ImageProblem> images[kImageOperations];
 };
 
 extern const Kernels kernels_portable, kernels_avx2, kernels_avx512;

@@ -1,0 +1,14 @@
+"""One SRWM agent on six easy ProcGen games.
+
+    srwm-smt train --config=rl/procgen_easy --workdir=runs/easy
+
+docs/rl.md says how the variants differ, and how to choose another core.
+"""
+
+from ml_collections import ConfigDict
+
+from srwm_smt.rl import recipes, settings
+
+
+def get_config(variant: str) -> ConfigDict:
+    return recipes.sized(settings.defaults(), variant, cpu_steps=3000)

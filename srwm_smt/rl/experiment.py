@@ -1,0 +1,98 @@
+"""Joins a config's games, agent, actors and learner for the one training loop."""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from ml_collections import ConfigDict
+
+from srwm_smt.ops.verification import verify_kernels
+from srwm_smt.rl import animation, impala
+from srwm_smt.rl.actor import Policy, stacked
+from srwm_smt.rl.agent import Agent
+from srwm_smt.rl.collector import Collector
+from srwm_smt.rl.environments import Frame
+from srwm_smt.rl.evaluation import Evaluation, greedy
+from srwm_smt.rl.suite import Suite
+from srwm_smt.training import mesh, parameters
+from srwm_smt.training.experiment import Experiment, configured_phase
+from srwm_smt.training.parameters import Params
+from srwm_smt.training.step import Phase
+
+_MOST_ANIMATED_STEPS = 150
+
+
+class RLExperiment(Experiment):
+    """One agent on all games of a suite."""
+
+    def __init__(self, config: ConfigDict) -> None:
+        self.config, self.suite = config, Suite(config.env)
+        agent = Agent(config, self.suite.spec, nnx.Rngs(config.seed))
+        self.initial_params, self._rebuild = parameters.split(agent)
+        self.policy = Policy(self._rebuild)
+        if self.suite.has_levels:
+            self.splits = ("train", *self.splits)
+
+    def deployed(self, params: Params) -> Agent:
+        return self._rebuild(params)
+
+    def check_data(self) -> None:
+        """`Suite` has checked the games already."""
+
+    def check_kernels(self) -> None:
+        spec, shape = self.suite.spec, (2, self.config.train.unroll + 1)
+        observations = np.zeros(shape + spec.shape, np.uint8 if spec.is_picture else np.float32)
+        frames = Frame(observations, np.zeros(shape, np.float32), np.zeros(shape, np.int32))
+        verify_kernels(lambda params: self._rebuild(params)(*frames), self.initial_params)
+
+    def phases(self) -> list[Phase]:
+        train = self.config.train
+
+        def loss(params: Params, unroll: impala.Unroll, key: jax.Array) -> tuple[jax.Array, Any]:
+            weights = {name: train[name] for name in ("discount", "value_weight", "entropy_weight")}
+            summed, metrics = impala.loss(self._rebuild(params), unroll, **weights)
+            return summed * train.accumulate, metrics  # The loop averages micro-batches.
+
+        optimizer = functools.partial(impala.optimizer, name=train.optimizer, eps=train.eps)
+        collect = functools.partial(Collector, self.config, self.suite, self.policy)
+        # The protocol tests the final checkpoint.
+        parts = {"draw": None, "collect": collect, "loss": loss, "badness": None}
+        return [configured_phase(self.config, "train", optimizer, **parts)]
+
+    def evaluate(self, params: Params, split: str) -> dict[str, Any]:
+        evaluation = Evaluation(self.suite, self.config.eval, split)
+        params = mesh.on_one_device(params)
+        figures = evaluation.figures(lambda: greedy(self.policy, params))
+        wanted = split == "test" and self.config.eval.baselines
+        return figures | evaluation.baselines() if wanted else figures
+
+    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+        params = mesh.on_one_device(params)
+        gates_of = jax.jit(lambda params, frames: self._rebuild(params).write_gates(*frames))
+        animations = {}
+        for game in self.suite.games:
+            frames, actions = self._episode(params, game)
+            # Padded to one length, so that all games share a compilation.
+            last = np.minimum(np.arange(_MOST_ANIMATED_STEPS), len(actions) - 1)
+            gates = jax.device_get(gates_of(params, Frame(*(x[:, last] for x in frames))))
+            animations[game] = animation.gif_text(
+                frames.observation[0, :-1],
+                actions,
+                frames.reward[0, 1:],
+                None if gates is None else gates[:, 0, : len(actions)],
+            )
+        return {"analysis.json": {"animations": animations}}
+
+    def _episode(self, params: Params, game: str) -> tuple[Frame, np.ndarray]:
+        """The start of a test episode: frames [1, T + 1] and actions [T]."""
+        settings, levels = self.config.eval, self.suite.level_ranges("test")[0]
+        environment = Evaluation(self.suite, settings, "test").start(game, levels, 1)
+        player, frames, actions = greedy(self.policy, params), [environment.reset()], []
+        for _ in range(min(settings.most_steps or _MOST_ANIMATED_STEPS, _MOST_ANIMATED_STEPS)):
+            actions.append(player(frames[-1]))
+            frames.append(environment.step(actions[-1]))
+            if frames[-1].elapsed == 0:
+                break
+        return stacked(frames), np.concatenate(actions)

@@ -1,0 +1,29 @@
+"""What the bundled ProcGen configs share: the variants that fit two cores."""
+
+from ml_collections import ConfigDict
+
+
+def sized(config: ConfigDict, variant: str, cpu_steps: int) -> ConfigDict:
+    """Turns the paper's config into `variant`, in place."""
+    if variant == "paper":
+        return config
+    config.env.threads = 1
+    config.vision.blocks = 0
+    config.train.update(steps=cpu_steps, batch_size=12, unroll=25, eval_every=cpu_steps // 5)
+    config.train.update(optimizer="adam", eps=1e-5, learning_rate=1e-3, warmup_share=0.01)
+    config.actors.update(envs=24, threads=1)
+    config.eval.update(episodes=20, valid_episodes=10, envs=10)
+    config.log_every = 50
+    return smoke(config) if variant == "smoke" else config
+
+
+def smoke(config: ConfigDict) -> ConfigDict:
+    """A few steps of a tiny agent, and episodes cut short."""
+    config.vision.update(channels=4, blocks=1)
+    config.model.update(features=16, width=16, lstm_width=16)
+    config.core.update(layers=1, heads=2, ff_width=16)
+    config.actors.update(envs=12, threads=2)
+    config.train.update(steps=6, batch_size=8, unroll=5, eval_every=3)
+    config.eval.update(episodes=2, valid_episodes=2, envs=2, most_steps=20)
+    config.log_every = 2
+    return config

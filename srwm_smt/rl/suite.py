@@ -1,0 +1,58 @@
+"""The games that a config's `env` section names: how to start them, and how to score them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from srwm_smt.rl import pools, procgen, recall
+from srwm_smt.rl.environments import Environments, Joined, Spec
+
+# envpool gives its i-th environment the seed plus i, as a 32-bit integer.
+_SEEDS = 2**30
+
+
+class Suite:
+    """ProcGen games, the recall task, or one envpool task. The last two are one game each."""
+
+    def __init__(self, env: ConfigDict) -> None:
+        self._env, self.has_levels = env, env.name == "procgen"
+        self.games: list[str] = env.games.split(",") if self.has_levels else [env.name]
+        self.spec: Spec = (
+            recall.spec(env.cues) if env.name == "recall" else pools.spec(self._task(self.games[0]))
+        )
+
+    def _task(self, game: str) -> str:
+        return procgen.task_name(game, self._env.mode) if self.has_levels else game
+
+    def level_ranges(self, split: str) -> list[tuple[int, int]]:
+        """The first level and the count of each range of "train", "valid" or "test"."""
+        if split == "train" or not self.has_levels:
+            return [(0, self._env.levels)]
+        return [(first, procgen.SPLIT_LEVELS) for first in procgen.FIRST_LEVELS[split]]
+
+    def start(
+        self, games: Sequence[str], levels: tuple[int, int], seed: np.random.SeedSequence
+    ) -> Environments:
+        """An environment for each entry of `games`, from a pool for each distinct one."""
+        places = {game: np.flatnonzero(np.array(games) == game) for game in games}
+        seeds = seed.generate_state(len(places)) % _SEEDS
+        parts = [
+            self._pool(game, len(places[game]), levels, int(own))
+            for game, own in zip(places, seeds, strict=True)
+        ]
+        return Joined(parts, list(places.values())) if len(parts) > 1 else parts[0]
+
+    def _pool(self, game: str, count: int, levels: tuple[int, int], seed: int) -> Environments:
+        env = self._env
+        if env.name == "recall":
+            return recall.Recall(count, seed, env.cues, env.least_delay, env.most_delay)
+        options = {"start_level": levels[0], "num_levels": levels[1], "channel_first": False}
+        options = options if self.has_levels else {}
+        return pools.Pool(self._task(game), count, seed, env.threads, **options)
+
+    def score(self, game: str, mean_return: float) -> float:
+        """ProcGen's normalised score, the percentage of cues recalled, or the return itself."""
+        if self.has_levels:
+            return procgen.score(game, self._env.mode, mean_return)
+        return 100 * mean_return if self._env.name == "recall" else mean_return

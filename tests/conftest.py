@@ -48,3 +48,16 @@ def real_data():
 @pytest.fixture(scope="session")
 def tinystories(real_data):
     return real_data("tinystories") / "tinystories"
+
+
+@pytest.fixture(scope="session")
+def envpool():
+    """The module; it skips the test unless ProcGen can run."""
+    from srwm_smt import InputError
+    from srwm_smt.rl import pools
+
+    try:
+        pools.spec("MazeEasy-v0")
+    except InputError as error:
+        pytest.skip(str(error))
+    return pools._envpool()

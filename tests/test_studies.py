@@ -23,8 +23,11 @@ def script(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name):
-    real_data("tinystories", "omniglot", "miniimagenet")
+def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name, request):
+    if name == "procgen":
+        request.getfixturevalue("envpool")
+    else:
+        real_data("tinystories", "omniglot", "miniimagenet")
     script(name).run(script("study").Study("smoke", tmp_path))
     tables = [table.read_text("utf-8") for table in tmp_path.glob("*.md")]
     assert tables

@@ -11,4 +11,4 @@ from srwm_smt.rl import recipes, settings
 
 
 def get_config(variant: str) -> ConfigDict:
-    return recipes.sized(settings.defaults(), variant, cpu_steps=3000)
+    return recipes.sized(settings.defaults(), variant, cpu_steps=2500)

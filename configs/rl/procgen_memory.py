@@ -15,4 +15,4 @@ def get_config(variant: str) -> ConfigDict:
     config.env.update(games="dodgeball,heist,maze,miner", mode="memory", levels=500)
     config.core.name = "sr_deltanet"
     config.train.update(unroll=100, steps=250_000)  # 800 million frames.
-    return recipes.sized(config, variant, cpu_steps=3000)
+    return recipes.sized(config, variant, cpu_steps=1500)

@@ -19,8 +19,9 @@ def get_config(variant: str) -> ConfigDict:
         return config
 
     config.model.update(features=32, width=64, lstm_width=64)
-    config.core.update(heads=4, ff_width=128)
+    # A softmax over a large head starts out nearly flat, so its writes leave almost no trace.
+    config.core.update(heads=16, ff_width=128)
     config.actors.update(envs=64, threads=1)
-    config.train.update(steps=1500, unroll=50, eval_every=150)
-    config.train.update(optimizer="adam", eps=1e-5, learning_rate=3e-3, warmup_share=0.01)
+    config.train.update(steps=2500, eval_every=250, discount=0.5)
+    config.train.update(optimizer="adam", eps=1e-5, learning_rate=1.5e-3, warmup_share=0.01)
     return recipes.smoke(config) if variant == "smoke" else config

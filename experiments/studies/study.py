@@ -92,12 +92,16 @@ def finished(found: Sweep, **place: Any) -> list[Row]:
 
 
 def over_seeds(cells: Sequence[Row], name: str) -> str:
-    """A figure's mean, and with several seeds its standard deviation."""
-    values = [cell[name] for cell in cells]
+    """A figure's `mean_and_spread`."""
+    return mean_and_spread([cell[name] for cell in cells])
+
+
+def mean_and_spread(values: Sequence[float], digits: int = 3) -> str:
+    """The mean, and of several values the standard deviation."""
     if not values:
         return "diverged"
-    spread = f" ± {statistics.stdev(values):.3f}" if len(values) > 1 else ""
-    return f"{statistics.fmean(values):.3f}{spread}"
+    spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
+    return f"{statistics.fmean(values):.{digits}f}{spread}"
 
 
 def _text(value: Any) -> str:

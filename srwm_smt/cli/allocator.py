@@ -16,5 +16,5 @@ def keep_freed_memory() -> None:
         return
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    mallopt(_M_TRIM_THRESHOLD, -1)  # Never. The largest count, 2 GB, is less than some steps need.
     mallopt(_M_ARENA_MAX, 1)  # Other arenas map their large blocks whatever the settings.

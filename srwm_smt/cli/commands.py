@@ -48,9 +48,17 @@ def _define_sweep(values: flags.FlagValues) -> None:
         text = f"FIELD=A,B,C: values to {purpose}."
         flags.DEFINE_multi_string(name, [], text, flag_values=values)
     flags.DEFINE_list("seeds", "", "By default the config's own.", flag_values=values)
-    flags.DEFINE_string("select", "valid/loss", "The figure that picks.", flag_values=values)
+    flags.DEFINE_string(
+        "select",
+        "",
+        "The figure that picks: by default valid/loss, or valid/score.",
+        flag_values=values,
+    )
     flags.DEFINE_float(
-        "success", 0, "The test/accuracy that a seed must reach.", flag_values=values
+        "success",
+        0,
+        "The test/accuracy, or test/score / 100, that a seed must reach.",
+        flag_values=values,
     )
     flags.DEFINE_string(
         "shard", "0/1", "I/N: train every N-th cell from the I-th.", flag_values=values

@@ -40,7 +40,7 @@ def chart(title: str, lines: list[Line], y_label: str, x_label: str = "step") ->
 
 def validation(logs: Sequence[Log]) -> Iterator[Chart]:
     """The deployed model beside its teacher, or beside the nearest class mean."""
-    for name, label in (("loss", "loss (nats)"), ("accuracy", "accuracy")):
+    for name, label in (("loss", "loss (nats)"), ("accuracy", "accuracy"), ("score", "score")):
         lines = []
         for run, log in enumerate(logs):
             lines += metric_line(run, log, f"valid/{name}", kind="deployed model")
@@ -80,11 +80,11 @@ def continuations(run: int, samples: Sequence[dict[str, Any]]) -> Iterator[Chart
 
 
 def training(logs: Sequence[Log]) -> Iterator[Chart]:
-    """Every metric of every phase."""
+    """Every metric of every phase, but for the returns, which have a section of their own."""
     names = dict.fromkeys(
         name for log in logs for row in log for name in row if name.startswith(f"{row['phase']}/")
     )
-    for name in names:
+    for name in (name for name in names if not name.endswith("/return")):
         lines = [line for run, log in enumerate(logs) for line in metric_line(run, log, name)]
         metric = name.partition("/")[2]
         yield from chart(name, lines, _AXIS_LABELS.get(metric, metric.replace("_", " ")))

@@ -9,7 +9,7 @@ import jinja2
 
 from srwm_smt.config import flatten
 from srwm_smt.errors import InputError
-from srwm_smt.reports import charts, fewshot, plots
+from srwm_smt.reports import charts, fewshot, plots, rl
 from srwm_smt.run_folder import PathLike, RunFolder, write_whole
 
 _HEADLINE = (
@@ -18,8 +18,11 @@ _HEADLINE = (
     "test/accuracy_ci95",
     "test/squared_error",
     "test/last_value_squared_error",
+    "test/score",
+    "train/score",
     "valid/loss",
     "valid/accuracy",
+    "valid/score",
 )
 
 
@@ -55,6 +58,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
             "samples": samples[i],
             "continuations": list(charts.continuations(i, samples[i])),
             "episode": analyses[i].get("episode", {}).get("steps", []),
+            "animations": analyses[i].get("animations", {}),
             "gates": list(fewshot.gates(i, analyses[i])),
         }
         for i, (folder, name) in enumerate(zip(folders, names, strict=True))
@@ -66,6 +70,8 @@ def _render(folders: Sequence[RunFolder]) -> str:
         headline={name: figures.pop(name) for name in _HEADLINE if name in figures},
         figures=figures,
         validation=list(charts.validation(logs)),
+        returns=rl.returns(results),
+        games=list(rl.curves(logs)),
         segments=fewshot.segments(figures),
         curves=list(fewshot.curves(analyses)),
         occurrences=list(fewshot.occurrences(logs)),

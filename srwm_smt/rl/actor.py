@@ -19,7 +19,8 @@ class Policy:
 
     def __init__(self, rebuild: Callable[[Params], Agent]) -> None:
         def step(params: Params, frame: Frame, state: Any) -> tuple[jax.Array, Any]:
-            logits, _, state = rebuild(params)(*(x[:, None] for x in frame), state)
+            observation, reward, elapsed = (x[:, None] for x in frame)
+            logits, _, state = rebuild(params)(observation, reward, elapsed, state)
             return logits[:, 0], state
 
         self._rebuild, self._step = rebuild, jax.jit(step)
@@ -79,7 +80,8 @@ class Actor:
             ended = np.flatnonzero(self._frame.elapsed == 0)
             returns += zip(ended.tolist(), self._returns[ended].tolist(), strict=True)
             self._returns[ended] = 0
-        return Played(Unroll(stacked(frames), *stacked(choices), first_state), returns, seconds)
+        actions, logits = stacked(choices)
+        return Played(Unroll(stacked(frames), actions, logits, first_state), returns, seconds)
 
 
 def stacked(steps: list[Any]) -> Any:

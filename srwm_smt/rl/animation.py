@@ -37,7 +37,7 @@ def gif_text(
             pen.line((x, 0, x, _SIDE - 1), "red")
         frames.append(frame)
     # One palette for all frames keeps the map's colours still, and the file small.
-    sheet = np.concatenate(frames[:: -(-len(frames) // 8)])
+    sheet = np.concatenate([np.asarray(frame) for frame in frames[:: -(-len(frames) // 8)]])
     palette = Image.fromarray(sheet).quantize()
     frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
     file = io.BytesIO()

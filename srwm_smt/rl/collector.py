@@ -125,7 +125,7 @@ class Collector(Batches):
         for thread, games in zip(self._threads, self._games, strict=True):
             played = thread.receive()
             leaves, structure = jax.tree.flatten(played.unroll)
-            self._line += [structure.unflatten(row) for row in zip(*leaves, strict=True)]
+            self._line += [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
             for place, value in played.returns:
                 self._tally.returns[games[place]].append(value)
             for name, seconds in played.seconds.items():

@@ -105,7 +105,7 @@ class Evaluation:
         return {"score": statistics.fmean(by_range), **figures}
 
     def baselines(self) -> dict[str, Any]:
-        """The returns of random actions, and of the constant action that does best on this split."""
+        """The returns of random actions, and of the best constant action on this split."""
         figures: dict[str, Any] = {}
         actions = self._suite.spec.actions
         for game in self._suite.games:

@@ -8,10 +8,11 @@ def sized(config: ConfigDict, variant: str, cpu_steps: int) -> ConfigDict:
     if variant == "paper":
         return config
     config.env.threads = 1
-    config.vision.blocks = 0
-    config.train.update(steps=cpu_steps, batch_size=12, unroll=25, eval_every=cpu_steps // 5)
-    config.train.update(optimizer="adam", eps=1e-5, learning_rate=1e-3, warmup_share=0.01)
-    config.actors.update(envs=24, threads=1)
+    config.vision.update(blocks=0, patch=2, standardize=True)
+    config.train.update(steps=cpu_steps, batch_size=24, unroll=20, eval_every=cpu_steps // 5)
+    config.train.update(optimizer="adam", eps=1e-5, learning_rate=6e-4, warmup_share=0.01)
+    config.train.discount = 0.95
+    config.actors.threads = 1
     config.eval.update(episodes=20, valid_episodes=10, envs=10)
     config.log_every = 50
     return smoke(config) if variant == "smoke" else config

@@ -23,7 +23,7 @@ def defaults() -> ConfigDict:
         "least_delay": 10,
         "most_delay": 15,
     }
-    config.vision = {"channels": 16, "blocks": 2}
+    config.vision = {"channels": 16, "blocks": 2, "patch": 1, "standardize": False}
     config.model = {"features": 256, "width": 128, "lstm_width": 256}
     config.model.update(reset_every=0, truncate=0)
     config.core = configs.core_fields("srwm", heads=8, ff_width=512)
@@ -54,7 +54,7 @@ def settle(config: ConfigDict) -> None:
     """Raises on a value that no run could use, and writes `env.games` in one way."""
     check_phases(config, ["train"])
     configs.check_choice(config, "train.optimizer", impala.OPTIMIZERS)
-    sizes = ["vision.channels", "model.features", "model.width", "model.lstm_width"]
+    sizes = ["vision.channels", "vision.patch", "model.features", "model.width", "model.lstm_width"]
     counts = ["actors.envs", "actors.threads", "env.threads", "train.unroll"]
     episodes = ["eval.episodes", "eval.valid_episodes", "eval.envs"]
     configs.check_range(config, [*sizes, *counts, *episodes], 1)

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from srwm_smt.rl import pools, procgen, recall
 from srwm_smt.rl.environments import Environments, Joined, Spec
 
-# envpool gives its i-th environment the seed plus i, as a 32-bit integer.
+# Leaves envpool room to add to the seed, which it holds as a 32-bit integer.
 _SEEDS = 2**30
 
 

@@ -193,6 +193,7 @@ class SMTExperiment(Experiment):
     def check_kernels(self) -> None:
         if self.config.core.name != MEMORY_CORE:  # Which calls no operator.
             (phase,) = self.phases()
+            assert phase.draw is not None
             batch = phase.draw(np.random.default_rng(0), 2)
             verify_kernels(phase.loss, self.initial_params, batch, jax.random.key(0))
 

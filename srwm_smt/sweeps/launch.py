@@ -49,7 +49,7 @@ def sweep(
     over: grid.Axes | None = None,
     tune: grid.Axes | None = None,
     seeds: Sequence[int] = (),
-    select: str = "valid/loss",
+    select: str = "",
     success: float = 0.0,
     shard: tuple[int, int] = (0, 1),
     data_dir: PathLike | None = None,
@@ -64,13 +64,16 @@ def sweep(
         tune: such axes, on which the best place is picked for each place on `over`.
         seeds: by default the config's own.
         select: the validation figure that picks. The lowest loss or drift wins, else the highest.
-        success: a seed succeeds if it finishes with at least this `test/accuracy`.
+            By default `valid/loss`, or for agents `valid/score`.
+        success: a seed succeeds if it finishes with at least this `test/accuracy`, or for agents
+            this `test/score` / 100.
         shard: (i, n) trains every n-th cell from the i-th, for one of n machines.
         data_dir: as for `train`.
     """
     base = config if isinstance(config, ConfigDict) else configs.load_config(config)
     over, tune, (index, count) = over or {}, tune or {}, shard
     root = RunFolder.at(workdir).path
+    select = select or ("valid/score" if base.get("experiment") == "rl" else "valid/loss")
     if not select.startswith("valid/"):
         raise InputError(f"Only a validation figure may pick a setting, not {select!r}.")
     if not 0 <= index < count:

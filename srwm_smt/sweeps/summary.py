@@ -34,10 +34,14 @@ def _grouped(rows: Sequence[Row], axes: Sequence[str]) -> list[tuple[Row, list[R
     return list(groups.values())
 
 
+def _share(cell: Row) -> float:
+    return cell.get("test/accuracy") or (cell.get("test/score") or 0) / 100
+
+
 def _joined(seeds: Sequence[Row], success: float) -> Row:
     finished = [cell for cell in seeds if cell["status"] == "finished"]
     diverged = sum(cell["status"] == "diverged" for cell in seeds)
-    succeeded = sum((cell.get("test/accuracy") or 0) >= success for cell in finished)
+    succeeded = sum(not success or _share(cell) >= success for cell in finished)
     ended = len(finished) + diverged
     row: Row = {"seeds": len(seeds), "finished": len(finished), "diverged": diverged}
     row["success_share"] = succeeded / ended if ended else None

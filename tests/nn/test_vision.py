@@ -7,6 +7,7 @@ from flax import nnx
 
 from srwm_smt.nn import convolution
 from srwm_smt.nn.vision import Conv4, Res12, Training
+from srwm_smt.ops import cpu
 from srwm_smt.training import mesh, parameters
 from tests.helpers import assert_close, normal
 
@@ -67,12 +68,60 @@ def training(count, key=None):
     return Training(key, jnp.ones(count, bool), mesh.total)
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 7, 1), (14, 21, 21, 8), (2, 1, 1, 9), (2, 70, 70, 8)])
-def test_convolution_is_xlas(shape):
-    arguments = normal(0, *shape), normal(1, 3, 3, shape[-1], 8)
+@pytest.fixture(params=["portable", "avx2", "avx512", "not built"])
+def kernels(request, monkeypatch):
+    """Each instruction set of the CPU kernels, and XLA in their place."""
+    if request.param == "not built":
+        monkeypatch.setattr(cpu, "missing", lambda: "is not built")
+        return
+    monkeypatch.setenv("SRWM_SMT_MAX_ISA", request.param)
+    if cpu.missing() or cpu.instruction_set() != request.param:
+        pytest.skip(f"no {request.param} kernels here")
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs"),
+    [((3, 5, 7, 1), 8), ((19, 13, 11, 16), 37), ((2, 1, 1, 9), 3), ((1, 40, 3, 33), 16)],
+)
+def test_convolution_is_xlas(kernels, shape, outputs):
+    x, kernel = normal(0, *shape).round(1), normal(1, 3, 3, shape[-1], outputs)
     assert_close(
-        with_gradients(convolution.convolve, *arguments), with_gradients(plain_conv, *arguments)
+        with_gradients(convolution.convolve, x, kernel), with_gradients(plain_conv, x, kernel)
     )
+    ours, plain = (
+        with_gradients(function, x, kernel, normal(2, outputs))
+        for function in (
+            lambda x, kernel, bias: convolution.convolve(x, kernel, bias, relu_first=True),
+            lambda x, kernel, bias: plain_conv(jax.nn.relu(x), kernel) + bias,
+        )
+    )
+    assert_close(ours, plain)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8, 16), (3, 5, 7, 19), (1, 1, 2, 1)])
+def test_overlapping_pooling_is_flaxs_ties_included(kernels, shape):
+    x = normal(0, *shape).round() - 2
+    plain = with_gradients(lambda x: nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))), x)
+    assert_close(with_gradients(convolution.overlapping_pool, x), plain, 1e-6)
+
+
+def test_a_nan_is_not_lost_in_the_relu_or_the_pooling(kernels):
+    x = np.zeros((1, 4, 4, 2), np.float32)
+    x[0, 0, 0] = np.nan
+    y = convolution.convolve(x, np.ones((3, 3, 2, 2), np.float32), relu_first=True)
+    assert np.isnan(y).sum() == 4 * 2
+    assert np.isnan(convolution.overlapping_pool(x)).sum() == 2
+
+
+def test_convolution_maps_over_models_and_shards_over_images():
+    x, kernels = normal(0, 4, 5, 5, 3), normal(1, 2, 3, 3, 3, 4)
+
+    def sharded(convolve):
+        mapped = jax.vmap(convolve, (None, 0), 1)
+        specs = {"in_specs": (jax.P(mesh.AXIS), jax.P()), "out_specs": jax.P(mesh.AXIS)}
+        return with_gradients(jax.shard_map(mapped, mesh=mesh.data_mesh(), **specs), x, kernels)
+
+    assert_close(sharded(convolution.convolve), sharded(plain_conv))
 
 
 def test_pooling_drops_odd_edges_and_gives_a_tie_one_gradient():

@@ -1,5 +1,6 @@
 """The trainer on a linear regression, with no method in the way."""
 
+import contextlib
 import dataclasses
 import json
 import shutil
@@ -15,8 +16,8 @@ import pytest
 from srwm_smt import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import loop, mesh, optimizers
+from srwm_smt.training.batches import Prefetched
 from srwm_smt.training.checkpoints import Checkpoints
-from srwm_smt.training.prefetch import prefetched
 from srwm_smt.training.step import Phase, initial_state, make_step
 from tests.helpers import assert_close
 
@@ -145,7 +146,9 @@ def test_each_module_is_clipped_alone():
     assert_close(clipped, {"a/x": 0.6, "a/y": 0.8, "b/x": 0.5})
 
 
-@pytest.mark.parametrize(("name", "middle", "end"), [("constant", 2, 2), ("cosine", 1, 0)])
+@pytest.mark.parametrize(
+    ("name", "middle", "end"), [("constant", 2, 2), ("cosine", 1, 0), ("linear", 1, 0)]
+)
 def test_schedules_warm_up_first(name, middle, end):
     rate = optimizers.schedule(name, 2.0, steps=100, warmup_share=0.1)
     rates = [rate(step) for step in (0, 10, 55, 100)]
@@ -159,7 +162,8 @@ def test_batches_are_drawn_side_by_side_and_come_in_order():
         together.wait()
         return step
 
-    assert list(prefetched(slow_draw, range(10))) == list(range(10))
+    with contextlib.closing(Prefetched(slow_draw, range(10))) as batches:
+        assert [batches.next({}) for _ in range(10)] == list(range(10))
 
 
 @pytest.mark.parametrize(("badness", "step"), [(None, 6), (lambda figures: -figures["loss"], 4)])

@@ -1,0 +1,60 @@
+"""Frames a second of the paper's ProcGen agent: for the learner alone, and with its actors.
+
+    python experiments/rl_speed.py --cores=feedforward,srwm --rounds=2
+
+A learner's step is the replay, the backward pass and RMSProp, on real unrolls. In each round the
+cores take turns.
+"""
+
+import contextlib
+import time
+
+import jax
+import numpy as np
+from absl import app, flags
+from step_timing import median_seconds
+
+from srwm_smt import load_config
+from srwm_smt.cli.allocator import keep_freed_memory
+from srwm_smt.rl.experiment import RLExperiment
+from srwm_smt.training.step import initial_state, make_step
+
+_CONFIG = flags.DEFINE_string("config", "rl/procgen_easy:paper", "Whose agent and actors.")
+_CORES = flags.DEFINE_list("cores", "feedforward,srwm", "By name.")
+_STEPS = flags.DEFINE_integer("steps", 6, "Timed steps; best a multiple of 3.", lower_bound=1)
+_ROUNDS = flags.DEFINE_integer("rounds", 2, "Of all cores.", lower_bound=1)
+_WARM_STEPS = 3
+
+
+def frames_per_second(core: str) -> tuple[float, float]:
+    """The learner's, and the whole run's."""
+    experiment = RLExperiment(load_config(_CONFIG.value, {"core.name": core}))
+    (phase,) = experiment.phases()
+    step = make_step(phase, jax.random.key(0))
+    state = initial_state(phase, experiment.initial_params)
+
+    def learn(batch: object) -> object:
+        nonlocal state
+        state, _ = step(state, batch)
+        return jax.block_until_ready(state)
+
+    # The actors still play ahead when the timing ends, as they did when it began.
+    with contextlib.closing(phase.collect(np.random.SeedSequence(0), phase.steps)) as batches:
+        times = []
+        for _ in range(_WARM_STEPS + _STEPS.value):
+            learn(batch := batches.next(state.params))
+            times.append(time.perf_counter())
+    frames = batch.actions.size
+    together = frames * _STEPS.value / (times[-1] - times[_WARM_STEPS - 1])
+    return frames / median_seconds(lambda: learn(batch), 3), together
+
+
+def main(_: list[str]) -> None:
+    keep_freed_memory()
+    for core in _CORES.value * _ROUNDS.value:
+        alone, together = frames_per_second(core)
+        print(f"{core}: learner {alone:.0f}, with actors {together:.0f} frames/s", flush=True)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -72,6 +72,8 @@ _CASES = (
     Case("srwm", 16, 49),
     Case("srwm", 8, 8, options=(("gates", 1),)),
     Case("srwm", 5, 1, options=(("writes", "yb"),)),
+    Case("srwm", 16, 16, options=(("radius", 32.0),)),
+    Case("srwm", 64, 256, resets=False, options=(("radius", 32.0),)),
     Case("srwm", 33, 19, resets=False),
     Case("srwm", 64, 64),
     Case("srwm", 64, 256),

@@ -42,7 +42,7 @@ def common(experiment: str) -> ConfigDict:
 def core_fields(name: str, **sizes: int) -> dict[str, Any]:
     """The `core` section: a core's name, and the settings of the built-in ones."""
     settings: dict[str, Any] = {"layers": 2, "heads": 2, "ff_width": 0, "dropout": 0.0, "gates": 4}
-    settings |= {"writes": "yqkb", "softmax_input": False, "implementation": "auto"}
+    settings |= {"writes": "yqkb", "radius": 0.0, "softmax_input": False, "implementation": "auto"}
     return {"name": name, **settings, **sizes}
 
 

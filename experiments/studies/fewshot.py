@@ -23,8 +23,8 @@ _CPU_BUDGET = {"pretrain.steps": 1200, "train.steps": 1500, "train.eval_every": 
 _CPU_BUDGET |= {"eval.valid_episodes": 4000, "eval.test_episodes": 16_000}
 
 
-def train(study: Study, column: str, core: str) -> list[Row]:
-    """The finished seeds of one entry."""
+def train(study: Study, column: str, core: str, changes: Row | None = None) -> list[Row]:
+    """The finished seeds of one entry, with further `changes` to its config."""
     data, shots, suffixes = _TABLE[column]
     overrides = dict(_CPU_BUDGET) if study.size == "cpu" and data != "delayed" else {}
     if study.size != "paper":
@@ -33,7 +33,8 @@ def train(study: Study, column: str, core: str) -> list[Row]:
         overrides["vision.init_from"] = nets.cells[0]["folder"]
     overrides |= {"core.name": core, "episode.shots": shots}
     config = f"fewshot/{data}{suffixes[core]}"
-    return finished(study.sweep(f"{data}/{core}_{shots}", config, overrides))
+    over = {field: [value] for field, value in (changes or {}).items()}
+    return finished(study.sweep(f"{data}/{core}_{shots}", config, overrides, over=over))
 
 
 def run(study: Study) -> None:

@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import fclusterdata
 from smt_cells import SMOKE, reopen
 from study import Row, Study, finished, launch
 
-from srwm_smt.smt.evaluation import every_teacher_memory
+from srwm_smt.smt.labels import every_teacher_memory
 
 _TASKS = {
     "needle": {"task.length": 8, "task.symbols": 3},
@@ -24,8 +24,7 @@ _MAP = "Memories, by inputs read"
 def draw(study: Study, task: str, cell: Row) -> Row:
     experiment, params = reopen(cell)
     model, batch = experiment.model(params), experiment.task.source.held_out("test", 256)
-    context = experiment.config.model.context
-    memories = jax.jit(lambda m, x: every_teacher_memory(m.teacher, x, context))(model, batch)
+    memories = jax.jit(lambda m, x: every_teacher_memory(m.teacher, x))(model, batch)
     paths = np.asarray(memories)[:, :, 0]
     points = paths.reshape(-1, 2)
     grid = np.stack(np.meshgrid(*np.linspace(points.min(0), points.max(0), 16).T), -1).reshape(

@@ -99,7 +99,7 @@ def _feedforwards(
 
 
 class SRWM(_HeadedCore):
-    """Self-referential weight matrices. `gates` and `writes` are as in `ops.srwm`.
+    """Self-referential weight matrices. `gates`, `writes` and `radius` are as in `ops.srwm`.
 
     `softmax_input` selects the paper's reinforcement-learning layer, which feeds each head
     softmax(h) and has no LayerNorm. The one-gate form always uses it.
@@ -115,6 +115,7 @@ class SRWM(_HeadedCore):
         dropout: float = 0.0,
         gates: int = 4,
         writes: str = "yqkb",
+        radius: float = 0.0,
         softmax_input: bool = False,
         implementation: str = "auto",
         dtype: DTypeLike = jnp.float32,
@@ -124,6 +125,7 @@ class SRWM(_HeadedCore):
             fast_weights.SRWMLayer,
             gates=gates,
             writes=writes,
+            radius=radius,
             softmax_input=softmax_input or gates == 1,
             implementation=implementation,
         )
@@ -153,7 +155,7 @@ class DeltaNet(_HeadedCore):
 
 
 class SRDeltaNet(_HeadedCore):
-    """A DeltaNet whose projection is an SRWM."""
+    """A DeltaNet whose projection is an SRWM. `radius` bounds that SRWM, as in `ops.srwm`."""
 
     def __init__(
         self,
@@ -163,11 +165,14 @@ class SRDeltaNet(_HeadedCore):
         heads: int = 8,
         ff_width: int | None = None,
         dropout: float = 0.0,
+        radius: float = 0.0,
         implementation: str = "auto",
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        sublayer = functools.partial(fast_weights.SRDeltaNetLayer, implementation=implementation)
+        sublayer = functools.partial(
+            fast_weights.SRDeltaNetLayer, radius=radius, implementation=implementation
+        )
         super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
 
 

@@ -25,6 +25,7 @@ def sr_delta_rule(
     state: tuple[jax.Array, jax.Array] | None = None,
     *,
     reset: jax.Array | None = None,
+    radius: float = 0.0,
     implementation: str = "auto",
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     """An SRWM whose output [q, k, v, b] drives the delta rule.
@@ -32,7 +33,9 @@ def sr_delta_rule(
     x is [B, T, H, d] and w0 [H, d, 5d + 5]. Returns y [B, T, H, d] and both operators' states.
     """
     offset, f = state or (None, None)
-    qkvb, offset = ops.srwm(x, w0, offset, reset=reset, implementation=implementation)
+    qkvb, offset = ops.srwm(
+        x, w0, offset, reset=reset, radius=radius, implementation=implementation
+    )
     q, k, v, b = _split_qkvb(qkvb)
     q, k, beta = jax.nn.softmax(q), jax.nn.softmax(k), jax.nn.sigmoid(b)
     y, f = ops.delta_rule(q, k, v, beta, f, reset=reset, implementation=implementation)
@@ -44,13 +47,13 @@ def _split_qkvb(x: jax.Array) -> tuple[jax.Array, ...]:
     return *jnp.split(x[..., :-1], 3, axis=-1), x[..., -1]
 
 
-def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, writes: str = "yqkb") -> jax.Array:
-    """g = σ(x Wb) at each step of an SRWM: [B, T, H, gates]."""
+def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, **rule: Any) -> jax.Array:
+    """g = σ(x Wb) at each step of an SRWM whose other options are `rule`: [B, T, H, gates]."""
 
     def step(offset: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         b = jnp.einsum("bhi,bhio->bho", x, (w0 + offset)[..., -gates:])
-        options: dict[str, Any] = {"gates": gates, "writes": writes, "implementation": "scan"}
-        return ops.srwm(x[:, None], w0, offset, **options)[1], jax.nn.sigmoid(b)
+        _, offset = ops.srwm(x[:, None], w0, offset, gates=gates, implementation="scan", **rule)
+        return offset, jax.nn.sigmoid(b)
 
     return ops.unroll(step, jnp.zeros((len(x), *w0.shape), jnp.float32), x)[0]
 
@@ -111,11 +114,13 @@ class SRWMLayer(HeadedLayer):
         *,
         gates: int,
         writes: str,
+        radius: float,
         softmax_input: bool,
         implementation: str,
     ) -> None:
         super().__init__(width, heads, dropout, dtype, rngs)
-        self.gates, self.writes, self.implementation = gates, writes, implementation
+        self.gates, self.writes, self.radius = gates, writes, radius
+        self.implementation = implementation
         self.w0 = self._starting_matrix(3 * self.head_size + gates, rngs)
         self.norm = None if softmax_input else layer_norm(width, rngs=rngs)
 
@@ -131,7 +136,7 @@ class SRWMLayer(HeadedLayer):
         """Those of Wy, Wq, Wk and Wb, or the one that they share."""
         x = self._split_heads(h)
         x = jax.nn.softmax(x) if self.norm is None else x
-        return _srwm_gates(x, self.w0[...], self.gates, self.writes)
+        return _srwm_gates(x, self.w0[...], self.gates, writes=self.writes, radius=self.radius)
 
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
@@ -145,6 +150,7 @@ class SRWMLayer(HeadedLayer):
             reset=reset,
             gates=self.gates,
             writes=self.writes,
+            radius=self.radius,
             implementation=self.implementation,
         )
         return self._merge(residual, y, key), state
@@ -203,10 +209,11 @@ class SRDeltaNetLayer(HeadedLayer):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
         *,
+        radius: float,
         implementation: str,
     ) -> None:
         super().__init__(width, heads, dropout, dtype, rngs)
-        self.implementation = implementation
+        self.radius, self.implementation = radius, implementation
         self.w0 = self._starting_matrix(5 * self.head_size + 5, rngs)
 
     def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
@@ -220,14 +227,19 @@ class SRDeltaNetLayer(HeadedLayer):
 
     def write_gates(self, h: jax.Array) -> jax.Array:
         """The inner SRWM's four."""
-        return _srwm_gates(jax.nn.softmax(self._split_heads(h)), self.w0[...])
+        return _srwm_gates(jax.nn.softmax(self._split_heads(h)), self.w0[...], radius=self.radius)
 
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         x = jax.nn.softmax(self._split_heads(h))
         y, state = sr_delta_rule(
-            x, self.w0[...], state, reset=reset, implementation=self.implementation
+            x,
+            self.w0[...],
+            state,
+            reset=reset,
+            radius=self.radius,
+            implementation=self.implementation,
         )
         return self._merge(h, y, key), state
 

@@ -78,22 +78,32 @@ class Block(nnx.Module):
 
         `visible` is bool and broadcasts to [B, Q, L].
         """
+        normed, positions = self.attention_norm(h), np.arange(h.shape[1])
+        q = self.queries(normed[:, keep], positions[keep])
+        k, v = self.keys_and_values(normed, positions)
+        y = products.attention(q, k, v, visible, causal=self.causal, fuse=self.fused_attention)
+        return self.finish(h[:, keep], y, key)
+
+    def queries(self, normed: jax.Array, positions: np.ndarray) -> jax.Array:
+        """[B, L, D] at `positions` [L] → [B, L, H, d]."""
+        return rotary(self._split_heads(self.query(normed)), positions)
+
+    def keys_and_values(
+        self, normed: jax.Array, positions: np.ndarray
+    ) -> tuple[jax.Array, jax.Array]:
+        """As `queries`."""
+        keys = rotary(self._split_heads(self.key(normed)), positions)
+        return keys, self._split_heads(self.value(normed))
+
+    def finish(self, h: jax.Array, y: jax.Array, key: jax.Array | None = None) -> jax.Array:
+        """Adds attention's result y [B, L, H, d] to h [B, L, D], and then the feedforward's."""
         first_key, second_key = split_key(key, 2)
-        attended = self._attend(self.attention_norm(h), visible, keep)
-        h = h[:, keep] + dropout(attended, self.dropout, first_key)
+        h = h + dropout(self.out(y.reshape(*y.shape[:2], -1)), self.dropout, first_key)
         fed = self.down(jax.nn.gelu(self.up(self.feedforward_norm(h)), approximate=False))
         return h + dropout(fed, self.dropout, second_key)
 
-    def _attend(self, h: jax.Array, visible: jax.Array | None, keep: slice) -> jax.Array:
-        def split_heads(x: jax.Array) -> jax.Array:
-            return x.reshape(*x.shape[:2], self.heads, self.head_size)
-
-        positions = np.arange(h.shape[1])
-        q = rotary(split_heads(self.query(h[:, keep])), positions[keep])
-        k = rotary(split_heads(self.key(h)), positions)
-        v = split_heads(self.value(h))
-        y = products.attention(q, k, v, visible, causal=self.causal, fuse=self.fused_attention)
-        return self.out(y.reshape(*y.shape[:2], -1))
+    def _split_heads(self, x: jax.Array) -> jax.Array:
+        return x.reshape(*x.shape[:2], self.heads, self.head_size)
 
 
 class Transformer(nnx.Module):

@@ -1,6 +1,8 @@
 """The one entry point of each operator, which checks its arguments."""
 
 import functools
+import math
+import numbers
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +24,7 @@ def srwm(
     reset: jax.Array | None = None,
     gates: int = 4,
     writes: str = BLOCKS,
+    radius: float = 0.0,
     implementation: str = "auto",
     interpret: Any = False,
 ) -> tuple[jax.Array, jax.Array]:
@@ -34,6 +37,8 @@ def srwm(
         reset: [B, T] bool; zero the state before that step.
         gates: 4 for a gate to each block, or 1 for one gate to all.
         writes: the letters of "yqkb" whose blocks may change.
+        radius: r > 0 keeps each head's ‖W − w0‖ below r, by dividing that offset by
+            √(1 + ‖W − w0‖² / r²) after each write. 0 is the published, unbounded form.
         implementation: "scan", "cpu", "pallas_gpu", "pallas_tpu", or "auto", which `explain`
             describes. The kernels serve neither float64, which "auto" detects, nor forward-mode
             and higher-order derivatives, which it cannot.
@@ -47,6 +52,8 @@ def srwm(
         raise InputError(f"gates must be 4 or 1, got {gates!r}.")
     if not isinstance(writes, str) or not set(writes) <= set(BLOCKS):
         raise InputError(f"writes must be a string of letters from {BLOCKS!r}, got {writes!r}.")
+    if not isinstance(radius, numbers.Real) or not 0 <= radius < math.inf:
+        raise InputError(f"radius must be a positive Python number, or 0 for none, got {radius!r}.")
     batch, length, heads, d = checks.floats("x", x, B=None, T=None, H=None, d=None)
     per_example = {"B": batch} if getattr(w0, "ndim", 0) == 4 else {}
     m = checks.floats("w0", w0, **per_example, H=heads, d=d, m=None)[-1]
@@ -67,6 +74,7 @@ def srwm(
         interpret=interpret,
         gates=gates,
         writes=writes,
+        radius=float(radius),
     )
     return y.astype(jnp.result_type(x)), state
 

@@ -3,13 +3,11 @@
 Arguments are as in `api.py`, already checked and of one dtype.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
 from srwm_smt.ops.sequence import unroll
-from srwm_smt.ops.steps import delta_rule_step, srwm_step
+from srwm_smt.ops.steps import delta_rule_step, shrink, srwm_step
 
 _REMAT_STEPS = 64
 
@@ -22,10 +20,15 @@ def srwm(
     *,
     gates: int,
     writes: str,
+    radius: float,
 ) -> tuple[jax.Array, jax.Array]:
     """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
+
+    def step(w: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        w, y = srwm_step(w, x, gates=gates, writes=writes)
+        return w0 + shrink(w - w0, radius) if radius else w, y
+
     w = jnp.broadcast_to(w0, (x.shape[0], *w0.shape[-3:])) if state is None else w0 + state
-    step = functools.partial(srwm_step, gates=gates, writes=writes)
     y, w = unroll(step, w, x, reset=reset, reset_state=w0, remat=_REMAT_STEPS)
     return y, w - w0
 

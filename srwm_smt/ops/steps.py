@@ -43,6 +43,11 @@ def srwm_step(
     return w + _outer(k, change), y
 
 
+def shrink(offset: jax.Array, radius: float) -> jax.Array:
+    """Δ / √(1 + ‖Δ‖² / r²) for each matrix of [..., d, m]: its Frobenius norm is then below r."""
+    return offset * jax.lax.rsqrt(1 + jnp.square(offset / radius).sum((-2, -1), keepdims=True))
+
+
 def delta_rule_step(
     f: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array, beta: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

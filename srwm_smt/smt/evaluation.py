@@ -8,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.data.sequences import Sequences
-from srwm_smt.smt.networks import RNN, MemoryCore, Model, Teacher
+from srwm_smt.smt.labels import every_teacher_memory
+from srwm_smt.smt.networks import RNN, MemoryCore, Model
 from srwm_smt.training import mesh
 
 Sums = dict[str, Any]
-# The encoder runs once for each position. This many at a time bounds its memory.
-_POSITIONS_AT_ONCE = 8
 
 
-def batch_sums(model: Model, batch: Sequences, context: int) -> Sums:
+def batch_sums(model: Model, batch: Sequences) -> Sums:
     """The sums over one batch of whole sequences [B, T] from which `evaluate` forms means."""
     rnn, mask = model.rnn, batch.target_mask
 
@@ -28,13 +27,15 @@ def batch_sums(model: Model, batch: Sequences, context: int) -> Sums:
     if model.teacher is None:
         return {"scores": {"": score(rnn.core(x)[0], batch.targets, mask)}}
 
-    memories, _ = rnn.core.roll_out(rnn.core.initial_state(len(x)), x)
-    labels = every_teacher_memory(model.teacher, batch, context)
+    updates, context = isinstance(rnn.core, MemoryCore), model.teacher.context
+    state = rnn.core.initial_state(len(x))
+    memories, _ = rnn.core.roll_out(state, x) if updates else rnn.core.memories(x, state)
+    labels = every_teacher_memory(model.teacher, batch)
     scores = {
         "": score(rnn.core.read(memories), batch.targets, mask),
         "teacher_": score(rnn.core.read(labels), batch.targets, mask),
     }
-    if context <= mask.shape[1]:
+    if updates and context <= mask.shape[1]:
         rest = batch.take(slice(context - 1, None))
         primed = _primed_memories(rnn, labels[:, context - 1], x[:, context:])
         scores["primed_"] = score(rnn.core.read(primed), rest.targets, rest.target_mask)
@@ -42,7 +43,7 @@ def batch_sums(model: Model, batch: Sequences, context: int) -> Sums:
 
 
 def _drift_sums(
-    core: MemoryCore, x: jax.Array, memories: jax.Array, labels: jax.Array, real: jax.Array
+    core: Any, x: jax.Array, memories: jax.Array, labels: jax.Array, real: jax.Array
 ) -> Sums:
     """What `_drift` takes, from the RNN's `memories` and the teacher's `labels` [B, T, K, D]."""
 
@@ -52,28 +53,18 @@ def _drift_sums(
     def before(values: jax.Array) -> jax.Array:
         return jnp.concatenate([core.initial_state(len(x))[:, None], values[:, :-1]], axis=1)
 
-    stepped = core.update(before(labels), x)
-    return {
+    sums = {
         "count": real.sum(0),
         "error": squares(memories - labels),
-        "one_step_error": squares(stepped - labels),
-        "inherited": squares(before(memories) - before(labels)),
-        "carried": squares(memories - stepped),
         "label_squares": squares(labels),
         "labels": jnp.where(real[..., None, None], labels, 0).sum((0, 1)),
     }
-
-
-def every_teacher_memory(teacher: Teacher, batch: Sequences, context: int) -> jax.Array:
-    """m_t at every position, [B, T, K, D]."""
-
-    def encode(t: jax.Array) -> jax.Array:
-        positions = t + np.arange(1 - context, 1)
-        window = batch.take(jnp.maximum(positions, 0))
-        return teacher.encode(window.inputs, window.input_mask & (positions >= 0))
-
-    times = jnp.arange(batch.input_mask.shape[1])
-    return jax.lax.map(encode, times, batch_size=_POSITIONS_AT_ONCE).swapaxes(0, 1)
+    if isinstance(core, MemoryCore):
+        stepped = core.update(before(labels), x)
+        sums["one_step_error"] = squares(stepped - labels)
+        sums["inherited"] = squares(before(memories) - before(labels))
+        sums["carried"] = squares(memories - stepped)
+    return sums
 
 
 def _primed_memories(rnn: RNN, first: jax.Array, x: jax.Array) -> jax.Array:
@@ -108,10 +99,12 @@ def _drift(sums: Sums) -> dict[str, Any]:
     count, error = sums["count"], sums["error"]
     mean = {name: x.sum() / count.sum() for name, x in sums.items()}
     variance = max(mean["label_squares"] - np.square(sums["labels"] / count.sum()).mean(), 1e-12)
-    return {
+    figures = {
         "drift": float(mean["error"] / variance),
         "drift_by_step": (error[count > 0] / count[count > 0] / variance).tolist(),
-        "one_step_drift": float(mean["one_step_error"] / variance),
-        "expansion": float(np.sqrt(mean["carried"] / max(mean["inherited"], 1e-30))),
         "memory_variance": float(variance),
     }
+    if "one_step_error" in mean:
+        figures["one_step_drift"] = float(mean["one_step_error"] / variance)
+        figures["expansion"] = float(np.sqrt(mean["carried"] / max(mean["inherited"], 1e-30)))
+    return figures

@@ -17,7 +17,7 @@ from srwm_smt.errors import InputError
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.smt import evaluation, networks, objectives
+from srwm_smt.smt import core_objectives, evaluation, networks, objectives
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.samples import Sampler
 from srwm_smt.smt.settings import MEMORY_CORE
@@ -55,6 +55,9 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     else:
         settings = config.core.to_dict() | {"window": config.core.window or config.bptt.rollout}
         core = make_core(width=width, **shared | settings)
+        if config.method == "smt":
+            readout = transformer(layers=sizes.decoder_layers, causal=True)
+            core = networks.TaughtCore(core, readout, space(), rngs)
     rnn = networks.RNN(task.embedding(width, rngs), core, task.head(width, dtype, rngs))
     if config.method == "bptt":
         return networks.Model(rnn, None)
@@ -65,6 +68,8 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
         task.head(width, dtype, rngs),
         space(),
         rngs,
+        context=sizes.context,
+        one_pass=sizes.encoder == "one_pass",
     )
     return networks.Model(rnn, teacher)
 
@@ -87,6 +92,10 @@ def _updater(
     return updater
 
 
+def _is_teachers(name: str) -> bool:
+    return name.startswith("teacher/")
+
+
 def tie_readout(params: Params) -> Params:
     """Makes the readout a copy of the decoder."""
     return params | {
@@ -102,6 +111,7 @@ class SMTExperiment(Experiment):
 
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
         self.config = config
+        self._taught = config.method == "smt" and config.core.name != MEMORY_CORE
         self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
         if not isinstance(self.task, Task):
             raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
@@ -109,9 +119,7 @@ class SMTExperiment(Experiment):
         self.initial_params, self.model = parameters.split(model)
         self.held_out = functools.cache(self._held_out)
         self._batch_sums = mesh.summed(
-            lambda params, batch: evaluation.batch_sums(
-                self.model(params), batch, config.model.context
-            )
+            lambda params, batch: evaluation.batch_sums(self.model(params), batch)
         )
         self._generate = jax.jit(
             lambda params, *args, **sizes: generate(self.model(params).rnn, *args, **sizes),
@@ -123,12 +131,25 @@ class SMTExperiment(Experiment):
         """SMT then DMT, or BPTT. A teacher from `init_from` is not trained again unless asked."""
         if self.config.method == "bptt":
             return [self._bptt_phase()]
+        dmt = self._taught_phase() if self._taught else self._dmt_phase()
         if self.config.init_from and not self.config.smt.retrain:
-            return [self._dmt_phase()]
-        return [self._smt_phase(), self._dmt_phase()]
+            return [dmt]
+        return [self._smt_phase(), dmt]
+
+    def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
+        """A taught core starts anew under the other run's teacher, so that cores can share one."""
+        if not (self._taught and self.config.init_from):
+            return super().starting_params(read)
+        teacher = {name: x for name, x in self.initial_params.items() if _is_teachers(name)}
+        return tie_readout(self.initial_params | read(self.config.init_from, teacher))
+
+    def _lead_in(self, section: ConfigDict) -> int:
+        """The inputs of a window up to x_0. A one-pass teacher need not read a padded context."""
+        model = self.config.model
+        return 1 if model.encoder == "one_pass" and section.start_share == 1 else model.context
 
     def _smt_phase(self) -> Phase:
-        smt, context = self.config.smt, self.config.model.context
+        smt, context = self.config.smt, self._lead_in(self.config.smt)
         splits = smt.splits or self.config.task.length + 1
         loss = functools.partial(
             objectives.smt_loss,
@@ -144,12 +165,13 @@ class SMTExperiment(Experiment):
             objectives.smt_window(context, smt.future, splits),
             smt.start_share,
             loss,
-            trains=lambda name: not name.startswith(tuple(_TIED)),
+            trains=_is_teachers if self._taught else lambda x: not x.startswith(tuple(_TIED)),
             after_update=tie_readout,
+            badness=lambda figures: figures["teacher_loss" if self._taught else "loss"],
         )
 
     def _dmt_phase(self) -> Phase:
-        dmt, context = self.config.dmt, self.config.model.context
+        dmt, context = self.config.dmt, self._lead_in(self.config.dmt)
         loss = functools.partial(
             objectives.dmt_loss,
             context=context,
@@ -162,16 +184,29 @@ class SMTExperiment(Experiment):
             objectives.rollout_window(context, dmt.rollout),
             dmt.start_share,
             lambda model, batch, key: loss(model, batch),
-            trains=lambda name: name.startswith("rnn/"),
+            trains=lambda name: not _is_teachers(name),
+        )
+
+    def _taught_phase(self) -> Phase:
+        dmt = self.config.dmt
+        loss = functools.partial(
+            core_objectives.taught_loss,
+            truncate=dmt.truncate or None,
+            dynamics_weight=dmt.dynamics_weight,
+        )
+        window = Window(0, dmt.rollout - 1, memories=dmt.rollout)
+        return self._phase(
+            "dmt", window, dmt.start_share, loss, trains=lambda name: not _is_teachers(name)
         )
 
     def _bptt_phase(self) -> Phase:
         bptt = self.config.bptt
+        loss = functools.partial(core_objectives.bptt_loss, truncate=bptt.truncate or None)
         return self._phase(
             "bptt",
             Window(0, bptt.rollout, memories=bptt.rollout + 1),
             bptt.start_share,
-            lambda model, batch, key: objectives.bptt_loss(model.rnn, batch, key),
+            lambda model, batch, key: loss(model.rnn, batch, key),
         )
 
     def _phase(
@@ -192,7 +227,7 @@ class SMTExperiment(Experiment):
 
     def check_kernels(self) -> None:
         if self.config.core.name != MEMORY_CORE:  # Which calls no operator.
-            (phase,) = self.phases()
+            phase = self.phases()[-1]
             assert phase.draw is not None
             batch = phase.draw(np.random.default_rng(0), 2)
             verify_kernels(phase.loss, self.initial_params, batch, jax.random.key(0))

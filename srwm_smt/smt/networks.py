@@ -4,11 +4,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from srwm_smt import ops
 from srwm_smt.nn import Core
 from srwm_smt.nn.basic import linear, unit_rms
+from srwm_smt.nn.prefixes import encode_prefixes
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.smt.heads import Head
 
@@ -39,7 +41,10 @@ class MemorySpace(nnx.Module):
 
 
 class Teacher(nnx.Module):
-    """An encoder that sums up a context as a memory, and a decoder that predicts from it."""
+    """An encoder that sums up a context as a memory, and a decoder that predicts from it.
+
+    `context` is Tc. A `one_pass` teacher is read by `encode_prefixes`, and another by `encode`.
+    """
 
     def __init__(
         self,
@@ -49,8 +54,12 @@ class Teacher(nnx.Module):
         head: Head,
         space: MemorySpace,
         rngs: nnx.Rngs,
+        *,
+        context: int,
+        one_pass: bool,
     ) -> None:
         self.embed, self.encoder, self.decoder, self.head = embed, encoder, decoder, head
+        self.context, self.one_pass = context, one_pass
         self.space, self.registers = space, _learned_tokens(*space.shape, rngs)
 
     def encode(self, context: jax.Array, mask: jax.Array) -> jax.Array:
@@ -66,13 +75,30 @@ class Teacher(nnx.Module):
         mask = jnp.concatenate([mask, jnp.ones((*leading, count), bool)], axis=-1)
         return self.space.memory(self.encoder(h, mask, keep=slice(-count, None)))
 
+    def encode_prefixes(self, inputs: jax.Array, mask: jax.Array, times: np.ndarray) -> jax.Array:
+        """inputs [B, L, ...] → m_t for each t of the rising `times` [N], [B, N, K, D]."""
+        tokens, registers = jnp.where(mask[..., None], self.embed(inputs), 0), self.registers[...]
+        h = encode_prefixes(self.encoder, tokens, mask, registers, times, self.context)
+        return self.space.memory(h)
+
     def decode(self, memory: jax.Array, future: jax.Array) -> jax.Array:
         """m_t [..., K, D] and x_{t+1}…x_{t+Tf−1} → predictions of y_t…y_{t+Tf−1} [..., Tf, ·]."""
         h = jnp.concatenate([self.space.tokens(memory), self.embed(future)], axis=-2)
         return self.head(self.decoder(h, keep=slice(self.space.shape[0] - 1, None)))
 
 
-class MemoryCore(Core):
+class _ReadCore(Core):
+    """A core whose outputs are read from memories."""
+
+    readout: Transformer
+    space: MemorySpace
+
+    def read(self, memory: jax.Array) -> jax.Array:
+        """m_t [..., K, D] → the features [..., D] from which the head predicts y_t."""
+        return self.readout(self.space.tokens(memory), keep=slice(-1, None))[..., 0, :]
+
+
+class MemoryCore(_ReadCore):
     """An updater and a readout, as a core whose state is the memory [B, K, D].
 
     With `remat`, a backward pass holds the activations of that many steps, and computes the
@@ -100,10 +126,6 @@ class MemoryCore(Core):
     def update(self, memory: jax.Array, x: jax.Array) -> jax.Array:
         """f: m_t [..., K, D] and the embedded x_{t+1} [..., D] → m̂_{t+1}."""
         return self.space.memory(self.updater(self.space.tokens(memory), x))
-
-    def read(self, memory: jax.Array) -> jax.Array:
-        """m_t [..., K, D] → the features [..., D] from which the head predicts y_t."""
-        return self.readout(self.space.tokens(memory), keep=slice(-1, None))[..., 0, :]
 
     def read_rollout(self, memories: jax.Array) -> jax.Array:
         """`read` on [B, T, K, D]."""
@@ -140,6 +162,48 @@ class MemoryCore(Core):
         memory = self.initial_state(len(inputs)) if state is None else state
         memories, memory = self.roll_out(memory, inputs, reset)
         return self.read_rollout(memories), memory
+
+
+class TaughtCore(_ReadCore):
+    """Any core, a linear map from its outputs to memories, and a readout of those."""
+
+    def __init__(
+        self, inner: Core, readout: Transformer, space: MemorySpace, rngs: nnx.Rngs
+    ) -> None:
+        (count, width), self.inner, self.readout, self.space = space.shape, inner, readout, space
+        self.to_memory = linear(width, count * width, dtype=jnp.float32, rngs=rngs)
+
+    def initial_state(self, batch_size: int) -> Any:
+        return self.inner.initial_state(batch_size)
+
+    def fast_weight_norm(self, state: Any) -> jax.Array | None:
+        return self.inner.fast_weight_norm(state)
+
+    def write_gates(self, inputs: jax.Array) -> jax.Array | None:
+        return self.inner.write_gates(inputs)
+
+    def memories(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, Any]:
+        """As a call, but with m̂_t [B, T, K, D] for the outputs."""
+        h, state = self.inner(inputs, state, reset, key=key)
+        return self.space.memory(self.to_memory(h).reshape(*h.shape[:2], *self.space.shape)), state
+
+    def __call__(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        key: jax.Array | None = None,
+    ) -> tuple[jax.Array, Any]:
+        memories, state = self.memories(inputs, state, reset, key=key)
+        return self.read(memories), state
 
 
 class RNN(nnx.Module):

@@ -1,4 +1,4 @@
-"""The losses of SMT, DMT and BPTT, each on a batch of windows.
+"""The losses of SMT and DMT, each on a batch of windows.
 
 A window holds `context` inputs, the last of which is x_0, and then the inputs that follow.
 A context that is all padding means that nothing has been read: its memory is the empty one.
@@ -13,7 +13,8 @@ import numpy as np
 
 from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.smt.heads import Head
-from srwm_smt.smt.networks import RNN, MemoryCore, Model, Teacher
+from srwm_smt.smt.labels import teacher_memories
+from srwm_smt.smt.networks import MemoryCore, Model
 from srwm_smt.training import mesh, parameters
 from srwm_smt.training.chunks import sum_of_chunks
 from srwm_smt.training.parameters import Params
@@ -30,14 +31,6 @@ def smt_window(context: int, future: int, splits: int) -> Window:
 def rollout_window(context: int, rollout: int) -> Window:
     """The inputs that `dmt_loss` needs."""
     return Window(context, rollout - 1, memories=rollout)
-
-
-def teacher_memories(
-    teacher: Teacher, batch: Sequences, times: np.ndarray, context: int
-) -> jax.Array:
-    """The teacher's m_t for each t in `times` [N], as [B, N, K, D]."""
-    contexts = batch.take(times[:, None] + np.arange(context))
-    return teacher.encode(contexts.inputs, contexts.input_mask)
 
 
 def uniformity(memories: jax.Array, mask: jax.Array, key: jax.Array) -> jax.Array:
@@ -71,8 +64,8 @@ def smt_loss(
 ) -> tuple[jax.Array, Metrics]:
     """L_dec + λ_dyn L_dyn + λ_unif L_unif, at the splits t = 0…splits−1 of each window.
 
-    Neighbouring splits share their encodings, so n splits cost n + 1 passes of the encoder.
-    With `detach`, L_dyn does not reach the encoder.
+    Neighbouring splits share their encodings. With `detach`, L_dyn does not reach the encoder.
+    A core with no updater has no L_dyn.
     """
     teacher, rnn = model.teacher, model.rnn
     times = np.arange(splits)
@@ -84,15 +77,18 @@ def smt_loss(
     defined = ahead.target_mask & now.input_mask[..., None]
     decoder = _mean_scores(teacher.head, predictions, ahead.targets, defined)
 
+    spread = uniformity(memories[:, :-1], now.input_mask, key)
+    loss = decoder["loss"] + uniformity_weight * spread
+    metrics = _named("decoder", decoder) | {"uniformity_loss": spread}
+    if not isinstance(rnn.core, MemoryCore):
+        return loss, metrics
+
     labels = jax.lax.stop_gradient(memories) if detach else memories
     start = jnp.where(now.input_mask[..., None, None], labels[:, :-1], rnn.core.empty_memory())
     predicted = rnn.core.update(start, rnn.embed(following.inputs))
     errors = jnp.square(predicted - labels[:, 1:]).mean((-2, -1))
     dynamics = mesh.batch_mean(errors, following.input_mask)
-
-    spread = uniformity(memories[:, :-1], now.input_mask, key)
-    loss = decoder["loss"] + dynamics_weight * dynamics + uniformity_weight * spread
-    return loss, _named("decoder", decoder) | {"dynamics_loss": dynamics, "uniformity_loss": spread}
+    return loss + dynamics_weight * dynamics, metrics | {"dynamics_loss": dynamics}
 
 
 def dmt_loss(
@@ -121,6 +117,14 @@ def dmt_loss(
     )
     padded = batch.padded(context + length + -length % size)
     params, rebuild = parameters.split(model.rnn)
+    # The windowed teacher labels each chunk as it comes, so that its memory stays flat.
+    ahead = np.arange(0, length + -length % size + 1, label_every) if teacher.one_pass else [0]
+    known = teacher_memories(teacher, padded, np.asarray(ahead), context)
+
+    def labels(window: Sequences, t: jax.Array) -> jax.Array:
+        if teacher.one_pass:
+            return known[:, (t + labelled) // label_every]
+        return teacher_memories(teacher, window, labelled, context)
 
     def chunk(params: Params, memory: jax.Array, t: jax.Array) -> tuple[jax.Array, Any]:
         rnn, window = rebuild(params), padded.take(t + np.arange(context + size))
@@ -135,14 +139,14 @@ def dmt_loss(
         }
         means["dynamics_loss"] = jnp.zeros(())
         if len(labelled):
-            errors = memories[:, labelled] - teacher_memories(teacher, window, labelled, context)
+            errors = memories[:, labelled] - labels(window, t)
             errors = jnp.where(following.input_mask[:, labelled - 1, None, None], errors, 0)
             means["dynamics_loss"] = jnp.square(errors).mean((-2, -1)).sum() / label_count
         loss = dynamics_weight * means["dynamics_loss"] + means["readout_loss"]
         return loss, (memories[:, -1], means)
 
-    first = teacher_memories(teacher, batch, np.arange(1), context)[:, 0]
-    return mesh.total(sum_of_chunks(chunk, params, first, np.arange(0, length, size)))
+    *sums, _ = sum_of_chunks(chunk, params, known[:, 0], np.arange(0, length, size))
+    return mesh.total(tuple(sums))
 
 
 def _roll_out(
@@ -155,15 +159,6 @@ def _roll_out(
         memories = jnp.concatenate([memories, reached], axis=1)
     reached, _ = core.roll_out(memories[:, -1], x[:, frozen:], truncate=truncate)
     return jnp.concatenate([memories, reached], axis=1)
-
-
-def bptt_loss(rnn: RNN, batch: Sequences, key: jax.Array) -> tuple[jax.Array, Metrics]:
-    """The task's loss, through the whole rollout from the core's initial state."""
-    predictions, state = rnn(batch.inputs, key=mesh.device_key(key))
-    metrics = _mean_scores(rnn.head, predictions, batch.targets, batch.target_mask)
-    if (norm := rnn.core.fast_weight_norm(jax.lax.stop_gradient(state))) is not None:
-        metrics["max_fast_weight_norm"] = norm
-    return metrics.pop("loss"), metrics
 
 
 def _mean_scores(

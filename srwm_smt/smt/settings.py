@@ -9,7 +9,7 @@ from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.training.experiment import check_phases, phase_fields
 
 MEMORY_CORE = "memory"
-"""The core that SMT trains: an updater and a readout, sized by `config.model`."""
+"""SMT's own core: an updater and a readout, sized by `config.model`."""
 
 PATH_FIELDS = ("task.path", "task.test_path", "task.targets_path", "task.test_targets_path")
 
@@ -25,6 +25,7 @@ def defaults() -> ConfigDict:
         "context": 256,
         "heads": 8,
         "head_size": 64,
+        "encoder": "windowed",
         "encoder_layers": 8,
         "decoder_layers": 4,
         "updater": "transformer",
@@ -58,7 +59,9 @@ def defaults() -> ConfigDict:
         start_share=0.25,
         dynamics_weight=10.0,
     )
-    config.bptt = phase_fields(150_000, 128, 3e-4, "constant", rollout=256, start_share=1.0)
+    config.bptt = phase_fields(
+        150_000, 128, 3e-4, "constant", rollout=256, truncate=0, start_share=1.0
+    )
     config.eval = {"batch_size": 32, "valid_sequences": 256, "test_sequences": 0}
     return config
 
@@ -72,6 +75,7 @@ def settle(config: ConfigDict) -> None:
 def _check(config: ConfigDict) -> None:
     """Raises on a value that no run could use."""
     configs.check_choice(config, "method", ("smt", "bptt"))
+    configs.check_choice(config, "model.encoder", ("windowed", "one_pass"))
     TASKS.check(config.task.name)
     UPDATERS.check(config.model.updater)
     sizes = ("width", "memory_tokens", "context", "heads", "head_size")
@@ -80,7 +84,7 @@ def _check(config: ConfigDict) -> None:
     positive += ["smt.future", "dmt.label_every", "bptt.rollout"]
     not_negative = ["eval.valid_sequences", "eval.test_sequences"]
     not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
-    not_negative += ["dmt.truncate", "dmt.dynamics_weight"]
+    not_negative += ["dmt.truncate", "bptt.truncate", "dmt.dynamics_weight"]
     not_negative += ["model.bottleneck", "model.remat", "core.window"]
     check_phases(config, ("smt", "dmt", "bptt"))
     configs.check_range(config, positive, 1)
@@ -91,9 +95,4 @@ def _check(config: ConfigDict) -> None:
         raise InputError(
             "model.head_size must be a multiple of 4, since half of it turns in pairs, "
             f"got {config.model.head_size}."
-        )
-    if config.method == "smt" and config.core.name != MEMORY_CORE:
-        raise InputError(
-            f"SMT trains the core {MEMORY_CORE!r}, not {config.core.name!r}. "
-            "Other cores train with --config.method=bptt."
         )

@@ -16,8 +16,8 @@ def sum_of_chunks(
     params: Params,
     carry: Any,
     xs: Any,
-) -> tuple[jax.Array, Metrics]:
-    """Scans (params, carry, x) → (loss, (carry, metrics)), and sums the losses and the metrics.
+) -> tuple[jax.Array, Metrics, Any]:
+    """Scans (params, carry, x) → (loss, (carry, metrics)): the two sums, and the last carry.
 
     No gradient passes through the carry, so each chunk's is taken at once and added up. The
     loss has a first derivative, by `params` alone.
@@ -31,9 +31,9 @@ def sum_of_chunks(
         )
         return (carry, optax.tree.add(total, gradient)), (loss, metrics)
 
-    (_, gradient), terms = jax.lax.scan(add, (carry, optax.tree.zeros_like(fixed)), xs)
+    (carry, gradient), terms = jax.lax.scan(add, (carry, optax.tree.zeros_like(fixed)), xs)
     loss, metrics = jax.tree.map(jnp.sum, terms)
-    return _with_gradient(params, loss, gradient), metrics
+    return _with_gradient(params, loss, gradient), metrics, carry
 
 
 @jax.custom_vjp

@@ -25,6 +25,8 @@ X, W0 = normal(0, 2, 5, 3, 4), normal(1, 3, 4, 16)
         ({"reset": np.zeros((2, 5))}, TypeError, "reset must have dtype bool"),
         ({"gates": 2}, InputError, "gates must be 4 or 1"),
         ({"writes": "yv"}, InputError, "letters from 'yqkb'"),
+        ({"radius": -1}, InputError, "radius must be a positive Python number"),
+        ({"radius": float("nan")}, InputError, "radius must be a positive Python number"),
         ({"implementation": "scna"}, InputError, "Did you mean 'scan'"),
     ],
 )

@@ -148,6 +148,10 @@ AWKWARD = {
     "srwm-wide": ("srwm", {"d": 16, "d_out": 49, "length": 35, "heads": 5}, {}),
     "srwm-many": ("srwm", {"d": 8, "batch": 131, "length": 3}, {}),
     "srwm-largest": ("srwm", {"d": 64, "d_out": 193, "length": 3}, {}),
+    # The Pallas kernels undo a mild shrinking, and rebuild the matrix after a strong one.
+    "srwm-bounded": ("srwm", {"d": 16, "length": 66, "heads": 1}, {"radius": 12.0}),
+    "srwm-tight": ("srwm", {"d": 5, "d_out": 19, "length": 19}, {"radius": 0.2}),
+    "srwm-bounded-one-gate": ("srwm", {"gates": 1, "per_example": True}, {"radius": 1.0}),
     "delta-long": ("delta_rule", {"d": 16, "length": 130}, {}),
     "delta-least": ("delta_rule", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
     "delta-ragged": ("delta_rule", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {}),
@@ -181,7 +185,7 @@ def awkward_rows():
         for bare, name in itertools.product(
             (False, True), [*CPU_KERNELS, *implementations(operator)[1:]]
         ):
-            slow = name in PALLAS and (bare or not case.endswith("ragged"))
+            slow = name in PALLAS and (bare or not case.endswith("-ragged"))
             yield pytest.param(case, bare, name, marks=[pytest.mark.slow] * slow)
 
 

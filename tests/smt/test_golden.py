@@ -10,8 +10,9 @@ from flax import nnx
 
 from srwm_smt import load_config
 from srwm_smt.data.sequences import Sequences
-from srwm_smt.smt import objectives, tasks
+from srwm_smt.smt import core_objectives, objectives, tasks
 from srwm_smt.smt.experiment import build_model
+from srwm_smt.smt.labels import teacher_memories
 from srwm_smt.training import parameters
 from tests.helpers import assert_close, golden
 
@@ -84,7 +85,7 @@ def test_networks(reference):
     @jax.jit
     def run(params):
         model = reference[1](params)
-        memories = objectives.teacher_memories(model.teacher, BATCH, np.arange(2), TC)
+        memories = teacher_memories(model.teacher, BATCH, np.arange(2), TC)
         now = memories[:, 0]
         return {
             "smt/m_now": flat(now),
@@ -143,7 +144,7 @@ def test_dmt_loss(reference, prefix, truncate):
 
 def test_dmt_memories(reference):
     model = reference[1](reference[0])
-    labels = objectives.teacher_memories(model.teacher, BATCH, np.arange(0, TD, K), TC)
+    labels = teacher_memories(model.teacher, BATCH, np.arange(0, TD, K), TC)
     inputs = model.rnn.embed(V["x"][:, TC : TC + TD - 1])
     reached, _ = model.rnn.core.roll_out(labels[:, 0], inputs)
     assert_close(flat(labels), V["dmt_one_step/z_enc"])
@@ -152,7 +153,7 @@ def test_dmt_memories(reference):
 
 def test_bptt_loss(reference):
     rnn = reference[1](reference[0]).rnn
-    loss, _ = objectives.bptt_loss(rnn, BATCH.take(slice(TD)), jax.random.key(0))
+    loss, _ = core_objectives.bptt_loss(rnn, BATCH.take(slice(TD)), jax.random.key(0))
     assert_close(loss, V["bptt/loss"])
 
 

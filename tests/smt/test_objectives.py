@@ -151,7 +151,7 @@ def test_evaluation_follows_its_definitions(model, sequences):
         expected[name] = np.square(np.subtract(found, labels)).mean() / np.var(labels, 0).mean()
     expected["expansion"] = np.linalg.norm(np.subtract(rolled, stepped)) / np.linalg.norm(inherited)
 
-    sums_of = jax.jit(lambda batch: evaluation.batch_sums(model, batch, CONTEXT))
+    sums_of = jax.jit(lambda batch: evaluation.batch_sums(model, batch))
     figures = evaluation.evaluate(sums_of, sequences, batch_size=6)
     assert_close({name: figures[name] for name in expected}, expected)
     assert figures["targets"] == sequences.target_mask.sum()

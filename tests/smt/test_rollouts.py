@@ -1,4 +1,4 @@
-"""DMT's chunks and rematerialisation change the memory needed, and no value."""
+"""Chunks and rematerialisation change the memory needed, and no value."""
 
 import functools
 from pathlib import Path
@@ -10,12 +10,13 @@ import pytest
 from jax.sharding import PartitionSpec
 
 from srwm_smt import load_config
-from srwm_smt.smt import objectives
 from srwm_smt.smt.experiment import SMTExperiment
+from srwm_smt.smt.labels import every_teacher_memory, teacher_memories
 from srwm_smt.training import mesh
 from tests.helpers import TINY, assert_close
 
 CONTEXT, KEY = 3, jax.random.key(0)
+ONE_PASS = {"model.encoder": "one_pass", "model.encoder_layers": 2}
 
 
 def last_phase(changes):
@@ -25,13 +26,23 @@ def last_phase(changes):
     return experiment, phase, phase.draw(np.random.default_rng(1), 8)
 
 
+def assert_same_on_two_devices(experiment, phase, batch, reference):
+    def chunked(params, batch):
+        found = jax.value_and_grad(lambda p: phase.loss(p, batch, KEY)[0])(params)
+        return jax.lax.pmean(found, mesh.AXIS)
+
+    specs = {"in_specs": (PartitionSpec(), PartitionSpec(mesh.AXIS)), "out_specs": PartitionSpec()}
+    sharded = jax.shard_map(chunked, mesh=mesh.data_mesh(), check_vma=False, **specs)
+    whole = jax.value_and_grad(lambda p: reference(experiment.model(p), jax.device_put(batch)))
+    params = experiment.initial_params
+    assert_close(jax.jit(sharded)(params, batch), jax.jit(whole)(params), 1e-3)
+
+
 def whole_rollout_loss(model, batch, every, truncate):
     """DMT as its equation reads."""
     rnn, steps = model.rnn, batch.take(slice(CONTEXT - 1, None))
     times = np.arange(0, steps.inputs.shape[1], every)
-    labels = jax.lax.stop_gradient(
-        objectives.teacher_memories(model.teacher, batch, times, CONTEXT)
-    )
+    labels = jax.lax.stop_gradient(teacher_memories(model.teacher, batch, times, CONTEXT))
     start = jnp.where(steps.input_mask[:, :1, None], labels[:, 0], rnn.core.empty_memory())
     reached, _ = rnn.core.roll_out(start, rnn.embed(steps.inputs[:, 1:]), truncate=truncate or None)
     memories = jnp.concatenate([start[:, None], reached], 1)
@@ -45,24 +56,52 @@ def whole_rollout_loss(model, batch, every, truncate):
 
 @pytest.mark.parametrize(
     ("every", "truncate", "more"),
-    [(1, 1, {"model.bottleneck": 2}), (3, 2, {}), (2, 0, {"model.remat": 4}), (16, 1, {})],
+    [
+        (1, 1, {"model.bottleneck": 2}),
+        (3, 2, {}),
+        (2, 0, {"model.remat": 4}),
+        (16, 1, {}),
+        (3, 2, ONE_PASS),
+    ],
 )
 def test_dmt_in_chunks_on_two_devices_is_the_whole_rollouts(every, truncate, more):
     changes = {"dmt.label_every": every, "dmt.truncate": truncate, "dmt.start_share": 0.5}
     experiment, phase, batch = last_phase(changes | more | {"task.length": 12, "dmt.rollout": 8})
     assert 0 < batch.input_mask[:, CONTEXT - 1].mean() < 1
 
-    def chunked(params, batch):
-        found = jax.value_and_grad(lambda p: phase.loss(p, batch, KEY)[0])(params)
-        return jax.lax.pmean(found, mesh.AXIS)
+    whole = functools.partial(whole_rollout_loss, every=every, truncate=truncate)
+    assert_same_on_two_devices(experiment, phase, batch, whole)
 
-    specs = {"in_specs": (PartitionSpec(), PartitionSpec(mesh.AXIS)), "out_specs": PartitionSpec()}
-    sharded = jax.shard_map(chunked, mesh=mesh.data_mesh(), check_vma=False, **specs)
-    whole = jax.value_and_grad(
-        lambda p: whole_rollout_loss(experiment.model(p), batch, every, truncate)
+
+def step_by_step(model, batch, truncate):
+    """Any core's loss as its equation reads, by BPTT or from a teacher."""
+    rnn, state, outputs = model.rnn, None, []
+    for t in range(batch.inputs.shape[1]):
+        if truncate and t % truncate == 0:
+            state = jax.lax.stop_gradient(state)
+        advance = rnn.core if model.teacher is None else rnn.core.memories
+        output, state = advance(rnn.embed(batch.inputs[:, t : t + 1]), state)
+        outputs.append(output)
+    outputs, dynamics = jnp.concatenate(outputs, 1), 0
+    if model.teacher is not None:
+        labels = jax.lax.stop_gradient(every_teacher_memory(model.teacher, batch))
+        dynamics = jnp.square(outputs - labels).mean((2, 3)).mean(where=batch.input_mask)
+        outputs = rnn.core.read(jax.lax.stop_gradient(outputs))
+    scores = rnn.head.scores(rnn.head(outputs), batch.targets)
+    return 10 * dynamics + scores["loss"].mean(where=batch.target_mask)
+
+
+@pytest.mark.parametrize(
+    ("method", "core", "truncate"),
+    [("smt", "srwm", 3), ("smt", "lstm", 0), ("bptt", "deltanet", 2), ("bptt", "memory", 3)],
+)
+def test_any_core_in_chunks_on_two_devices_is_the_step_by_step_loss(method, core, truncate):
+    changes = {"method": method, "core.name": core, "core.layers": 1, "task.length": 5}
+    experiment, phase, batch = last_phase(
+        changes | {"dmt.truncate": truncate, "bptt.truncate": truncate}
     )
-    params = experiment.initial_params
-    assert_close(jax.jit(sharded)(params, batch), jax.jit(whole)(params), 1e-3)
+    whole = functools.partial(step_by_step, truncate=truncate)
+    assert_same_on_two_devices(experiment, phase, batch, whole)
 
 
 def compiled_gradient(changes):

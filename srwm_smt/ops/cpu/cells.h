@@ -98,6 +98,24 @@ struct SrwmCell {
   }
 };
 
+// W ← w0 + s (W − w0) on `size` vectors, with s = 1 / √(1 + ‖W − w0‖² / r²). Returns s.
+inline float shrink(Vec* w, const Vec* w0, int size, float radius) {
+  const float scale = 1 / __builtin_sqrtf(1 + dot_offset(w, w0, w, w0, size) / radius / radius);
+  for (int i = 0; i < size; ++i) w[i] = w0[i] + scale * (w[i] - w0[i]);
+  return scale;
+}
+
+// `w` and `scale` are what `shrink` gave. Adds to d_w0, and turns g as a cell's transpose does.
+inline void transpose_shrink(const Vec* w, const Vec* w0, Vec* g, Vec* d_w0, int size, float radius,
+                             float scale) {
+  const float outward = dot_offset(w, w0, g, nullptr, size) / radius / radius;
+  for (int i = 0; i < size; ++i) {
+    const Vec old_g = scale * (g[i] - outward * (w[i] - w0[i]));
+    d_w0[i] += g[i] - old_g;
+    g[i] = old_g;
+  }
+}
+
 template <int D>
 struct DeltaRuleCell {
   const Problem& p;

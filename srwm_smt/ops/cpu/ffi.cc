@@ -52,7 +52,8 @@ int64_t from_end(const ffi::AnyBuffer& buffer, int axis) {
 // Under vmap every buffer gains the same leading axes, which here just lengthen the batch.
 ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
                       ffi::RemainingRets results, bool backward, int64_t instruction_set,
-                      int64_t chunk, int64_t blocks, int64_t d_out, int64_t gates, int64_t writes) {
+                      int64_t chunk, int64_t blocks, int64_t d_out, int64_t gates, int64_t writes,
+                      float radius) {
   const bool srwm = gates > 0;
   const int input_count = srwm ? 1 : 4;
   Buffers buffers{arguments, results};
@@ -64,7 +65,7 @@ ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   for (int i = 1; i < input_count; ++i) p.inputs[i] = data(buffers.argument());
   p.length = from_end(first, 3), p.heads = from_end(first, 2), p.d = from_end(first, 1);
   p.batch = first.element_count() / (p.length * p.heads * p.d);
-  p.d_out = d_out, p.gates = gates, p.writes = writes, p.chunk = chunk;
+  p.d_out = d_out, p.gates = gates, p.writes = writes, p.radius = radius, p.chunk = chunk;
   p.columns = srwm ? d_out + 2 * p.d + gates : d_out;
   p.blocks = blocks * (p.batch / from_end(first, 4));
 
@@ -127,7 +128,8 @@ XLA_FFI_DEFINE_HANDLER(kRecurrence, recurrence,
                            .Attr<int64_t>("blocks")
                            .Attr<int64_t>("d_out")
                            .Attr<int64_t>("gates")
-                           .Attr<int64_t>("writes"));
+                           .Attr<int64_t>("writes")
+                           .Attr<float>("radius"));
 
 }  // namespace
 }  // namespace srwm_smt

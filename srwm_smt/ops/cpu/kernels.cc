@@ -19,7 +19,8 @@ class Task {
   static int64_t scratch_bytes(const Problem& p) {
     const Cell cell{p};
     const int64_t matrix = cell.shape().rows * cell.shape().stride, steps = kept_steps(p);
-    return sizeof(Vec) * ((steps + 4) * matrix + steps * cell.tape_size() + cell.work_size());
+    const int64_t tapes = steps * cell.tape_size() + vectors_for(steps);
+    return sizeof(Vec) * ((steps + 4) * matrix + tapes + cell.work_size());
   }
 
   Task(const Problem& p, int64_t task, void* scratch)
@@ -32,7 +33,8 @@ class Task {
     g_ = w0_ + size();
     d_w0_ = g_ + size();
     work_ = d_w0_ + size();
-    tapes_ = work_ + cell_.work_size();
+    scales_ = work_ + cell_.work_size();
+    tapes_ = scales_ + vectors_for(kept_steps(p));
     history_ = tapes_ + kept_steps(p) * cell_.tape_size();
     load_matrix(w0_, nullptr, at(p.w0, group));
   }
@@ -99,9 +101,10 @@ class Task {
     for (int i = 0, steps = steps_from(begin); i < steps; ++i) {
       const int64_t t = begin + i, slot = Keep ? i : 0;
       if (t + kPrefetchSteps < p_.length) cell.prefetch(position(example, t + kPrefetchSteps));
-      Vec* w = history_ + slot * size();
-      cell.step(position(example, t), resets(example, t) ? w0_ : w, w + Keep * size(),
+      Vec *w = history_ + slot * size(), *new_w = w + Keep * size();
+      cell.step(position(example, t), resets(example, t) ? w0_ : w, new_w,
                 tapes_ + slot * cell.tape_size(), work_);
+      if (p_.radius) floats(scales_)[slot] = shrink(new_w, w0_, size(), p_.radius);
     }
   }
 
@@ -110,6 +113,9 @@ class Task {
     for (int i = steps_from(begin) - 1; i >= 0; --i) {
       const bool reset = resets(example, begin + i);
       const Vec* w = history_ + int64_t{i} * size();
+      if (p_.radius) {
+        transpose_shrink(w + size(), w0_, g_, d_w0_, size(), p_.radius, floats(scales_)[i]);
+      }
       cell.transpose(position(example, begin + i), reset ? w0_ : w, w + size(), g_,
                      tapes_ + i * cell.tape_size(), work_);
       if (reset) for (int j = 0; j < size(); ++j) d_w0_[j] += g_[j], g_[j] = Vec{};
@@ -147,7 +153,7 @@ class Task {
   const Cell cell_;
   const int64_t block_, head_;
   int64_t first_, end_;
-  Vec *w0_, *g_, *d_w0_, *work_, *tapes_, *history_;
+  Vec *w0_, *g_, *d_w0_, *work_, *scales_, *tapes_, *history_;
 };
 
 template <template <int> class Cell, bool Backward>

@@ -77,6 +77,17 @@ ALWAYS_INLINE void write(Vec* out, const Vec* w, const float* a, const Vec* b, S
   });
 }
 
+// The sum of (a − a0)(b − b0) over `size` vectors. A null b0 is zero.
+ALWAYS_INLINE float dot_offset(const Vec* a, const Vec* a0, const Vec* b, const Vec* b0, int size) {
+  Vec totals[4] = {};  // Four chains, so that no sum waits for the one before.
+  for_tiles(size, TILE(j, width) {
+    UNROLLED for (int c = 0; c < decltype(width)::value; ++c) {
+      totals[c] += (a[j + c] - a0[j + c]) * (b0 ? b[j + c] - b0[j + c] : b[j + c]);
+    }
+  });
+  return lane_sum((totals[0] + totals[1]) + (totals[2] + totals[3]))[0];
+}
+
 // W += a1ᵀb1 + a2ᵀb2, in one pass.
 ALWAYS_INLINE void write_twice(Vec* w, const float* a1, const Vec* b1, const float* a2,
                                const Vec* b2, Shape s) {

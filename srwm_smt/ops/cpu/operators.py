@@ -24,6 +24,7 @@ class _Rule(NamedTuple):
     d_out: int
     gates: int = 0
     writes: int = 0
+    radius: float = 0.0
 
 
 class _Operands(NamedTuple):
@@ -41,11 +42,13 @@ def srwm(
     *,
     gates: int,
     writes: str,
+    radius: float,
 ) -> tuple[jax.Array, jax.Array]:
     """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
     d, m = w0.shape[-2:]
     bits = sum(1 << s for s, block in enumerate(BLOCKS) if block in writes)
-    return _recurrence(_Rule(m - 2 * d - gates, gates, bits), _Operands((x,), w0, state, reset))
+    rule = _Rule(m - 2 * d - gates, gates, bits, radius)
+    return _recurrence(rule, _Operands((x,), w0, state, reset))
 
 
 def delta_rule(
@@ -82,6 +85,7 @@ def _call(
     results = jax.ffi.ffi_call(library.RECURRENCE, types, vmap_method="broadcast_all")(
         *vary_like(arguments, arguments),
         backward=backward,
+        radius=np.float32(options.pop("radius")),
         **{name: np.int64(value) for name, value in options.items()},
     )
     results = vary_like(results, arguments)

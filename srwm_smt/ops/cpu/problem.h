@@ -10,6 +10,7 @@ namespace srwm_smt {
 struct Problem {
   int64_t batch, length, heads, d, d_out, columns;
   int64_t gates, writes;  // SRWM only. Bit s of `writes` lets block s of y, q, k, b change.
+  float radius;           // SRWM only. If not 0, W − w0 shrinks to within it after each step.
   int64_t chunk;          // Steps between snapshots.
   int64_t w0_count;       // The batch is this many equal groups, each with its own w0.
   int64_t blocks;         // A multiple of w0_count: no block spans two groups.

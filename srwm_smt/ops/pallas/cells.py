@@ -10,6 +10,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from srwm_smt.ops.pallas.bound import Bound
 from srwm_smt.ops.pallas.layout import Layout, Matrix
 from srwm_smt.ops.steps import BLOCKS
 
@@ -23,6 +24,7 @@ class SrwmCell:
     layout: Layout
     d: int
     writes: str
+    bound: Bound | None
 
     name = "srwm"
 
@@ -87,6 +89,7 @@ class DeltaRuleCell:
     layout: Layout
 
     name = "delta_rule"
+    bound = None
 
     def step(self, f: Matrix, inputs: Vectors) -> tuple[Matrix, jax.Array, Vectors]:
         """Returns the new matrix, y and the tape."""

@@ -100,6 +100,17 @@ class Layout:
         """[n] → its sum, [1]."""
         return vector.sum(self.axis, keepdims=True)
 
+    def dot(self, a: Matrix, b: Matrix) -> jax.Array:
+        """The sum of the products of two matrices' entries, [1]."""
+        first, *rest = (self.total((x * y).sum(self.axis)) for x, y in zip(a, b, strict=True))
+        return sum(rest, first)
+
+    def spread(self, scalar: jax.Array, block: jax.Array) -> jax.Array:
+        """[1] → the shape of `block`."""
+        # Through a row, since a TPU broadcasts along one tiled axis at a time.
+        row = jnp.broadcast_to(scalar, block.shape[: self.axis] + block.shape[self.axis + 1 :])
+        return jnp.broadcast_to(self.row(row), block.shape)
+
     def positions(self, vector: jax.Array) -> jax.Array:
         """[n] → 0…n−1, in the same shape."""
         return jax.lax.broadcasted_iota(jnp.int32, vector.shape, self.axis)

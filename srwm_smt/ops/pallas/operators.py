@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.ops.pallas import sweeps
+from srwm_smt.ops.pallas.bound import Bound
 from srwm_smt.ops.pallas.cells import Cell, DeltaRuleCell, SrwmCell, Vectors
 from srwm_smt.ops.pallas.layout import Arrays, Matrix
 from srwm_smt.ops.sharding import on_every_shard, struct_like, vary_like
@@ -75,6 +76,7 @@ def srwm(
     *,
     gates: int,
     writes: str,
+    radius: float,
 ) -> tuple[jax.Array, jax.Array]:
     """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
     (d, m), module = w0.shape[-2:], _backend(implementation)
@@ -87,8 +89,9 @@ def srwm(
 
     first = blocks(w0 if state is None else w0 + state)
     layout = module.layout(d, tuple(block.shape[-1] for block in first))
-    kernel = _Kernel(module, SrwmCell(layout, d, writes), x.shape[1], interpret)
-    y, last = _run(kernel, (x,), reset, first, None if reset is None else blocks(w0))
+    bound = Bound(layout, radius, (1, 1, 1, gates / 4)) if radius else None
+    kernel = _Kernel(module, SrwmCell(layout, d, writes, bound), x.shape[1], interpret)
+    y, last = _run(kernel, (x,), reset, first, blocks(w0) if bound or reset is not None else None)
     return y, jnp.concatenate(last, axis=-1)[..., :m] - w0
 
 
@@ -158,9 +161,10 @@ def _forward(kernel: _Kernel, given: Arrays, *, for_gradient: bool) -> Arrays:
     def shapes(inputs: Vectors, w: Matrix) -> Arrays:
         y, tape = jax.vmap(lambda now: kernel.cell.step(w, now)[1:])(inputs)
         if not for_gradient:
-            return Arrays((y, None), w)
+            return Arrays((y, None, None), w)
+        scales = y.sum(1 + kernel.cell.layout.axis, keepdims=True) if kernel.cell.bound else None
         snapshots = tuple(jnp.broadcast_to(block, (kernel.chunks, *block.shape)) for block in w)
-        return Arrays((y, tape), w, snapshots=snapshots)
+        return Arrays((y, tape, scales), w, snapshots=snapshots)
 
     wanted = jax.eval_shape(jax.vmap(shapes), given.sequences[0], given.carry)
     return kernel.launch(given, wanted, reverse=False)
@@ -173,14 +177,14 @@ def _recurrence(kernel: _Kernel, given: Arrays) -> tuple[jax.Array, Matrix]:
 
 
 def _recurrence_forward(kernel: _Kernel, given: Arrays) -> tuple[Any, Any]:
-    (y, tape), last, _, snapshots = _forward(kernel, given, for_gradient=True)
-    return (y, last), (*given.sequences, tape, given.constants, snapshots)
+    (y, *tapes), last, _, snapshots = _forward(kernel, given, for_gradient=True)
+    return (y, last), (*given.sequences, *tapes, given.constants, snapshots)
 
 
 def _recurrence_backward(kernel: _Kernel, residuals: Any, cotangents: Any) -> tuple[Arrays]:
-    (inputs, reset, tape, fresh, snapshots), (d_y, d_last) = residuals, cotangents
+    (inputs, reset, *tapes, fresh, snapshots), (d_y, d_last) = residuals, cotangents
     carry = (d_last, jax.tree.map(jnp.zeros_like, fresh))
-    given = Arrays((inputs, reset, tape, d_y), carry, fresh, snapshots)
+    given = Arrays((inputs, reset, *tapes, d_y), carry, fresh, snapshots)
     d_inputs, (d_first, d_fresh), *_ = kernel.launch(given, Arrays(inputs, carry), reverse=True)
     return (Arrays((d_inputs, None), d_first, d_fresh),)
 

@@ -2,9 +2,11 @@
 
 The forward sweep keeps the matrix at the start of each chunk, and the cell's tape at each step.
 The backward sweep rebuilds the chunk's last matrix from those, then undoes one write at a time.
-So rounding error never crosses a chunk. A reset cannot be undone: there it rebuilds again.
+So rounding error never crosses a chunk. A reset cannot be undone: there it rebuilds again, as
+it does where a bound has shrunk the matrix by much.
 
-`given` and `results` hold references. The constants are the matrix that a reset restores.
+`given` and `results` hold references. The constants are w0, which a reset restores and a bound
+shrinks towards.
 """
 
 from collections.abc import Callable
@@ -15,6 +17,9 @@ import jax.numpy as jnp
 
 from srwm_smt.ops.pallas.cells import Cell
 from srwm_smt.ops.pallas.layout import Arrays, Matrix
+
+# Undoing a shrinking by s multiplies rounding error by 1 / s, so by under 30 in a chunk.
+_LEAST_SCALE_TO_UNDO = 0.9
 
 
 class Chunk(NamedTuple):
@@ -41,8 +46,8 @@ def store(refs: Any, values: Any, index: Any = ...) -> None:
 
 
 def forward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, w: Matrix) -> Matrix:
-    """Sequences: (inputs, reset) → (y, tape). Without snapshots no tape is kept either."""
-    (inputs, reset), (y, tape) = given.sequences, results.sequences
+    """Sequences: (inputs, reset) → (y, tape, scales). Without snapshots only y is kept."""
+    (inputs, reset), (y, tape, scales) = given.sequences, results.sequences
     for_gradient = results.snapshots is not None
     if for_gradient:
         store(results.snapshots, w, chunk.index)
@@ -50,21 +55,26 @@ def forward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, w: Matrix)
     def step(t: jax.Array, w: Matrix) -> Matrix:
         w = _restart(cell, reset, t, given.constants, w)
         w, y[t], taped = cell.step(w, load(inputs, t))
+        scale = None
+        if cell.bound:
+            w0 = load(given.constants)
+            w = cell.bound.scaled(w, w0, scale := cell.bound.scale(w, w0))
         if for_gradient:
-            store(tape, taped, t)
+            store((tape, scales), (taped, scale), t)
         return w
 
     return jax.lax.fori_loop(chunk.start, chunk.stop, step, w)
 
 
 def backward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, carry: Any) -> Any:
-    """Sequences: (inputs, reset, tape, d_y) → d_inputs. Carry: d_matrix and d_constants."""
-    inputs, reset, tape, d_y = given.sequences
+    """Sequences: (inputs, reset, tape, scales, d_y) → d_inputs. Carry: d_matrix, d_constants."""
+    inputs, reset, tape, scales, d_y = given.sequences
 
     def matrix_reaching(stop: jax.Array) -> Matrix:
         def repeat(t: jax.Array, w: Matrix) -> Matrix:
             w = _restart(cell, reset, t, given.constants, w)
-            return cell.layout.write(w, *cell.written(*load((inputs, tape), t)))
+            w = cell.layout.write(w, *cell.written(*load((inputs, tape), t)))
+            return cell.bound.scaled(w, load(given.constants), scales[t]) if cell.bound else w
 
         return jax.lax.fori_loop(chunk.start, stop, repeat, load(given.snapshots, chunk.index))
 
@@ -72,7 +82,19 @@ def backward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, carry: An
         (w, g, d_constants), t = carry, chunk.stop - 1 - steps_back
         now, taped = load((inputs, tape), t)
         key, values = cell.written(now, taped)
+        if cell.bound:
+            w0, scale, shrunk_g = load(given.constants), scales[t], g
+            g = cell.bound.transpose(w, w0, g, scale)
+            d_constants = jax.tree.map(lambda d, a, b: d + (a - b), d_constants, shrunk_g, g)
+            w = cell.bound.scaled(w, w0, 1 / scale)
         w = cell.layout.write(w, -key, values)
+        if cell.bound:
+            w = jax.lax.cond(
+                # Not "<": a NaN in one head must not hide another's scale.
+                jnp.where(scale >= _LEAST_SCALE_TO_UNDO, 0.0, 1.0).max() > 0,
+                lambda: _restart(cell, reset, t, given.constants, matrix_reaching(t)),
+                lambda: w,
+            )
         g, d_inputs = cell.transpose(w, g, now, taped, d_y[t])
         store(results.sequences, d_inputs, t)
         if reset is not None:
@@ -97,11 +119,5 @@ def _restart(cell: Cell, reset: Any, t: jax.Array, fresh: Any, w: Matrix) -> Mat
 
 def _where(cell: Cell, flag: jax.Array, chosen: Matrix, others: Matrix) -> Matrix:
     """For each head, `chosen` if its `flag` [1] is not zero."""
-
-    def select(a: jax.Array, b: jax.Array) -> jax.Array:
-        # Through a row, since a TPU broadcasts along one tiled axis at a time.
-        axis = cell.layout.axis
-        row = jnp.broadcast_to(flag, a.shape[:axis] + a.shape[axis + 1 :])
-        return jnp.where(jnp.broadcast_to(cell.layout.row(row), a.shape) > 0, a, b)
-
-    return jax.tree.map(select, chosen, others)
+    spread = cell.layout.spread
+    return jax.tree.map(lambda a, b: jnp.where(spread(flag, a) > 0, a, b), chosen, others)

@@ -1,0 +1,42 @@
+"""Runs in which a teacher's memories train another core than SMT's own."""
+
+import chex
+import numpy as np
+import pytest
+
+import srwm_smt
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.training.checkpoints import Checkpoints
+from tests.helpers import TINY
+
+
+def train(folder, changes):
+    config = srwm_smt.load_config("smt/needle_srwm", TINY | {"core.layers": 1} | changes)
+    run = srwm_smt.train(config, folder)
+    with Checkpoints(RunFolder(folder).checkpoints) as checkpoints:
+        params = checkpoints.deployed()
+    return run, {name: x for name, x in params.items() if name.startswith("teacher/")}
+
+
+@pytest.mark.slow
+def test_another_core_learns_from_the_same_unchanged_teacher(tmp_path):
+    _, teacher = train(tmp_path / "teacher", {"dmt.steps": 0})
+    changes = {"core.name": "lstm", "init_from": str(tmp_path / "teacher"), "dmt.truncate": 3}
+    run, after = train(tmp_path / "pupil", changes | {"seed": 1})
+    chex.assert_trees_all_equal(after, teacher)
+    assert run.results["step"] == 3
+    assert np.isfinite([run.results["test/drift"], run.results["test/teacher_loss"]]).all()
+
+    inputs = np.array([[3, 0, 7, 2, 0]])
+    _, state = run.model(inputs[:, :2])
+    chex.assert_trees_all_close(
+        run.model(inputs[:, 2:], state)[0], run.model(inputs)[0][:, 2:], atol=1e-5
+    )
+
+
+@pytest.mark.slow
+def test_an_srwm_learns_to_retrieve_from_beyond_its_gradients(optimized, tmp_path):
+    changes = {"task.length": 16, "task.symbols": 4, "dmt.truncate": 4}
+    changes |= {"smt.steps": 400, "dmt.steps": 500, "eval.test_sequences": 256}
+    run = srwm_smt.train(srwm_smt.load_config("smt/needle_srwm", changes), tmp_path)
+    assert run.results["test/accuracy"] > 0.9

@@ -14,7 +14,7 @@ def get_config(variant: str) -> ConfigDict:
     config = settings.defaults()
     config.env.games = "fruitbot"
     config.train.steps = 31_250  # 50 million frames.
-    recipes.sized(config, variant, cpu_steps=8000)
+    recipes.sized(config, variant, cpu_steps=6000)
     if variant == "cpu":
         config.eval.update(episodes=200, valid_episodes=100, envs=20)
     config.eval.baselines = variant != "smoke"

@@ -48,17 +48,21 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     )
     space = functools.partial(networks.MemorySpace, memory_shape, sizes.bottleneck, rngs)
     core: nn.Core
+    inner_width = outer_width = width
     if config.core.name == MEMORY_CORE:
         updater = _updater(sizes, transformer, dtype, rngs)
         readout = transformer(layers=sizes.decoder_layers, causal=True)
         core = networks.MemoryCore(updater, readout, space(), rngs, sizes.remat or None)
     else:
-        settings = config.core.to_dict() | {"window": config.core.window or config.bptt.rollout}
-        core = make_core(width=width, **shared | settings)
+        inner_width, window = config.core.width or width, config.core.window or config.bptt.rollout
+        settings = config.core.to_dict() | {"width": inner_width, "window": window}
+        core = make_core(**shared | settings)
         if config.method == "smt":
             readout = transformer(layers=sizes.decoder_layers, causal=True)
-            core = networks.TaughtCore(core, readout, space(), rngs)
-    rnn = networks.RNN(task.embedding(width, rngs), core, task.head(width, dtype, rngs))
+            core = networks.TaughtCore(core, inner_width, readout, space(), rngs)
+        else:
+            outer_width = inner_width
+    rnn = networks.RNN(task.embedding(inner_width, rngs), core, task.head(outer_width, dtype, rngs))
     if config.method == "bptt":
         return networks.Model(rnn, None)
     teacher = networks.Teacher(
@@ -134,7 +138,8 @@ class SMTExperiment(Experiment):
         dmt = self._taught_phase() if self._taught else self._dmt_phase()
         if self.config.init_from and not self.config.smt.retrain:
             return [dmt]
-        return [self._smt_phase(), dmt]
+        first = [self._smt_phase("pretrain")] if self.config.pretrain.steps else []
+        return [*first, self._smt_phase("smt"), dmt]
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """A taught core starts anew under the other run's teacher, so that cores can share one."""
@@ -148,22 +153,23 @@ class SMTExperiment(Experiment):
         model = self.config.model
         return 1 if model.encoder == "one_pass" and section.start_share == 1 else model.context
 
-    def _smt_phase(self) -> Phase:
-        smt, context = self.config.smt, self._lead_in(self.config.smt)
-        splits = smt.splits or self.config.task.length + 1
+    def _smt_phase(self, name: str) -> Phase:
+        """With the windows and the optimiser of the section `name`, and the loss of "smt"."""
+        smt, section = self.config.smt, self.config[name]
+        context, splits = self._lead_in(section), section.splits or self.config.task.length + 1
         loss = functools.partial(
             objectives.smt_loss,
             context=context,
-            future=smt.future,
+            future=section.future,
             splits=splits,
             dynamics_weight=smt.dynamics_weight,
             uniformity_weight=smt.uniformity_weight,
             detach=smt.detach,
         )
         return self._phase(
-            "smt",
-            objectives.smt_window(context, smt.future, splits),
-            smt.start_share,
+            name,
+            objectives.smt_window(context, section.future, splits),
+            section.start_share,
             loss,
             trains=_is_teachers if self._taught else lambda x: not x.startswith(tuple(_TIED)),
             after_update=tie_readout,

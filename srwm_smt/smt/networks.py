@@ -1,5 +1,6 @@
 """The teacher and the RNN. A memory is [..., K, D], each token scaled to unit RMS."""
 
+import math
 from typing import Any
 
 import jax
@@ -165,13 +166,14 @@ class MemoryCore(_ReadCore):
 
 
 class TaughtCore(_ReadCore):
-    """Any core, a linear map from its outputs to memories, and a readout of those."""
+    """Any core, of any `width`, a linear map from its outputs to memories, and their readout."""
 
     def __init__(
-        self, inner: Core, readout: Transformer, space: MemorySpace, rngs: nnx.Rngs
+        self, inner: Core, width: int, readout: Transformer, space: MemorySpace, rngs: nnx.Rngs
     ) -> None:
-        (count, width), self.inner, self.readout, self.space = space.shape, inner, readout, space
-        self.to_memory = linear(width, count * width, dtype=jnp.float32, rngs=rngs)
+        self.inner, self.readout, self.space = inner, readout, space
+        self.memory_shape = (1, space.bottleneck) if space.bottleneck else space.shape
+        self.to_memory = linear(width, math.prod(self.memory_shape), dtype=jnp.float32, rngs=rngs)
 
     def initial_state(self, batch_size: int) -> Any:
         return self.inner.initial_state(batch_size)
@@ -192,7 +194,8 @@ class TaughtCore(_ReadCore):
     ) -> tuple[jax.Array, Any]:
         """As a call, but with m̂_t [B, T, K, D] for the outputs."""
         h, state = self.inner(inputs, state, reset, key=key)
-        return self.space.memory(self.to_memory(h).reshape(*h.shape[:2], *self.space.shape)), state
+        # Not scaled to unit RMS, so that a core that is unsure can predict the mean.
+        return self.to_memory(h).reshape(*h.shape[:2], *self.memory_shape), state
 
     def __call__(
         self,

@@ -84,6 +84,7 @@ def smoke(config: ConfigDict) -> ConfigDict:
     config.model.update(head_size=32, encoder_layers=1, updater_layers=1)
     for phase in (config.smt, config.dmt, config.bptt):
         phase.update(steps=20, batch_size=16, eval_every=10)
+    config.pretrain.steps = min(config.pretrain.steps, 4)
     count = 128 if config.task.length <= 64 else 4
     config.eval.update(batch_size=count, valid_sequences=count, test_sequences=count)
     return config

@@ -11,6 +11,7 @@ from srwm_smt.training.experiment import check_phases, phase_fields
 MEMORY_CORE = "memory"
 """SMT's own core: an updater and a readout, sized by `config.model`."""
 
+PHASES = ("pretrain", "smt", "dmt", "bptt")
 PATH_FIELDS = ("task.path", "task.test_path", "task.targets_path", "task.test_targets_path")
 
 
@@ -34,7 +35,8 @@ def defaults() -> ConfigDict:
         "remat": 0,
         "fused_attention": True,
     }
-    config.core = configs.core_fields(MEMORY_CORE, window=0)
+    config.core = configs.core_fields(MEMORY_CORE, width=0, window=0)
+    config.pretrain = phase_fields(0, 128, 3e-4, "constant", future=1, splits=0, start_share=1.0)
     config.smt = phase_fields(
         150_000,
         128,
@@ -81,15 +83,15 @@ def _check(config: ConfigDict) -> None:
     sizes = ("width", "memory_tokens", "context", "heads", "head_size")
     positive = [f"model.{x}" for x in config.model if x in sizes or x.endswith("_layers")]
     positive += ["task.length", "eval.batch_size"]
-    positive += ["smt.future", "dmt.label_every", "bptt.rollout"]
+    positive += ["pretrain.future", "smt.future", "dmt.label_every", "bptt.rollout"]
     not_negative = ["eval.valid_sequences", "eval.test_sequences"]
-    not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
+    not_negative += ["pretrain.splits", "smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
     not_negative += ["dmt.truncate", "bptt.truncate", "dmt.dynamics_weight"]
-    not_negative += ["model.bottleneck", "model.remat", "core.window"]
-    check_phases(config, ("smt", "dmt", "bptt"))
+    not_negative += ["model.bottleneck", "model.remat", "core.width", "core.window"]
+    check_phases(config, PHASES)
     configs.check_range(config, positive, 1)
     configs.check_range(config, not_negative, 0)
-    configs.check_range(config, [f"{x}.start_share" for x in ("smt", "dmt", "bptt")], 0, 1)
+    configs.check_range(config, [f"{x}.start_share" for x in PHASES], 0, 1)
     configs.check_range(config, ["dmt.rollout"], 2)
     if config.model.head_size % 4:
         raise InputError(

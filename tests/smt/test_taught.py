@@ -11,7 +11,8 @@ from tests.helpers import TINY
 
 
 def train(folder, changes):
-    config = srwm_smt.load_config("smt/needle_srwm", TINY | {"core.layers": 1} | changes)
+    small = {"core.layers": 1, "core.width": 12, "pretrain.steps": 2, "pretrain.batch_size": 4}
+    config = srwm_smt.load_config("smt/needle_srwm", TINY | small | changes)
     run = srwm_smt.train(config, folder)
     with Checkpoints(RunFolder(folder).checkpoints) as checkpoints:
         params = checkpoints.deployed()
@@ -20,7 +21,8 @@ def train(folder, changes):
 
 @pytest.mark.slow
 def test_another_core_learns_from_the_same_unchanged_teacher(tmp_path):
-    _, teacher = train(tmp_path / "teacher", {"dmt.steps": 0})
+    run, teacher = train(tmp_path / "teacher", {"dmt.steps": 0})
+    assert run.results["step"] == 2 + 3
     changes = {"core.name": "lstm", "init_from": str(tmp_path / "teacher"), "dmt.truncate": 3}
     run, after = train(tmp_path / "pupil", changes | {"seed": 1})
     chex.assert_trees_all_equal(after, teacher)
@@ -37,6 +39,7 @@ def test_another_core_learns_from_the_same_unchanged_teacher(tmp_path):
 @pytest.mark.slow
 def test_an_srwm_learns_to_retrieve_from_beyond_its_gradients(optimized, tmp_path):
     changes = {"task.length": 16, "task.symbols": 4, "dmt.truncate": 4}
-    changes |= {"smt.steps": 400, "dmt.steps": 500, "eval.test_sequences": 256}
+    changes |= {"pretrain.steps": 400, "smt.steps": 100, "dmt.steps": 500}
+    changes |= {"eval.test_sequences": 256}
     run = srwm_smt.train(srwm_smt.load_config("smt/needle_srwm", changes), tmp_path)
     assert run.results["test/accuracy"] > 0.9

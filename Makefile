@@ -42,7 +42,7 @@ $(NEWEST_VENV)/bin/python:
 	$(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
 
 check-kernels-tpu: $(NEWEST_VENV)/bin/python
-	$(NEWEST) -m pip install --quiet --upgrade "jax[tpu]$(NEWEST_JAX)" absl-py
+	$(NEWEST) -m pip install --quiet --upgrade "jax[tpu]$(NEWEST_JAX)" "jax>=0.8.1" absl-py
 	$(NEWEST) experiments/compile_kernels.py --platform=tpu
 
 check-kernels-gpu: $(NEWEST_VENV)/bin/python

@@ -84,8 +84,8 @@ def _check(config: ConfigDict) -> None:
     positive = [f"model.{x}" for x in config.model if x in sizes or x.endswith("_layers")]
     positive += ["task.length", "eval.batch_size"]
     positive += ["pretrain.future", "smt.future", "dmt.label_every", "bptt.rollout"]
-    not_negative = ["eval.valid_sequences", "eval.test_sequences"]
-    not_negative += ["pretrain.splits", "smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
+    not_negative = ["eval.valid_sequences", "eval.test_sequences", "pretrain.splits"]
+    not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
     not_negative += ["dmt.truncate", "bptt.truncate", "dmt.dynamics_weight"]
     not_negative += ["model.bottleneck", "model.remat", "core.width", "core.window"]
     check_phases(config, PHASES)

@@ -61,6 +61,14 @@ def test_each_direction_lowers_to_a_kernel(operator, platform, kind, d, d_out, r
 
 
 @pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("cuda", H100)])
+@pytest.mark.parametrize("d", [16, 64])
+def test_the_bounded_srwm_lowers_to_kernels(platform, kind, d):
+    function = functools.partial(ops.srwm, radius=16.0, implementation=selection.KERNELS[platform])
+    arguments = bench.random_inputs("srwm", 2, 70, 3, d)
+    assert kernel_calls(function, arguments, platform, kind)[1] == {platform: 2}
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("cuda", H100)])
 def test_kernels_lower_under_vmap_and_with_64_bit_types_on(platform, kind):
     arguments = [x[None].repeat(2, 0) for x in bench.random_inputs("srwm", 2, 70, 3, 16)]
     with jax.enable_x64():

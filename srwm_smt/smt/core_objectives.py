@@ -78,8 +78,8 @@ def _summed(
     """Adds up `terms` chunk by chunk, so that only one chunk's activations exist at a time."""
     (size, length), key = batch.input_mask.shape, mesh.device_key(key)
     if truncate is None or truncate >= length:
-        loss, (state, metrics) = terms(rnn, None, np.arange(length), key)
-        return _with_norm(*mesh.total((loss, metrics)), rnn.core, state)
+        loss, (state, metrics) = terms(rnn, None, jnp.arange(length), key)
+        return _totals(loss, metrics, rnn.core, state)
     params, rebuild = parameters.split(rnn)
 
     def chunk(params: Params, state: Any, times: jax.Array) -> Any:
@@ -90,12 +90,12 @@ def _summed(
         return terms(rnn, state, times, jax.random.fold_in(key, start))
 
     times = np.arange(length).reshape(-1, truncate)
-    *sums, state = sum_of_chunks(chunk, params, rnn.core.initial_state(size), times)
-    return _with_norm(*mesh.total(sums), rnn.core, state)
+    loss, metrics, state = sum_of_chunks(chunk, params, rnn.core.initial_state(size), times)
+    return _totals(loss, metrics, rnn.core, state)
 
 
-def _with_norm(
-    loss: jax.Array, metrics: Metrics, core: Core, state: Any
-) -> tuple[jax.Array, Metrics]:
+def _totals(loss: jax.Array, metrics: Metrics, core: Core, state: Any) -> tuple[jax.Array, Metrics]:
+    """The sums over devices, and the size of the fast weights in the last `state`."""
+    loss, metrics = mesh.total((loss, metrics))
     norm = core.fast_weight_norm(jax.lax.stop_gradient(state))
     return loss, metrics | ({} if norm is None else {"max_fast_weight_norm": norm})

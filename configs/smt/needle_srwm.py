@@ -29,5 +29,5 @@ def get_config(variant: str) -> ConfigDict:
     # A uniformity loss fills half of a memory with other inputs, which the core then chases.
     config.smt.uniformity_weight = 0.0
     config.dmt.update(steps=2500, learning_rate=1e-2, warmup_share=0.03, eval_every=250)
-    config.bptt.update(steps=5100, batch_size=32, learning_rate=1e-2, eval_every=250)
+    config.bptt.update(steps=5100, batch_size=32, eval_every=250)
     return recipes.smoke(config) if variant == "smoke" else config

@@ -57,7 +57,7 @@ def test_sizes_follow_the_length_unless_set():
         ("smt/needle", {"sead": 1}, "Did you mean 'seed'"),
         ("smt/needle", {"smt.learning_rat": 1}, "Did you mean 'smt.learning_rate'"),
         ("smt/needle", {"modle.width": 1}, "Did you mean 'model.width'"),
-        ("smt/needle", {"steps": 1}, "'dmt.steps' or 'smt.steps'"),
+        ("smt/needle", {"steps": 1}, "'dmt.steps' or 'pretrain.steps' or 'smt.steps'"),
         ("smt/needle", {"smt.steps": "many"}, "smt.steps must be a whole number, got 'many'"),
         ("smt/needle", {"smt.steps": 1.5}, "smt.steps must be a whole number"),
         ("smt/needle", {"smt.steps": True}, "smt.steps must be a whole number"),
@@ -67,7 +67,8 @@ def test_sizes_follow_the_length_unless_set():
         ("smt/needle", {"smt.schedule": "cosin"}, "Did you mean 'cosine'"),
         ("smt/needle", {"dtype": "bfloat"}, "Did you mean 'bfloat16'"),
         ("smt/needle", {"model.head_size": 6}, "multiple of 4"),
-        ("smt/needle", {"core.name": "srwm"}, "--config.method=bptt"),
+        ("smt/needle", {"core.width": -1}, "core.width"),
+        ("smt/needle", {"pretrain.future": 0}, "pretrain.future"),
     ],
 )
 def test_mistakes_are_named(name, overrides, message):

@@ -113,6 +113,7 @@ def test_dmt_from_a_shared_teacher_is_the_same_dmt(workdir, overrides, tmp_path)
     assert not (tmp_path / "larger").exists()
 
 
+@pytest.mark.slow
 def test_an_srwm_trains_in_bfloat16_and_logs_its_norm(workdir, tmp_path, capsys):
     changes = {"core.name": "srwm", "core.layers": 1, "dtype": "bfloat16", "bptt.accumulate": 2}
     run = srwm_smt.train(load_config("smt/needle_bptt", TINY | changes), tmp_path / "srwm")
@@ -179,6 +180,7 @@ def get_config(variant):
 """
 
 
+@pytest.mark.slow
 def test_a_users_core_trains_and_a_new_process_needs_its_config(tmp_path, capsys):
     (tmp_path / "mine.py").write_text(CONFIG_WITH_A_CORE)
     config, folder = f"--config={tmp_path / 'mine.py'}:smoke", f"--workdir={tmp_path / 'run'}"

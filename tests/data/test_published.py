@@ -121,6 +121,7 @@ def test_the_splits_are_the_published_ones(real_data):
         assert split(names, "it") == {key: sorted(part) for key, part in expected.items()}
 
 
+@pytest.mark.slow
 def test_real_omniglot_is_resized_with_its_greys(real_data):
     data_dir = real_data("omniglot")
     classes = read("omniglot", data_dir, 16)

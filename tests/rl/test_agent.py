@@ -78,6 +78,9 @@ def test_the_picture_encoder_follows_its_equations(blocks, patch, standardize):
         jax.jit(jax.value_and_grad(lambda p, f=f: (f(rebuild(p)) * normal(1, 3, 8)).sum()))(params)
         for f in (lambda net: net(pictures), plain)
     )
+    if standardize:  # It cancels the last bias, whose gradient is then rounding error alone.
+        for _, gradients in (ours, theirs):
+            assert np.abs(gradients.pop("stages/2/entry/bias")).max() < 1e-4
     assert_close(ours, theirs)
 
 

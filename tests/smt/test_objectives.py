@@ -99,6 +99,7 @@ def test_dynamics_train_the_empty_memory_and_unless_detached_the_encoder(
     assert gradients["teacher/registers"].any() != detach
 
 
+@pytest.mark.slow
 def test_bfloat16_rounds_the_losses_and_keeps_float32_gradients(experiment):
     changes = {"model.context": CONTEXT, "dtype": "bfloat16"}
     rounded = SMTExperiment(load_config("smt/needle", TINY | changes), Path())

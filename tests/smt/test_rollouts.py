@@ -112,6 +112,7 @@ def compiled_gradient(changes):
     return run, compiled.memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.slow
 def test_dmts_memory_grows_with_the_reach_of_its_gradients_and_not_the_rollout():
     short, long, far = (
         compiled_gradient({"dmt.rollout": rollout, "dmt.truncate": truncate})[1]
@@ -121,6 +122,7 @@ def test_dmts_memory_grows_with_the_reach_of_its_gradients_and_not_the_rollout()
     assert far > 4 * long
 
 
+@pytest.mark.slow
 def test_remat_gives_bptts_gradients_in_less_memory():
     (plain, much), (remat, little) = (
         compiled_gradient({"method": "bptt", "task.length": 66, "model.remat": x}) for x in (0, 8)

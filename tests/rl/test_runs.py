@@ -27,7 +27,9 @@ def check_run(run, folder, games):
         assert f"{game}: test" in page
         assert f"<figcaption>{game}</figcaption>" in page
         assert gif in page
-        assert Image.open(io.BytesIO(base64.b64decode(gif))).n_frames > 5
+    # An untrained agent can lose Leaper in two steps, so not every episode is long.
+    frames = [Image.open(io.BytesIO(base64.b64decode(x))).n_frames for x in animations.values()]
+    assert np.median(frames) > 5
     line = folder.read_metrics()[0]
     assert line["train/frames_per_second"] > 0
     assert 0 < line["train/learner_waiting_share"] < 1

@@ -41,6 +41,7 @@ test-slow: $(INSTALLED)
 $(NEWEST_VENV)/bin/python:
 	$(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
 
+# The lower bound keeps pip from trying every release of JAX where libtpu is missing.
 check-kernels-tpu: $(NEWEST_VENV)/bin/python
 	$(NEWEST) -m pip install --quiet --upgrade "jax[tpu]$(NEWEST_JAX)" "jax>=0.8.1" absl-py
 	$(NEWEST) experiments/compile_kernels.py --platform=tpu

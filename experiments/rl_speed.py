@@ -30,12 +30,12 @@ def frames_per_second(core: str) -> tuple[float, float]:
     """The learner's, and the whole run's."""
     experiment = RLExperiment(load_config(_CONFIG.value, {"core.name": core}))
     (phase,) = experiment.phases()
-    step = make_step(phase, jax.random.key(0))
+    step, key = make_step(phase), jax.random.key(0)
     state = initial_state(phase, experiment.initial_params)
 
     def learn(batch: object) -> object:
         nonlocal state
-        state, _ = step(state, batch)
+        state, _ = step(state, batch, key)
         return jax.block_until_ready(state)
 
     # The actors still play ahead when the timing ends, as they did when it began.

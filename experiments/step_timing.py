@@ -26,14 +26,14 @@ def median_seconds(function: Callable[[], Any], calls: int) -> float:
 def time_phase(phase: Phase, params: Params, steps: int) -> tuple[float, float]:
     """The seconds that a draw takes, and a step."""
     rng, tables = np.random.default_rng(0), phase.tables(params)
-    step, state = make_step(phase, jax.random.key(0)), initial_state(phase, params)
+    step, state, key = make_step(phase), initial_state(phase, params), jax.random.key(0)
 
     def draw() -> Any:
         return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))
 
     def advance() -> Any:
         nonlocal state
-        state, _ = step(state, batch)
+        state, _ = step(state, batch, key)
         return state
 
     batch = draw()

@@ -132,21 +132,22 @@ class SMTExperiment(Experiment):
         self._predict = jax.jit(lambda params, inputs: self.model(params).rnn(inputs)[0])
 
     def phases(self) -> list[Phase]:
-        """SMT then DMT, or BPTT. A teacher from `init_from` is not trained again unless asked."""
+        """SMT then DMT, or BPTT. Another run's teacher is not trained again unless asked."""
         if self.config.method == "bptt":
             return [self._bptt_phase()]
         dmt = self._taught_phase() if self._taught else self._dmt_phase()
-        if self.config.init_from and not self.config.smt.retrain:
+        if (self.config.init_from or self.config.teacher_from) and not self.config.smt.retrain:
             return [dmt]
         first = [self._smt_phase("pretrain")] if self.config.pretrain.steps else []
         return [*first, self._smt_phase("smt"), dmt]
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
-        """A taught core starts anew under the other run's teacher, so that cores can share one."""
-        if not (self._taught and self.config.init_from):
-            return super().starting_params(read)
-        teacher = {name: x for name, x in self.initial_params.items() if _is_teachers(name)}
-        return tie_readout(self.initial_params | read(self.config.init_from, teacher))
+        """`teacher_from` replaces the teacher alone, so that cores can share one."""
+        params = super().starting_params(read)
+        if not self.config.teacher_from:
+            return params
+        teacher = {name: x for name, x in params.items() if _is_teachers(name)}
+        return tie_readout(params | read(self.config.teacher_from, teacher))
 
     def _lead_in(self, section: ConfigDict) -> int:
         """The inputs of a window up to x_0. A one-pass teacher need not read a padded context."""
@@ -165,6 +166,7 @@ class SMTExperiment(Experiment):
             dynamics_weight=smt.dynamics_weight,
             uniformity_weight=smt.uniformity_weight,
             detach=smt.detach,
+            noise=smt.memory_noise,
         )
         return self._phase(
             name,

@@ -61,10 +61,12 @@ def smt_loss(
     dynamics_weight: float,
     uniformity_weight: float,
     detach: bool = False,
+    noise: float = 0.0,
 ) -> tuple[jax.Array, Metrics]:
     """L_dec + λ_dyn L_dyn + λ_unif L_unif, at the splits t = 0…splits−1 of each window.
 
     Neighbouring splits share their encodings. With `detach`, L_dyn does not reach the encoder.
+    The updater reads m_t plus Gaussian `noise` of that deviation, and must still reach m_{t+1}.
     A core with no updater has no L_dyn.
     """
     teacher, rnn = model.teacher, model.rnn
@@ -84,7 +86,10 @@ def smt_loss(
         return loss, metrics
 
     labels = jax.lax.stop_gradient(memories) if detach else memories
-    start = jnp.where(now.input_mask[..., None, None], labels[:, :-1], rnn.core.empty_memory())
+    start = labels[:, :-1]
+    if noise:
+        start += noise * jax.random.normal(mesh.device_key(jax.random.fold_in(key, 1)), start.shape)
+    start = jnp.where(now.input_mask[..., None, None], start, rnn.core.empty_memory())
     predicted = rnn.core.update(start, rnn.embed(following.inputs))
     errors = jnp.square(predicted - labels[:, 1:]).mean((-2, -1))
     dynamics = mesh.batch_mean(errors, following.input_mask)

@@ -13,12 +13,14 @@ MEMORY_CORE = "memory"
 
 PHASES = ("pretrain", "smt", "dmt", "bptt")
 PATH_FIELDS = ("task.path", "task.test_path", "task.targets_path", "task.test_targets_path")
+PATH_FIELDS += ("teacher_from",)
 
 
 def defaults() -> ConfigDict:
     """Every field but the task's own; docs/configs.md says what each one means."""
     config = configs.common("smt")
     config.method = "smt"
+    config.teacher_from = ""
     config.task = {"name": "", "length": 1024}
     config.model = {
         "width": 256,
@@ -47,6 +49,7 @@ def defaults() -> ConfigDict:
         start_share=0.05,
         dynamics_weight=0.1,
         uniformity_weight=0.001,
+        memory_noise=0.0,
         detach=False,
         retrain=False,
     )
@@ -86,13 +89,15 @@ def _check(config: ConfigDict) -> None:
     positive += ["pretrain.future", "smt.future", "dmt.label_every", "bptt.rollout"]
     not_negative = ["eval.valid_sequences", "eval.test_sequences", "pretrain.splits"]
     not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
-    not_negative += ["dmt.truncate", "bptt.truncate", "dmt.dynamics_weight"]
+    not_negative += ["dmt.truncate", "bptt.truncate", "dmt.dynamics_weight", "smt.memory_noise"]
     not_negative += ["model.bottleneck", "model.remat", "core.width", "core.window"]
     check_phases(config, PHASES)
     configs.check_range(config, positive, 1)
     configs.check_range(config, not_negative, 0)
     configs.check_range(config, [f"{x}.start_share" for x in PHASES], 0, 1)
     configs.check_range(config, ["dmt.rollout"], 2)
+    if config.teacher_from and config.method == "bptt":
+        raise InputError("BPTT has no teacher, so teacher_from must be empty.")
     if config.model.head_size % 4:
         raise InputError(
             "model.head_size must be a multiple of 4, since half of it turns in pairs, "

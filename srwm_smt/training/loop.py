@@ -89,7 +89,10 @@ class _Loop:
     def run_phase(self, phase: Phase, state: TrainState, start: int) -> TrainState:
         # Seeded by name, so that a phase draws the same data whatever ran before it.
         stream = zlib.crc32(phase.name.encode())
-        step_once = make_step(phase, jax.random.fold_in(jax.random.key(self.plan.seed), stream))
+        step_once, key = (
+            make_step(phase),
+            jax.random.fold_in(jax.random.key(self.plan.seed), stream),
+        )
         done = self.progress.step - start
         steps = range(done + 1, phase.steps + 1)
         interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30.0
@@ -100,7 +103,7 @@ class _Loop:
             ) as bar,
         ):
             for step in steps:
-                state, metrics = step_once(state, batches.next(state.params))
+                state, metrics = step_once(state, batches.next(state.params), key)
                 self.progress.step = start + step
                 values = self.checked(phase, metrics)
                 last = step == phase.steps

@@ -91,12 +91,13 @@ def initial_state(phase: Phase, params: Params) -> TrainState:
     return jax.jit(build, out_shardings=mesh.replicated())(params)
 
 
-def make_step(
-    phase: Phase, key: jax.Array
-) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
-    """Returns (state, batch) → (state, metrics), which donates its state."""
+def make_step(phase: Phase) -> Callable[[TrainState, Any, jax.Array], tuple[TrainState, Metrics]]:
+    """Returns (state, batch, the phase's key) → (state, metrics), which donates its state.
 
-    def step(state: TrainState, batch: Any) -> tuple[TrainState, Metrics]:
+    The key is an argument so that all seeds share one compiled program.
+    """
+
+    def step(state: TrainState, batch: Any, key: jax.Array) -> tuple[TrainState, Metrics]:
         step_key = jax.random.fold_in(key, state.step)
         gradients, metrics = _accumulate(phase, state.params, batch, step_key)
         gradients = jax.lax.pmean(gradients, mesh.AXIS)
@@ -111,9 +112,8 @@ def make_step(
     # Unchecked, so that a user's model needs no annotations of what varies between devices.
     # Then the mean of the devices' gradients is right whether a loss is local or global.
     whole, split = PartitionSpec(), PartitionSpec(mesh.AXIS)
-    sharded = jax.shard_map(
-        step, mesh=mesh.data_mesh(), in_specs=(whole, split), out_specs=whole, check_vma=False
-    )
+    specs = {"in_specs": (whole, split, whole), "out_specs": whole}
+    sharded = jax.shard_map(step, mesh=mesh.data_mesh(), check_vma=False, **specs)
     return jax.jit(sharded, donate_argnums=0)
 
 

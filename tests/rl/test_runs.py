@@ -82,7 +82,7 @@ def test_the_loss_is_a_sum_whatever_the_devices_and_micro_batches(accumulate):
     (split,) = RLExperiment(
         load_config("rl/recall:smoke", {"train.accumulate": accumulate})
     ).phases()
-    _, metrics = make_step(split, jax.random.key(0))(initial_state(split, params), batch)
+    _, metrics = make_step(split)(initial_state(split, params), batch, jax.random.key(0))
     assert_close((metrics["loss"], metrics["gradient_norm"]), (loss, norm))
 
 

@@ -82,6 +82,15 @@ def test_all_splits_is_the_mean_over_every_transition_and_target(model, sequence
     assert_close([parts["dynamics_loss"], parts["decoder_loss"]], expected, 1e-5)
 
 
+def test_noise_reaches_the_updaters_input_and_not_its_label(model, sequences, monkeypatch):
+    monkeypatch.setattr(type(model.rnn.core), "update", lambda self, memory, x: memory)
+    batch = jax.tree.map(lambda x: np.repeat(x, 200, 0), sequences).take(slice(CONTEXT + 2))
+    loss = jax.jit(functools.partial(objectives.smt_loss, splits=1, **SMT), static_argnames="noise")
+    clean, noisy = (loss(model, batch, KEY, noise=noise)[1] for noise in (0.0, 2.0))
+    assert noisy["dynamics_loss"] - clean["dynamics_loss"] == pytest.approx(4, rel=0.1)
+    assert noisy["decoder_loss"] == clean["decoder_loss"]
+
+
 @pytest.mark.parametrize("detach", [False, True])
 def test_dynamics_train_the_empty_memory_and_unless_detached_the_encoder(
     experiment, sequences, detach

@@ -23,7 +23,7 @@ def train(folder, changes):
 def test_another_core_learns_from_the_same_unchanged_teacher(tmp_path):
     run, teacher = train(tmp_path / "teacher", {"dmt.steps": 0})
     assert run.results["step"] == 2 + 3
-    changes = {"core.name": "lstm", "init_from": str(tmp_path / "teacher"), "dmt.truncate": 3}
+    changes = {"core.name": "lstm", "teacher_from": str(tmp_path / "teacher"), "dmt.truncate": 3}
     run, after = train(tmp_path / "pupil", changes | {"seed": 1})
     chex.assert_trees_all_equal(after, teacher)
     assert run.results["step"] == 3

@@ -54,8 +54,8 @@ def train(path, **changes):
 
 
 def one_step(phase, batch):
-    step = make_step(phase, jax.random.key(0))
-    return step(initial_state(phase, PARAMS), mesh.shard_batch(batch))
+    state = initial_state(phase, PARAMS)
+    return make_step(phase)(state, mesh.shard_batch(batch), jax.random.key(0))
 
 
 def test_devices_together_take_the_whole_batchs_gradient():

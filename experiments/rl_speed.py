@@ -30,8 +30,8 @@ def frames_per_second(core: str) -> tuple[float, float]:
     """The learner's, and the whole run's."""
     experiment = RLExperiment(load_config(_CONFIG.value, {"core.name": core}))
     (phase,) = experiment.phases()
-    step, key = make_step(phase), jax.random.key(0)
-    state = initial_state(phase, experiment.initial_params)
+    state, key = initial_state(phase, experiment.initial_params), jax.random.key(0)
+    step = make_step(phase, state)
 
     def learn(batch: object) -> object:
         nonlocal state

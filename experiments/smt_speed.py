@@ -72,7 +72,9 @@ def scaling(text: Path) -> None:
         phase = experiment.phases()[1]
         state = initial_state(phase, experiment.initial_params)
         batch = phase.draw(np.random.default_rng(0), phase.batch_size)
-        memory = working_mb(make_step(phase).lower(state, batch, jax.random.key(0)).compile())
+        memory = working_mb(
+            make_step(phase, state).lower(state, batch, jax.random.key(0)).compile()
+        )
         print(f"DMT, rollout {rollout}, truncate {truncate}: {memory:.1f} MB", flush=True)
 
 

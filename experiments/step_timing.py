@@ -26,7 +26,8 @@ def median_seconds(function: Callable[[], Any], calls: int) -> float:
 def time_phase(phase: Phase, params: Params, steps: int) -> tuple[float, float]:
     """The seconds that a draw takes, and a step."""
     rng, tables = np.random.default_rng(0), phase.tables(params)
-    step, state, key = make_step(phase), initial_state(phase, params), jax.random.key(0)
+    state, key = initial_state(phase, params), jax.random.key(0)
+    step = make_step(phase, state)
 
     def draw() -> Any:
         return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))

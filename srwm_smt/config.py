@@ -32,6 +32,7 @@ def common(experiment: str) -> ConfigDict:
             "seed": 0,
             "init_from": "",
             "dtype": "float32",
+            "shard_state": False,
             "log_every": 10,
             "checkpoint_seconds": 300.0,
             "time_budget_seconds": 0.0,
@@ -150,7 +151,12 @@ def check_common(config: ConfigDict) -> None:
     check_range(config, ["checkpoint_seconds", "time_budget_seconds", "core.ff_width"], 0)
     check_range(config, ["core.heads"], 1)
     check_range(config, ["core.layers"], int(config.core.name != "feedforward"))
-    check_range(config, ["core.dropout"], 0, 1)
+    check_range(config, ["core.dropout"], 0, 0.999)
+    check_range(config, ["core.radius"], 0)
+    if config.core.gates not in (1, 4):
+        raise InputError(f"core.gates must be 4 or 1, got {config.core.gates}.")
+    if not set(config.core.writes) <= set("yqkb"):
+        raise InputError(f"core.writes must be letters from 'yqkb', got {config.core.writes!r}.")
 
 
 def check_choice(config: ConfigDict, name: str, choices: Iterable[str]) -> None:

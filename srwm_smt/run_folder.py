@@ -2,15 +2,16 @@
 
 import dataclasses
 import importlib.metadata
+import itertools
 import json
 import math
-import os
+import time
 from pathlib import Path
 from typing import Any
 
+from srwm_smt import storage
 from srwm_smt.errors import InputError
-
-PathLike = str | os.PathLike[str]
+from srwm_smt.storage import PathLike
 
 FORMAT_VERSION = 1
 _NAMES = (
@@ -22,6 +23,7 @@ _NAMES = (
     "analysis.json",
     "report.html",
 )
+_SHARING_SECONDS = 60
 _PACKAGES = ("srwm_smt", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -34,9 +36,7 @@ class RunFolder:
     @classmethod
     def at(cls, path: PathLike) -> "RunFolder":
         """The folder at `path`, which need not exist yet."""
-        if "://" in str(path):
-            raise InputError(f"A run folder must be a local path, got {path}.")
-        return cls(Path(path).expanduser())
+        return cls(storage.as_path(path))
 
     @property
     def checkpoints(self) -> Path:
@@ -47,6 +47,10 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def events(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
     def report(self) -> Path:
         return self.path / "report.html"
 
@@ -54,9 +58,30 @@ class RunFolder:
         """Whether anything here has a name that training would write."""
         return any((self.path / name).exists() for name in _NAMES)
 
-    def has_checkpoint(self) -> bool:
-        """Whether a save has ever finished; unfinished ones have a suffix."""
-        return any(step.name.isdigit() for step in self.checkpoints.glob("*"))
+    def saved_steps(self) -> list[int]:
+        """The steps whose save has finished, in order."""
+        steps = [x for x in self.checkpoints.glob("*") if x.name.isdecimal()]
+        if storage.is_remote(self.path):  # On a disk, an unfinished one has a suffix.
+            steps = [x for x in steps if (x / "commit_success.txt").exists()]
+        return sorted(int(x.name) for x in steps)
+
+    def set_aside_checkpoints(self, after: int) -> None:
+        """Moves those of later steps to damaged/, so that these steps can be saved again."""
+        for step in (step for step in self.saved_steps() if step > after):
+            places = (self.path / "damaged" / f"{step}.{i}" for i in itertools.count(1))
+            place = next(place for place in places if not place.exists())
+            if storage.is_remote(place):  # A bucket has no empty folders to move into.
+                storage.write_whole(place.parent / ".keep", "")
+            place.parent.mkdir(parents=True, exist_ok=True)
+            (self.checkpoints / str(step)).rename(place)
+
+    def check_is_shared(self) -> None:
+        """Raises unless this host sees the config.json that the first host has written."""
+        for _ in range(_SHARING_SECONDS):  # NFS remembers for a while that a file was missing.
+            if (self.path / "config.json").exists():
+                return
+            time.sleep(1)
+        raise InputError(f"All hosts must share {self.path}: use gs:// or a shared file system.")
 
     def read_config(self) -> dict[str, Any]:
         """Returns config.json, after checking that this release can read the folder."""
@@ -89,11 +114,12 @@ class RunFolder:
         """The lines of metrics.jsonl, less a last one that a kill cut short."""
         if not self.metrics.exists():
             return []
-        *lines, last = self.metrics.read_text(encoding="utf-8-sig").split("\n")
+        content = self.metrics.read_bytes()
+        *lines, last = content.decode(json.detect_encoding(content), "replace").split("\n")
         if last.rstrip().endswith("}"):
             lines.append(last)
         return [
-            _parse(line, f"{self.metrics}, line {number},")
+            _metrics_line(line, f"{self.metrics}, line {number},")
             for number, line in enumerate(lines, 1)
             if line.strip()
         ]
@@ -101,11 +127,11 @@ class RunFolder:
     def read(self, name: str) -> Any:
         """The content of a JSON file, or None if it is not there."""
         path = self.path / name
-        return _parse(path.read_bytes(), str(path)) if path.is_file() else None
+        return _parse(path.read_bytes(), str(path)) if storage.is_file(path) else None
 
     def write(self, name: str, content: Any) -> None:
         """Writes a JSON file."""
-        write_whole(self.path / name, to_json(content, indent=2) + "\n")
+        storage.write_whole(self.path / name, to_json(content, indent=2) + "\n")
 
 
 def to_json(content: Any, indent: int | None = None) -> str:
@@ -121,12 +147,11 @@ def to_json(content: Any, indent: int | None = None) -> str:
     return json.dumps(finite(content), indent=indent)
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Replaces a file in one move, so that a kill leaves the old one or the new."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    partial.write_text(text, encoding="utf-8", errors="replace")
-    os.replace(partial, path)
+def _metrics_line(text: str, where: str) -> dict[str, Any]:
+    line = _parse(text, where)
+    if not (isinstance(line, dict) and isinstance(line.get("step"), int) and "phase" in line):
+        raise InputError(f"{where} has no step or no phase. Mend or remove that line.")
+    return line
 
 
 def _parse(text: str | bytes, where: str) -> Any:

@@ -1,41 +1,30 @@
 """Trains a config into a run folder, and opens one again."""
 
-import json
+import contextlib
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
 from PIL import Image
 
 from srwm_smt import config as configs
+from srwm_smt import locks, methods, resuming
 from srwm_smt.data import folders
-from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.fewshot import settings as fewshot_settings
+from srwm_smt.errors import InputError
 from srwm_smt.fewshot.classify import Classification, classify
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.reports import report
-from srwm_smt.rl import settings as rl_settings
-from srwm_smt.rl.experiment import RLExperiment
-from srwm_smt.run_folder import PathLike, RunFolder
-from srwm_smt.smt import settings as smt_settings
+from srwm_smt.run_folder import RunFolder
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.samples import Sampler
-from srwm_smt.training import loop, parameters
-from srwm_smt.training.checkpoints import Checkpoints, Progress
+from srwm_smt.storage import PathLike
+from srwm_smt.training import checkpoints, hosts, loop, mesh, parameters
+from srwm_smt.training.checkpoints import Progress
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
-
-# Each settings module has `defaults`, `settle` and `PATH_FIELDS`.
-_METHODS: dict[str, tuple[ModuleType, Callable[[ConfigDict, Path], Experiment]]] = {
-    "smt": (smt_settings, SMTExperiment),
-    "fewshot": (fewshot_settings, FewShotExperiment),
-    "rl": (rl_settings, lambda config, _: RLExperiment(config)),
-}
-# Fields that cannot change what a run computes.
-_FREE_ON_RESUME = ("log_every", "checkpoint_seconds", "time_budget_seconds")
 
 Kind = TypeVar("Kind", bound=Experiment)
 
@@ -62,7 +51,7 @@ class Run:
         `model.features` takes images. For an agent: (observations [B, T, ...], rewards [B, T],
         elapsed [B, T], state) → (logits [B, T, actions], values [B, T], state).
         """
-        return self._experiment.deployed(self._params)
+        return self._experiment.deployed(mesh.on_one_device(self._params))
 
     @property
     def results(self) -> dict[str, Any] | None:
@@ -161,39 +150,68 @@ def train(
         workdir: the run folder.
         data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else the cache folder.
     """
-    config = resolve(config if isinstance(config, ConfigDict) else configs.load_config(config))
-    folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
-    check_folder_is_ours(folder, config)
-    experiment = _experiment(config, data_dir)
-    plan = loop.Plan(
-        phases=experiment.phases(),
-        validate=lambda params: experiment.evaluate(params, "valid"),
-        seed=config.seed,
-        log_every=config.log_every,
-        checkpoint_seconds=config.checkpoint_seconds,
-        time_budget_seconds=config.time_budget_seconds,
-    )
-    if not any(phase.steps for phase in plan.phases):
-        names = " and ".join(f"{phase.name}.steps" for phase in plan.phases)
-        raise InputError(f"There is nothing to train: {names} must not come to 0.")
-    experiment.check_data()
-    params = experiment.initial_params
-    if not folder.has_checkpoint():
-        params = experiment.starting_params(
-            lambda source, like: read_deployed(RunFolder.at(source), like)[1]
+    with hosts.together():
+        config = config if isinstance(config, ConfigDict) else configs.load_config(config)
+        folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
+        config = resuming.config_for(folder, methods.resolve(config))
+        experiment = methods.experiment(config, data_dir)
+        phases = experiment.phases()
+        if not any(phase.steps for phase in phases):
+            names = " and ".join(f"{phase.name}.steps" for phase in phases)
+            raise InputError(f"There is nothing to train: {names} must not come to 0.")
+        experiment.check_data()
+        params = experiment.initial_params
+        if not folder.saved_steps():
+            params = experiment.starting_params(
+                lambda source, like: read_deployed(RunFolder.at(source), like)[1]
+            )
+        experiment.check_kernels()
+
+    with _taken(folder, config, data_dir) as check_lock:
+        plan = loop.Plan(
+            phases=phases,
+            validate=lambda params: experiment.evaluate(params, "valid"),
+            seed=config.seed,
+            log_every=config.log_every,
+            checkpoint_seconds=config.checkpoint_seconds,
+            time_budget_seconds=config.time_budget_seconds,
+            check_lock=check_lock,
         )
-    experiment.check_kernels()
+        loop.train(plan, params, folder)
+        return _finish(folder, experiment)
 
-    folder.write_config(config.to_dict(), data_dir)
-    loop.train(plan, params, folder)
 
-    run = Run(folder, experiment)
+@contextlib.contextmanager
+def _taken(folder: RunFolder, config: ConfigDict, data_dir: Path) -> Iterator[Callable[[], None]]:
+    """Locks the folder and writes config.json. Gives `Plan.check_lock`."""
+    if len(set(hosts.gather(zlib.crc32(config.to_json(sort_keys=True).encode())))) > 1:
+        raise InputError("The hosts have different configs. Run the same command on each.")
+    with contextlib.ExitStack() as stack:
+        check_lock: Callable[[], None] = lambda: None  # noqa: E731
+        with hosts.together():
+            if hosts.is_lead():
+                check_lock = stack.enter_context(locks.locked(folder.path))
+                resuming.config_for(folder, config)  # Another run may have come and gone.
+                if folder.saved_steps() and not resuming.is_unchanged(folder, config):
+                    (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
+                folder.write_config(config.to_dict(), data_dir)
+        with hosts.together():
+            folder.check_is_shared()
+        yield check_lock
+
+
+def _finish(folder: RunFolder, experiment: Experiment) -> Run:
+    """Evaluates the deployed model, and writes the results and the report."""
+    with hosts.together():
+        run = Run(folder, experiment)
     test_figures = experiment.evaluate(run._params, "test")
     results = run._results(test_figures)
-    folder.write("results.json", results)
-    for name, content in experiment.report_files(run._params, test_figures).items():
-        folder.write(name, content)
-    report([folder.path])
+    files = experiment.report_files(run._params, test_figures) | {"results.json": results}
+    with hosts.together():
+        if hosts.is_lead():
+            for name, content in files.items():
+                folder.write(name, content)
+            report([folder.path])
     if not results["finished"]:
         print(
             f"The time budget ran out at step {results['step']}. Train again to go on.",
@@ -207,70 +225,12 @@ def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
     folder = RunFolder.at(workdir)
     record = folder.read_config()
     data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
-    return Run(folder, _experiment(resolve(ConfigDict(record["config"])), data_dir))
-
-
-def _experiment(config: ConfigDict, data_dir: Path) -> Experiment:
-    return _METHODS[config.experiment][1](config, data_dir)
-
-
-def resolve(given: ConfigDict) -> ConfigDict:
-    """A checked copy as a run folder stores it: plain values, absolute paths, no field missing."""
-    try:
-        plain = json.loads(json.dumps(given.to_dict()))
-    except TypeError as error:
-        raise InputError(f"A config holds only numbers, text and tuples: {error}.") from None
-    if plain.get("experiment") not in _METHODS:
-        raise unknown_name("experiment", plain.get("experiment"), _METHODS)
-    settings = _METHODS[plain["experiment"]][0]
-    config = settings.defaults()
-    known = configs.flatten(config)
-    for name, value in configs.flatten(plain).items():
-        # A task or a core brings fields of its own. Anywhere else a new name is a misspelling.
-        section, _, field = name.partition(".")
-        if section in ("task", "core") and section in config and field and name not in known:
-            config[section][field] = value
-        else:
-            configs.override(config, {name: value})
-    fields = configs.flatten(config)
-    paths = [name for name in ("init_from", *settings.PATH_FIELDS) if fields.get(name)]
-    configs.override(config, {name: Path(fields[name]).expanduser().resolve() for name in paths})
-    configs.check_common(config)
-    settings.settle(config)
-    return config.lock()
-
-
-def check_folder_is_ours(folder: RunFolder, config: ConfigDict) -> None:
-    """Refuses to overwrite someone's files, or to resume a run under another config."""
-    if folder.path.is_file():
-        raise InputError(f"{folder.path} is a file, not a folder.")
-    if not folder.holds_run_files():
-        return
-    changes = config_changes(folder, config)
-    if changes and folder.has_checkpoint():
-        raise InputError(
-            f"{folder.path} holds a run with another config: {'; '.join(changes)}. "
-            "Choose another folder; init_from starts it from this run's weights."
-        )
-
-
-def config_changes(folder: RunFolder, config: ConfigDict) -> list[str]:
-    """In words, where the resolved `config` would compute something else than the folder's."""
-    stored = configs.flatten(resolve(ConfigDict(folder.read_config()["config"])))
-    asked = configs.flatten(config)
-    return [
-        f"{name} was {stored.get(name)!r} and is now {asked.get(name)!r}"
-        for name in sorted(stored.keys() | asked.keys())
-        if name not in _FREE_ON_RESUME and stored.get(name) != asked.get(name)
-    ]
+    return Run(folder, methods.experiment(methods.resolve(ConfigDict(record["config"])), data_dir))
 
 
 def read_deployed(folder: RunFolder, like: Params) -> tuple[Progress, Params]:
     """The folder's progress, and those of its deployed parameters that `like` names."""
     folder.read_config()
-    if not folder.has_checkpoint():
-        raise InputError(f"{folder.path} has no checkpoint yet.")
-    with Checkpoints(folder.checkpoints) as checkpoints:
-        progress, saved = checkpoints.progress(), checkpoints.deployed()
+    progress, saved = checkpoints.read_deployed(folder)
     parameters.check_fit(saved, like, str(folder.path))
     return progress, {name: saved[name] for name in like}

@@ -37,6 +37,17 @@ def encoded(pixels, kind="PNG", **options):
     return file.getvalue()
 
 
+def damaged(rng, content):
+    """`content` cut short, or with a few bytes changed, most often near its start."""
+    if rng.random() < 0.3 or not content:
+        return content[: rng.integers(len(content) + 1)]
+    altered = bytearray(content)
+    for _ in range(rng.integers(1, 4)):
+        reach = min(len(content), 128) if rng.random() < 0.5 else len(content)
+        altered[rng.integers(reach)] ^= int(rng.choice([1, 2, 4, 16, 128, 255]))
+    return bytes(altered)
+
+
 def write_files(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 
-from srwm_smt import InputError, config, load_config, runs
+from srwm_smt import InputError, config, load_config, methods
+from srwm_smt.fewshot import experiment as fewshot
+from srwm_smt.rl import experiment as rl
+from srwm_smt.smt import experiment as smt
 
 
 @pytest.mark.parametrize("variant", config.VARIANTS)
@@ -11,7 +16,7 @@ def test_every_bundled_config_passes_its_checks(name, variant, tmp_path):
     if name in own:
         np.save(tmp_path / "own.npy", own[name])
     changes = {"task.path": tmp_path / "own.npy"} if name in own else {}
-    resolved = runs.resolve(load_config(f"{name}:{variant}", changes))
+    resolved = methods.resolve(load_config(f"{name}:{variant}", changes))
     assert resolved.experiment == name.partition("/")[0]
     assert (resolved.get("method") == "bptt") == name.endswith("_bptt")
 
@@ -61,7 +66,7 @@ def test_sizes_follow_the_length_unless_set():
         ("smt/needle", {"smt.steps": "many"}, "smt.steps must be a whole number, got 'many'"),
         ("smt/needle", {"smt.steps": 1.5}, "smt.steps must be a whole number"),
         ("smt/needle", {"smt.steps": True}, "smt.steps must be a whole number"),
-        ("smt/needle", {"smt.steps": -1}, "smt.steps must be finite and at least 0, got -1"),
+        ("smt/needle", {"smt.steps": -1}, "smt.steps must be finite and from 0 to .*, got -1"),
         ("smt/needle", {"dmt.learning_rate": "nan"}, "dmt.learning_rate must be finite"),
         ("smt/needle", {"smt.start_share": 2}, "from 0 to 1"),
         ("smt/needle", {"smt.schedule": "cosin"}, "Did you mean 'cosine'"),
@@ -73,7 +78,30 @@ def test_sizes_follow_the_length_unless_set():
 )
 def test_mistakes_are_named(name, overrides, message):
     with pytest.raises(InputError, match=message):
-        runs.resolve(load_config(name, overrides))
+        methods.resolve(load_config(name, overrides))
+
+
+@pytest.mark.parametrize(
+    "name", ["smt/needle_srwm", "smt/keys_values", "fewshot/delayed", "rl/procgen_easy"]
+)
+def test_every_field_refuses_an_absurd_value_before_a_model_is_built(name, tmp_path, monkeypatch):
+    def build(*arguments):
+        raise RuntimeError("passed")
+
+    for module, maker in ((smt, "build_model"), (fewshot, "Classifier"), (rl, "Agent")):
+        monkeypatch.setattr(module, maker, build)
+    absurd = {int: [-1], float: [-1.0, float("nan"), float("inf")], bool: ["x"], str: ["x"]}
+    base, passed = methods.resolve(load_config(name)), []
+    for field, value in config.flatten(base).items():
+        for bad in [] if field.endswith(("path", "_from", "data.name")) else absurd[type(value)]:
+            try:
+                changed = config.override(copy.deepcopy(base), {field: bad})
+                methods.experiment(methods.resolve(changed), tmp_path)
+            except InputError:
+                continue
+            except RuntimeError:
+                passed.append((field, bad))
+    assert not passed
 
 
 @pytest.mark.parametrize(
@@ -93,4 +121,4 @@ def test_a_field_misspelt_in_a_config_file_is_caught():
     given = load_config("smt/needle").unlock()
     given.smt.lerning_rate = 0.1
     with pytest.raises(InputError, match=r"Did you mean 'smt\.learning_rate'"):
-        runs.resolve(given)
+        methods.resolve(given)

@@ -222,7 +222,7 @@ def test_missing_data_says_where_it_goes_and_writes_nothing(tmp_path, capsys):
 
 def test_a_damaged_checkpoint_and_a_newer_format_are_named(workdir, tmp_path):
     copy = shutil.copytree(workdir, tmp_path / "copy")
-    for file in (copy / "checkpoints/6/deployed").rglob("d/*"):
+    for file in copy.glob("checkpoints/*/deployed/**/d/*"):
         file.write_bytes(b"")
     with pytest.raises(InputError, match="checkpoints/6 cannot be read"):
         srwm_smt.load(copy)

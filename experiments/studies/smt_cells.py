@@ -5,7 +5,7 @@ from typing import Any
 from ml_collections import ConfigDict
 from study import Row, Study
 
-from srwm_smt import runs
+from srwm_smt import methods, runs
 from srwm_smt.config import override
 from srwm_smt.data import folders
 from srwm_smt.run_folder import RunFolder
@@ -44,7 +44,7 @@ def stored_config(cell: Row) -> ConfigDict:
 
 def reopen(cell: Row, overrides: dict[str, Any] | None = None) -> tuple[SMTExperiment, Params]:
     """A cell's experiment, with overrides that keep its parameters' shapes, and its weights."""
-    config = runs.resolve(override(stored_config(cell), overrides or {}))
+    config = methods.resolve(override(stored_config(cell), overrides or {}))
     experiment = SMTExperiment(config, folders.data_dir())
     return experiment, runs.read_deployed(RunFolder(cell["folder"]), experiment.initial_params)[1]
 

@@ -16,7 +16,7 @@ import srwm_smt
 from srwm_smt.cli.allocator import keep_freed_memory
 from srwm_smt.config import VARIANTS
 from srwm_smt.data import folders
-from srwm_smt.run_folder import write_whole
+from srwm_smt.storage import write_whole
 from srwm_smt.sweeps.launch import Sweep
 
 Row = dict[str, Any]

@@ -10,6 +10,7 @@ import srwm_smt
 from srwm_smt.cli.parsing import Arguments, Command
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json
+from srwm_smt.storage import absolute
 
 _DATA_DIR_HELP = "Where data sets are. By default SRWM_SMT_DATA_DIR, else the cache folder."
 
@@ -20,7 +21,7 @@ def _required(arguments: Arguments, name: str) -> str:
     return str(arguments.flags[name].value)
 
 
-def _define_train(values: flags.FlagValues, folder: str = "run") -> None:
+def _define_config(values: flags.FlagValues, folder: str) -> None:
     from srwm_smt.config import bundled  # Not for every command: it loads ml_collections.
 
     flags.DEFINE_string(
@@ -34,16 +35,35 @@ def _define_train(values: flags.FlagValues, folder: str = "run") -> None:
     flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
 
 
+def _define_train(values: flags.FlagValues) -> None:
+    _define_config(values, "run")
+    text = "Train on many hosts, which JAX detects on Cloud TPU and under Slurm."
+    flags.DEFINE_bool("distributed", False, text, flag_values=values)
+    text = "HOST:PORT of the first host. This and the next two imply --distributed."
+    flags.DEFINE_string("coordinator", None, text, flag_values=values)
+    flags.DEFINE_integer("host_count", None, "How many processes train.", 1, flag_values=values)
+    flags.DEFINE_integer("host_index", None, "Which this is, from 0.", 0, flag_values=values)
+    text = "Seconds after which a silent host ends the others."
+    flags.DEFINE_integer("host_timeout", 100, text, 1, flag_values=values)
+
+
 def _train(arguments: Arguments) -> None:
-    config = srwm_smt.load_config(_required(arguments, "config"), arguments.overrides)
-    workdir = _required(arguments, "workdir")
-    run = srwm_smt.train(config, workdir, data_dir=arguments.flags.data_dir)
-    print(to_json(run.results, indent=2))
-    print(f"Report: {RunFolder.at(workdir).report.resolve()}")
+    given = arguments.flags
+    name, workdir = _required(arguments, "config"), _required(arguments, "workdir")
+    from srwm_smt.training import hosts  # Not for every command: it loads JAX.
+
+    place = given.coordinator, given.host_count, given.host_index
+    if given.distributed or any(x is not None for x in place):
+        hosts.join(*place, given.host_timeout)  # Before a config file can start JAX's backend.
+    config = srwm_smt.load_config(name, arguments.overrides)
+    run = srwm_smt.train(config, workdir, data_dir=given.data_dir)
+    if hosts.is_lead():
+        print(to_json(run.results, indent=2))
+        print(f"Report: {absolute(RunFolder.at(workdir).report)}")
 
 
 def _define_sweep(values: flags.FlagValues) -> None:
-    _define_train(values, "sweep")
+    _define_config(values, "sweep")
     for name, purpose in (("over", "compare"), ("tune", "pick the best of")):
         text = f"FIELD=A,B,C: values to {purpose}."
         flags.DEFINE_multi_string(name, [], text, flag_values=values)
@@ -92,7 +112,7 @@ def _sweep(arguments: Arguments) -> None:
     )
     counts = collections.Counter(cell["status"] for cell in found.cells)
     print("Cells:", ", ".join(f"{count} {status}" for status, count in counts.items()))
-    print(f"Report: {found.report.resolve()}")
+    print(f"Report: {absolute(found.report)}")
 
 
 def _define_run(values: flags.FlagValues) -> None:
@@ -155,7 +175,7 @@ def _define_report(values: flags.FlagValues) -> None:
 
 def _report(arguments: Arguments) -> None:
     folders = [folder for folder in (arguments.flags.workdir, *arguments.words) if folder]
-    print(f"Report: {srwm_smt.report(folders, arguments.flags.output).resolve()}")
+    print(f"Report: {absolute(srwm_smt.report(folders, arguments.flags.output))}")
 
 
 def _define_data(values: flags.FlagValues) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import gzip
+import io
 import lzma
 import os
 import shutil
@@ -27,6 +29,11 @@ _DAMAGE = (
 )
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 
+# Past these limits, unpacking would fill the memory or the disk. Pictures hardly compress.
+LARGEST_FILE = 1 << 30
+MOST_FILES = 5_000_000
+MOST_GROWTH = 200
+
 
 class File(NamedTuple):
     """`path` is relative to the folder or archive, and `where` names the file in a message."""
@@ -46,6 +53,36 @@ def reading(where: object) -> Iterator[None]:
             f"{where} cannot be read ({summary(error)}). It may be cut short, damaged or "
             "another kind of file: fetch it again."
         ) from None
+
+
+def gunzip(content: bytes, where: object) -> bytes:
+    """Unpacks at most `LARGEST_FILE` bytes."""
+    with reading(where), gzip.open(io.BytesIO(content)) as file:
+        unpacked = file.read(LARGEST_FILE + 1)
+    if len(unpacked) > LARGEST_FILE:
+        raise _too_large(where, f"more than {LARGEST_FILE:,} bytes")
+    return unpacked
+
+
+def _too_large(where: object, excess: str) -> InputError:
+    return InputError(f"{where} unpacks to {excess}. If you trust it, unpack it yourself.")
+
+
+class _Limits:
+    """Refuses an archive by the sizes that it declares, before their content is unpacked."""
+
+    def __init__(self, source: Path) -> None:
+        self._source, self._files, self._bytes = source, 0, 0
+        self._most = max(LARGEST_FILE, MOST_GROWTH * source.stat().st_size)
+
+    def add(self, name: str, size: int) -> None:
+        self._files, self._bytes = self._files + 1, self._bytes + size
+        if size > LARGEST_FILE:
+            raise _too_large(self._source, f"a file of more than {LARGEST_FILE:,} bytes, {name}")
+        if self._files > MOST_FILES:
+            raise _too_large(self._source, f"more than {MOST_FILES:,} files")
+        if self._bytes > self._most:
+            raise _too_large(self._source, f"more than {MOST_GROWTH} times its size")
 
 
 def _is_clutter(name: str) -> bool:
@@ -84,10 +121,13 @@ def _readers(source: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[]
         return {str(path.relative_to(source)): path.read_bytes for path in walk(source)}
     with source.open("rb") as file:
         is_zip = file.read(2) == b"PK" or source.suffix.lower() == ".zip"
+    limits = _Limits(source)
     if is_zip:
         archive = stack.enter_context(zipfile.ZipFile(source))
+        for info in archive.infolist():
+            limits.add(info.filename, info.file_size)
         names = [name for name in archive.namelist() if not name.endswith(("/", "\\"))]
-        return {name: functools.partial(archive.read, name) for name in names}
+        return {name: functools.partial(_unzip, archive, name) for name in names}
 
     # A compressed tar can be read only from its start, so its files go to scratch space.
     scratch = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -99,9 +139,16 @@ def _readers(source: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[]
     readers: dict[str, Callable[[], bytes]] = {}
     with tarfile.open(source) as tar:
         for member in tar:
+            limits.add(member.name, member.size)
             if member.isfile() and (content := tar.extractfile(member)):
                 readers[member.name] = functools.partial(read, scratch.tell(), member.size)
                 shutil.copyfileobj(content, scratch)
-        if tar.fileobj:
-            tar.fileobj.read(-1)  # The checksum of the compressed stream comes last.
+        # The checksum of the compressed stream comes last.
+        while tar.fileobj and (rest := tar.fileobj.read(1 << 20)):
+            limits.add("its padding", len(rest))
     return readers
+
+
+def _unzip(archive: zipfile.ZipFile, name: str) -> bytes:
+    with archive.open(name) as file:  # With no size, a read unpacks past the declared one.
+        return file.read(archive.getinfo(name).file_size + 1)

@@ -1,7 +1,6 @@
 """Gets a data set ready: what `srwm-smt data` does."""
 
 import functools
-import gzip
 from pathlib import Path
 
 from srwm_smt.data import archives, image_sets, published, text_files, tfds
@@ -49,5 +48,4 @@ def _check_whole(name: str, path: Path) -> None:
             for file in files:
                 file.read()
     elif name.endswith(".gz"):
-        with archives.reading(path):
-            gzip.decompress(path.read_bytes())
+        archives.gunzip(path.read_bytes(), path)

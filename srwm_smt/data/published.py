@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import functools
-import gzip
 import json
 import math
 import re
@@ -167,7 +166,7 @@ def read_idx(path: Path, rank: int) -> np.ndarray:
     """An IDX file of bytes with `rank` axes, as MNIST's are, gzipped or not."""
     with archives.reading(path):
         content = path.read_bytes()
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    content = archives.gunzip(content, path) if content.startswith(b"\x1f\x8b") else content
     start = 4 + 4 * rank
     shape = [int.from_bytes(content[i : i + 4]) for i in range(4, start, 4)]
     if content[:4] != bytes([0, 0, 8, rank]) or len(content) != start + math.prod(shape):

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 _TARGET_SHARE = 0.125
+ALL = slice(None)
 
 
 class Sequences(NamedTuple):
@@ -45,26 +46,36 @@ class Window(NamedTuple):
 class Source(Protocol):
     """Training windows, and whole sequences that training never sees."""
 
-    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
-        """Draws [B, before + after] positions. Where `at_start` [B], the context is all padding."""
+    def windows(
+        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
+    ) -> Sequences:
+        """Draws [B, before + after] positions. Where `at_start` [B], the context is all padding.
+
+        Only `rows` of that batch are read and returned; they do not depend on which others are.
+        """
 
     def held_out(self, split: str, count: int) -> Sequences:
         """At most `count` sequences (0: all) of "valid" or "test", padded on the right."""
 
 
 def cut_windows(
-    rng: np.random.Generator, sequences: Sequences, at_start: np.ndarray, window: Window
+    rng: np.random.Generator,
+    sequences: Sequences,
+    at_start: np.ndarray,
+    window: Window,
+    rows: Any = ALL,
 ) -> Sequences:
-    """Cuts one window from each of `sequences` [B, T], with padding beyond both ends."""
-    batch, length = sequences.input_mask.shape
+    """Cuts a window from each of `sequences`, the `rows` of a batch, padded beyond both ends."""
+    batch, (own, length) = len(at_start), sequences.input_mask.shape
     last = max(length + 1 - window.memories, 0)
     # Drawn wide and clipped, so that the memories at either end come up as often as the rest.
-    offsets = rng.integers(1 - window.memories, length + 1, batch)
+    offsets = rng.integers(1 - window.memories, length + 1, batch)[rows]
     # Where targets are sparse, the memories that must answer would otherwise hardly be trained.
-    after_a_target = (rng.random((batch, length)) + sequences.target_mask).argmax(1) + 1
-    offsets = np.where(rng.random(batch) < _TARGET_SHARE, after_a_target, offsets).clip(0, last)
-    positions = np.where(at_start, 0, offsets)[:, None] + np.arange(-window.before, window.after)
+    after_a_target = (rng.random((batch, length))[rows] + sequences.target_mask).argmax(1) + 1
+    offsets = np.where(rng.random(batch)[rows] < _TARGET_SHARE, after_a_target, offsets)
+    offsets = np.where(at_start[rows], 0, offsets.clip(0, last))
+    positions = offsets[:, None] + np.arange(-window.before, window.after)
     inside = (positions >= 0) & (positions < length)
-    index = np.arange(batch)[:, None], positions.clip(0, length - 1)
+    index = np.arange(own)[:, None], positions.clip(0, length - 1)
     inputs, targets, input_mask, target_mask = (field[index] for field in sequences)
     return Sequences(inputs, targets, input_mask & inside, target_mask & inside)

@@ -3,11 +3,11 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from srwm_smt.data.sequences import Sequences, Window, cut_windows
+from srwm_smt.data.sequences import ALL, Sequences, Window, cut_windows
 
 _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT_TOKENS = 10_000_000
@@ -46,11 +46,14 @@ class Stream:
         )
         return first, second
 
-    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
+    def windows(
+        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
+    ) -> Sequences:
         """As `Source.windows`."""
-        offsets = rng.integers(0, len(self), len(at_start))
+        offsets = rng.integers(0, len(self), len(at_start))[rows]
         # A sequence may begin with a document, as a prompt does, or inside one, as a piece does.
-        with_document = (rng.random(len(at_start)) < 0.5) | bool(self.period)
+        with_document = (rng.random(len(at_start))[rows] < 0.5) | bool(self.period)
+        at_start = at_start[rows]
         for row in np.flatnonzero(at_start & with_document):
             offsets[row] = self._document_near(offsets[row], _SEARCH_TOKENS)
         relative = np.arange(-window.before, window.after)
@@ -101,10 +104,12 @@ class Rows:
         cut = len(self) - max(int(len(self) * share), 1)
         return self._rows(slice(cut)), self._rows(slice(cut, None))
 
-    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
+    def windows(
+        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
+    ) -> Sequences:
         """As `Source.windows`."""
-        rows = self._rows(rng.integers(len(self), size=len(at_start)))
-        return cut_windows(rng, _masked(rows.inputs, rows.targets), at_start, window)
+        drawn = self._rows(rng.integers(len(self), size=len(at_start))[rows])
+        return cut_windows(rng, _masked(drawn.inputs, drawn.targets), at_start, window, rows)
 
     def pieces(self, length: int, count: int) -> Sequences:
         """`count` rows, or all. They stay whole, since a target may depend on all of one."""
@@ -139,8 +144,10 @@ class Stored:
         """By split."""
         return self.read()
 
-    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
-        return self.parts["train"].windows(rng, at_start, window)
+    def windows(
+        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
+    ) -> Sequences:
+        return self.parts["train"].windows(rng, at_start, window, rows)
 
     def held_out(self, split: str, count: int) -> Sequences:
         return self.parts[split].pieces(self.length, count)

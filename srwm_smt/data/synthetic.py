@@ -3,11 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from srwm_smt.data.episodes import distinct
-from srwm_smt.data.sequences import Sequences, Window, cut_windows
+from srwm_smt.data.sequences import ALL, Sequences, Window, cut_windows
 from srwm_smt.errors import InputError
 
 # Fixed, so that every run is scored on the same sequences whatever its seed.
@@ -148,8 +149,11 @@ class Generated:
     generate: Callable[[np.random.Generator, int], Sequences]
     vocabulary: int
 
-    def windows(self, rng: np.random.Generator, at_start: np.ndarray, window: Window) -> Sequences:
-        return cut_windows(rng, self._draw(rng, len(at_start)), at_start, window)
+    def windows(
+        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
+    ) -> Sequences:
+        own = Sequences(*(field[rows] for field in self._draw(rng, len(at_start))))
+        return cut_windows(rng, own, at_start, window, rows)
 
     def held_out(self, split: str, count: int) -> Sequences:
         return self._draw(np.random.default_rng(_HELD_OUT_SEEDS[split]), count or _HELD_OUT_COUNT)

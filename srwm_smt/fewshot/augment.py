@@ -1,8 +1,12 @@
 """Random changes to images and to features, in training."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
+
+from srwm_smt.training import mesh
 
 
 def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array) -> jax.Array:
@@ -13,8 +17,9 @@ def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array
     """
     map_key, flip_key = jax.random.split(key)
     count, size = images.shape[:2]
-    affine = jnp.eye(2, 3) + strength * jax.random.uniform(map_key, (count, 2, 3), minval=-1)
-    flip = jnp.where(mirrored & jax.random.bernoulli(flip_key, shape=(count,)), -1, 1)
+    moves = mesh.own_draw(functools.partial(jax.random.uniform, minval=-1), map_key, (count, 2, 3))
+    affine = jnp.eye(2, 3) + strength * moves
+    flip = jnp.where(mirrored & mesh.own_draw(jax.random.bernoulli, flip_key, (count,)), -1, 1)
     affine = affine.at[:, :, 1].multiply(flip[:, None])
     axis = jnp.linspace(-1, 1, size)
     grid = jnp.stack([*jnp.meshgrid(axis, axis, indexing="ij"), jnp.ones((size, size))])
@@ -28,5 +33,6 @@ def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array
 
 def add_noise(features: jax.Array, key: jax.Array, deviation: float) -> jax.Array:
     """Adds Gaussian noise to `features` [..., F], and scales so that unit RMS stays so."""
-    noise = deviation * jax.random.normal(key, features.shape, features.dtype)
+    normal = functools.partial(jax.random.normal, dtype=features.dtype)
+    noise = deviation * mesh.own_draw(normal, key, features.shape)
     return (features + noise) / (1 + deviation**2) ** 0.5

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from srwm_smt.data.image_sets import SPLITS, ImageSet
 from srwm_smt.fewshot import evaluation, objectives, showcase, sources
 from srwm_smt.fewshot.augment import add_noise, warp
 from srwm_smt.fewshot.model import Classifier
-from srwm_smt.fewshot.settings import data_sections
+from srwm_smt.fewshot.settings import data_sections, phase_names
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh, optimizers, parameters
@@ -31,6 +31,11 @@ _IMAGES_AT_ONCE = 192
 
 def _vision(params: Params) -> Params:
     return {name: array for name, array in params.items() if name.startswith("vision/")}
+
+
+def _gather_own(tables: Sequence[Any], drawn: Episodes) -> Episodes:
+    """Every host draws all item numbers, and looks up only its own."""
+    return episodes.gather(tables, mesh.own_share(drawn))
 
 
 class FewShotExperiment(Experiment):
@@ -79,16 +84,9 @@ class FewShotExperiment(Experiment):
         )
 
     def phases(self) -> list[Phase]:
-        """What comes from another run skips the stages that led to it."""
-        config = self.config
-        skipped = {
-            "pretrain": config.init_from or config.vision.init_from,
-            "curriculum": config.init_from,
-        }
-        names = [name for name, skip in skipped.items() if config[name].steps and not skip]
         return [
             self._pretrain_phase() if name == "pretrain" else self._episode_phase(name)
-            for name in (*names, "train")
+            for name in phase_names(self.config)
         ]
 
     def _pretrain_phase(self) -> Phase:
@@ -97,7 +95,7 @@ class FewShotExperiment(Experiment):
             "pretrain",
             _ADAM,
             tables=lambda params: (self.sets["train"],),
-            draw=lambda rng, size, sets: episodes.gather(sets, episodes.pairs(rng, size, sets)),
+            draw=lambda rng, size, sets: _gather_own(sets, episodes.pairs(rng, size, sets)),
             loss=self._pretrain_loss,
             trains=lambda name: name.startswith("vision/") and name not in self._statistics,
             badness=None,  # The accuracy of a core that has not trained says nothing.
@@ -111,7 +109,7 @@ class FewShotExperiment(Experiment):
             name,
             _ADAM,
             tables=lambda p: (self.features(p, "train") if is_frozen else self.sets["train"],),
-            draw=lambda rng, size, tables: episodes.gather(tables, self._draw(rng, size, name)),
+            draw=lambda rng, size, tables: _gather_own(tables, self._draw(rng, size, name)),
             loss=self._train_loss,
             trains=lambda name: name not in fixed,
             # Not the loss, which rises with overconfidence while the answers still improve.
@@ -136,7 +134,7 @@ class FewShotExperiment(Experiment):
 
     def _pretrain_loss(self, params: Params, batch: Episodes, key: jax.Array) -> Any:
         model, section = self.model(params), self.config.pretrain
-        warp_key, dropout_key = jax.random.split(mesh.device_key(key))
+        warp_key, dropout_key = jax.random.split(key)
         batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
         mirror = jnp.array([data.mirror for data in data_sections(self.config)])
         images = sources.scale(self.config, batch.inputs, batch.sources)
@@ -149,7 +147,7 @@ class FewShotExperiment(Experiment):
 
     def _train_loss(self, params: Params, batch: Episodes, key: jax.Array) -> Any:
         model, features, updates = self.model(params), batch.inputs, {}
-        vision_key, core_key, noise_key = jax.random.split(mesh.device_key(key), 3)
+        vision_key, core_key, noise_key = jax.random.split(key, 3)
         if not self.config.vision.frozen:
             images = sources.scale(self.config, batch.inputs, batch.sources)
             features = model.features(images, Training(vision_key, batch.real.ravel(), mesh.total))
@@ -169,7 +167,9 @@ class FewShotExperiment(Experiment):
         """[N, F] of an `ImageSet` or of uint8 images [N, S, S, C], from the data set `source`."""
 
         def batch(items: np.ndarray) -> Any:
-            return self._features(params, (images[items], np.full(len(items), source)))
+            own = mesh.own_share(items)
+            share = images[own], np.full(len(own), source)
+            return self._features(params, mesh.shard_batch(share))
 
         return mesh.in_batches(batch, len(images), _IMAGES_AT_ONCE)
 
@@ -196,9 +196,8 @@ class FewShotExperiment(Experiment):
         tables = self.features(params, split)
 
         def batch(rows: np.ndarray) -> Any:
-            return self._scores(
-                params, episodes.gather(tables, Episodes(*(x[rows] for x in drawn)))
-            )
+            share = _gather_own(tables, Episodes(*(x[rows] for x in drawn)))
+            return self._scores(params, mesh.shard_batch(share))
 
         return mesh.in_batches(batch, len(drawn.inputs), self.config.eval.batch_size)
 

@@ -61,6 +61,15 @@ def data_sections(config: ConfigDict) -> list[ConfigDict]:
     return [config.data, *([second] if second.name or second.path else [])]
 
 
+def phase_names(config: ConfigDict) -> list[str]:
+    """What comes from another run skips the stages that led to it."""
+    skipped = {
+        "pretrain": config.init_from or config.vision.init_from,
+        "curriculum": config.init_from,
+    }
+    return [name for name, skip in skipped.items() if config[name].steps and not skip] + ["train"]
+
+
 def settle(config: ConfigDict) -> None:
     """Raises on a value that no run could use. No field follows from the data."""
     configs.check_choice(config, "protocol", ("synchronous", "delayed"))
@@ -73,7 +82,8 @@ def settle(config: ConfigDict) -> None:
     weights = ["pretrain.offset_weight", "train.recall_weight", "train.feature_noise"]
     configs.check_range(config, [*held_out, *weights, "model.label_scale"], 0)
     configs.check_range(config, ["images.size"], LEAST_IMAGE_SIZE)
-    configs.check_range(config, ["vision.dropout", "pretrain.warp"], 0, 1)
+    configs.check_range(config, ["pretrain.warp"], 0, 1)
+    configs.check_range(config, ["vision.dropout"], 0, 0.999)
     configs.check_range(config, ["pretrain.temperature"], 1e-3)
     if config.images.channels not in (1, 3):
         raise InputError(f"images.channels must be 1 or 3, got {config.images.channels}.")

@@ -3,6 +3,7 @@
 Axis letters: B batch, T time, D width, H heads, d head size.
 """
 
+from srwm_smt.nn.basic import dropout
 from srwm_smt.nn.causal_transformer import CausalTransformer
 from srwm_smt.nn.core import Core
 from srwm_smt.nn.cores import (
@@ -24,5 +25,6 @@ __all__ = [
     "FakeSR",
     "Feedforward",
     "SRDeltaNet",
+    "dropout",
     "register_core",
 ]

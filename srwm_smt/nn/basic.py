@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from srwm_smt.ops.sharding import first_example
+
 
 def uniform_init(fan_in: int) -> Callable[..., jax.Array]:
     """The initialiser that is uniform in ±1/√fan_in."""
@@ -43,10 +45,19 @@ def unit_rms(x: jax.Array) -> jax.Array:
 
 
 def dropout(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
-    """Inverted dropout on any shape; the identity when there is no key."""
+    """Inverted dropout on [B, ...]; the identity when there is no key.
+
+    Each example's mask follows from its place in the whole batch. So devices that split a batch
+    along a mesh axis named "data" take the same key, and get the masks that one device would.
+    """
     if key is None or rate == 0:
         return x
-    return jnp.where(jax.random.bernoulli(key, 1 - rate, x.shape), x / (1 - rate), 0)
+
+    def kept(example: jax.Array) -> jax.Array:
+        return jax.random.bernoulli(jax.random.fold_in(key, example), 1 - rate, x.shape[1:])
+
+    examples = first_example(len(x)) + jnp.arange(len(x))
+    return jnp.where(jax.vmap(kept)(examples), x / (1 - rate), 0)
 
 
 def split_key(key: jax.Array | None, count: int) -> list[jax.Array | None]:

@@ -309,6 +309,11 @@ def register_core(name: str, factory: Callable[..., Core]) -> None:
     _CORES.register(name, factory)
 
 
+def check_core(name: str) -> None:
+    """Raises unless a core has this name."""
+    _CORES.check(name)
+
+
 def make_core(name: str, width: int, *, rngs: nnx.Rngs, **settings: Any) -> Core:
     """Builds a core by name, passing it those `settings` that its constructor names."""
     return _CORES.build(name, settings, width=width, rngs=rngs)

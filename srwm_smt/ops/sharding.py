@@ -1,4 +1,4 @@
-"""Lets a recurrence mix replicated and sharded arguments inside `shard_map`."""
+"""What code needs to know inside `shard_map`: which axes vary, and where its batch lies."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -7,6 +7,18 @@ import jax
 import jax.numpy as jnp
 
 Tree = TypeVar("Tree")
+
+BATCH_AXIS = "data"
+
+
+def batch_is_split() -> bool:
+    """Whether this is traced inside a `shard_map` over `BATCH_AXIS`."""
+    return BATCH_AXIS in jax.sharding.get_abstract_mesh().manual_axes
+
+
+def first_example(count: int) -> Any:
+    """Where this device's `count` examples start in the whole batch."""
+    return count * jax.lax.axis_index(BATCH_AXIS) if batch_is_split() else 0
 
 
 def _varying_axes(x: Any) -> frozenset[str]:

@@ -8,9 +8,10 @@ from typing import Any
 import jinja2
 
 from srwm_smt.config import flatten
-from srwm_smt.errors import InputError
+from srwm_smt.errors import InputError, summary
 from srwm_smt.reports import charts, fewshot, plots, rl
-from srwm_smt.run_folder import PathLike, RunFolder, write_whole
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.storage import PathLike, absolute, as_path, write_whole
 
 _HEADLINE = (
     "test/loss",
@@ -36,10 +37,19 @@ def report(workdirs: PathLike | Sequence[PathLike], output: PathLike | None = No
     folders = [RunFolder.at(path) for path in paths]
     if not folders:
         raise InputError("A report needs at least one run folder.")
-    path = Path(output or (folders[0].report if len(folders) == 1 else "report.html")).expanduser()
+    path = as_path(output or (folders[0].report if len(folders) == 1 else "report.html"))
     if path.is_dir():
         path /= "report.html"
-    write_whole(path, _render(folders))
+    try:
+        page = _render(folders)
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, jinja2.UndefinedError) as error:
+        raise InputError(
+            f"A JSON file in {', '.join(str(x.path) for x in folders)} is not as training wrote "
+            f"it ({type(error).__name__}: {summary(error)})."
+        ) from error
+    write_whole(path, page)
     return path
 
 
@@ -49,7 +59,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
     logs = [folder.read_metrics() for folder in folders]
     analyses = [folder.read("analysis.json") or {} for folder in folders]
     samples = [folder.read("samples.json") or [] for folder in folders]
-    names = [folder.path.resolve().name for folder in folders]
+    names = [absolute(folder.path).name for folder in folders]
     runs = [
         {
             "name": name if names.count(name) == 1 else str(folder.path),

@@ -3,6 +3,8 @@
 In a round every environment plays one unroll. The rounds' unrolls form one line, and the learner
 takes its batches from the front. A round starts `lag` updates before the first batch that needs
 it, with the parameters of that moment. So the line is bounded, and so is the policy lag.
+
+Each host has actors and a line of its own, which fills its share of every batch.
 """
 
 import collections
@@ -80,7 +82,8 @@ class Collector(Batches):
     ) -> None:
         actors, (levels,) = config.actors, suite.level_ranges("train")
         self._envs, self._lag, self._length = actors.envs, actors.lag, config.train.unroll
-        self._batch_size, self._steps = config.train.batch_size, steps
+        self._batch_size, self._steps = config.train.batch_size // jax.process_count(), steps
+        first = jax.process_index() * actors.threads
         self._games = np.resize(suite.games, actors.envs).reshape(actors.threads, -1).tolist()
 
         def make(games: list[str], seed: np.random.SeedSequence) -> Actor:
@@ -94,7 +97,7 @@ class Collector(Batches):
                 self._length,
                 actors.timeout_seconds,
             )
-            for i, own in enumerate(seed.spawn(actors.threads))
+            for i, own in enumerate(seed.spawn(first + actors.threads)[first:])
         ]
         self._taken = self._rounds = 0
         self._line: collections.deque[Any] = collections.deque()
@@ -109,13 +112,13 @@ class Collector(Batches):
         while len(self._line) < self._batch_size:
             self._receive_round()
         self._tally.waited += time.perf_counter() - start
-        self._tally.frames += self._batch_size * self._length
+        self._tally.frames += self._batch_size * self._length * jax.process_count()
         rows = [self._line.popleft() for _ in range(self._batch_size)]
         return mesh.shard_batch(jax.tree.map(lambda *leaves: np.stack(leaves), *rows))
 
     def _start_rounds(self, params: Params, count: int) -> None:
         devices = jax.local_devices()[: len(self._threads)]
-        copies = [jax.device_put(_copied(params), device) for device in devices]
+        copies = [mesh.on_one_device(_copied(params), device) for device in devices]
         for i, thread in enumerate(self._threads):
             for _ in range(count):
                 thread.send(copies[i % len(copies)])

@@ -50,6 +50,11 @@ def defaults() -> ConfigDict:
     return config
 
 
+def phase_names(config: ConfigDict) -> list[str]:
+    """An agent has one phase."""
+    return ["train"]
+
+
 def settle(config: ConfigDict) -> None:
     """Raises on a value that no run could use, and writes `env.games` in one way."""
     check_phases(config, ["train"])

@@ -76,7 +76,7 @@ def _summed(
     terms: _Terms, rnn: RNN, batch: Sequences, key: jax.Array, truncate: int | None
 ) -> tuple[jax.Array, Metrics]:
     """Adds up `terms` chunk by chunk, so that only one chunk's activations exist at a time."""
-    (size, length), key = batch.input_mask.shape, mesh.device_key(key)
+    size, length = batch.input_mask.shape
     if truncate is None or truncate >= length:
         loss, (state, metrics) = terms(rnn, None, jnp.arange(length), key)
         return _totals(loss, metrics, rnn.core, state)

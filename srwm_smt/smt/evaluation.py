@@ -79,7 +79,8 @@ def evaluate(
     total = None
     for start in range(0, len(sequences.inputs), batch_size):
         batch = Sequences(*(_pad(x[start : start + batch_size], batch_size) for x in sequences))
-        sums = jax.tree.map(lambda x: np.asarray(x, np.float64), sums_of(mesh.shard_batch(batch)))
+        batch = mesh.shard_batch(mesh.own_share(batch))
+        sums = jax.tree.map(lambda x: np.asarray(x, np.float64), sums_of(batch))
         total = sums if total is None else jax.tree.map(np.add, total, sums)
     assert total is not None
     figures: dict[str, Any] = {"targets": int(total["scores"][""]["count"])}

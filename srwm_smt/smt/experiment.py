@@ -20,7 +20,7 @@ from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.smt import core_objectives, evaluation, networks, objectives
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.samples import Sampler
-from srwm_smt.smt.settings import MEMORY_CORE
+from srwm_smt.smt.settings import MEMORY_CORE, phase_names
 from srwm_smt.smt.task import Task
 from srwm_smt.smt.tasks import TASKS
 from srwm_smt.smt.updaters import UPDATERS
@@ -132,14 +132,13 @@ class SMTExperiment(Experiment):
         self._predict = jax.jit(lambda params, inputs: self.model(params).rnn(inputs)[0])
 
     def phases(self) -> list[Phase]:
-        """SMT then DMT, or BPTT. Another run's teacher is not trained again unless asked."""
-        if self.config.method == "bptt":
-            return [self._bptt_phase()]
-        dmt = self._taught_phase() if self._taught else self._dmt_phase()
-        if (self.config.init_from or self.config.teacher_from) and not self.config.smt.retrain:
-            return [dmt]
-        first = [self._smt_phase("pretrain")] if self.config.pretrain.steps else []
-        return [*first, self._smt_phase("smt"), dmt]
+        build: dict[str, Callable[[], Phase]] = {
+            "pretrain": lambda: self._smt_phase("pretrain"),
+            "smt": lambda: self._smt_phase("smt"),
+            "dmt": self._taught_phase if self._taught else self._dmt_phase,
+            "bptt": self._bptt_phase,
+        }
+        return [build[name]() for name in phase_names(self.config)]
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """`teacher_from` replaces the teacher alone, so that cores can share one."""
@@ -221,7 +220,8 @@ class SMTExperiment(Experiment):
         self, name: str, window: Window, start_share: float, loss: Callable[..., Any], **rest: Any
     ) -> Phase:
         def draw(rng: np.random.Generator, batch_size: int) -> Sequences:
-            return self.task.source.windows(rng, rng.random(batch_size) < start_share, window)
+            at_start = rng.random(batch_size) < start_share
+            return self.task.source.windows(rng, at_start, window, mesh.own_rows(batch_size))
 
         def loss_of(params: Params, batch: Sequences, key: jax.Array) -> Any:
             return loss(self.model(params), batch, key)
@@ -237,7 +237,7 @@ class SMTExperiment(Experiment):
         if self.config.core.name != MEMORY_CORE:  # Which calls no operator.
             phase = self.phases()[-1]
             assert phase.draw is not None
-            batch = phase.draw(np.random.default_rng(0), 2)
+            batch = phase.draw(np.random.default_rng(0), 2 * jax.device_count())
             verify_kernels(phase.loss, self.initial_params, batch, jax.random.key(0))
 
     def deployed(self, params: Params) -> networks.RNN:

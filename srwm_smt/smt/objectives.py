@@ -88,7 +88,7 @@ def smt_loss(
     labels = jax.lax.stop_gradient(memories) if detach else memories
     start = labels[:, :-1]
     if noise:
-        start += noise * jax.random.normal(mesh.device_key(jax.random.fold_in(key, 1)), start.shape)
+        start += noise * mesh.own_draw(jax.random.normal, jax.random.fold_in(key, 1), start.shape)
     start = jnp.where(now.input_mask[..., None, None], start, rnn.core.empty_memory())
     predicted = rnn.core.update(start, rnn.embed(following.inputs))
     errors = jnp.square(predicted - labels[:, 1:]).mean((-2, -1))

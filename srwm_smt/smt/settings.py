@@ -71,6 +71,15 @@ def defaults() -> ConfigDict:
     return config
 
 
+def phase_names(config: ConfigDict) -> list[str]:
+    """SMT then DMT, or BPTT. Another run's teacher is not trained again unless asked."""
+    if config.method == "bptt":
+        return ["bptt"]
+    if (config.init_from or config.teacher_from) and not config.smt.retrain:
+        return ["dmt"]
+    return ["pretrain", "smt", "dmt"] if config.pretrain.steps else ["smt", "dmt"]
+
+
 def settle(config: ConfigDict) -> None:
     """Checks `config`, and fills in the fields that follow from the data."""
     _check(config)

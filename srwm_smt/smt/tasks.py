@@ -49,6 +49,7 @@ def _generated(
             inspect.signature(generate).bind(None, 1, **settings)
         except TypeError as error:
             raise InputError(f"The fields of the task {name!r} do not fit it: {error}.") from None
+        generate(np.random.default_rng(0), 1, **settings)  # Which checks their values.
         return token_task(
             functools.partial(generate, **settings),
             max(vocabulary(settings.get("symbols", 0)), 1),

@@ -1,5 +1,6 @@
 """Trains a sweep's cells, and writes its table and report."""
 
+import contextlib
 import copy
 import csv
 import io
@@ -13,10 +14,11 @@ import jax
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt import runs
+from srwm_smt import methods, resuming, runs, storage
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 from srwm_smt.reports.sweep import render
-from srwm_smt.run_folder import PathLike, RunFolder, write_whole
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.storage import PathLike, write_whole
 from srwm_smt.sweeps import grid, summary
 from srwm_smt.sweeps.summary import Row
 
@@ -79,28 +81,28 @@ def sweep(
     if not 0 <= index < count:
         raise InputError(f"A shard is an index from 0 and a larger count, got {index}/{count}.")
     configs.check_range(ConfigDict({"success": success}), ["success"], 0, 1)
+    if jax.process_count() > 1:
+        raise InputError("A sweep's hosts work alone: give each a shard, without jax.distributed.")
     _check_folder_is_a_sweeps(root)
     cells = grid.cells(base, over, tune, list(seeds) or [base.seed])
     # All are checked first, so that a mistake in the last does not wait for the others.
-    jobs = [
-        (
-            RunFolder(root / "cells" / cell.folder),
-            runs.resolve(configs.override(copy.deepcopy(base), cell.overrides)),
-        )
-        for cell in cells
+    resolved = [
+        methods.resolve(configs.override(copy.deepcopy(base), cell.overrides)) for cell in cells
     ]
     if taken := sorted({*over, *tune} & _COLUMNS):
         raise InputError(f"{taken[0]!r} is a column of the results. Name that axis otherwise.")
-    for folder, resolved in jobs:
-        runs.check_folder_is_ours(folder, resolved)
+    folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]
+    jobs = [(x, resuming.config_for(x, y)) for x, y in zip(folders, resolved, strict=True)]
 
     def sum_up() -> Sweep:
-        with filelock.FileLock(root / ".lock"):  # Or a shard could overwrite a newer summary.
+        with _one_at_a_time(root):
             rows = [cell.labels | _outcome(*job) for cell, job in zip(cells, jobs, strict=True)]
             write_whole(root / "results.csv", _as_csv(rows))
             _check_figure(select, rows)
             settings = summary.settings(rows, list(over), list(tune), select, success)
-            page = render(root.resolve().name, rows, settings, [*over, *tune], select, success)
+            page = render(
+                storage.absolute(root).name, rows, settings, [*over, *tune], select, success
+            )
             write_whole(root / "report.html", page)
         return Sweep(rows, settings, root / "report.html")
 
@@ -113,9 +115,15 @@ def sweep(
     return sum_up()
 
 
+def _one_at_a_time(root: Path) -> contextlib.AbstractContextManager:
+    """Keeps a shard from overwriting a newer summary, where there are locks."""
+    is_remote = storage.is_remote(root)
+    return contextlib.nullcontext() if is_remote else filelock.FileLock(root / ".lock")
+
+
 def _check_folder_is_a_sweeps(root: Path) -> None:
     ours = (root / "cells").is_dir()
-    if root.is_file() or (
+    if storage.is_file(root) or (
         not ours and any((root / x).exists() for x in ("results.csv", "report.html", "config.json"))
     ):
         raise InputError(f"{root} holds something other than a sweep. Choose another folder.")
@@ -133,9 +141,12 @@ def _train(folder: RunFolder, config: ConfigDict, data_dir: PathLike | None) -> 
 
 def _outcome(folder: RunFolder, config: ConfigDict) -> Row:
     row = {"status": "waiting", "folder": f"cells/{folder.path.name}"}
-    if (failure := folder.read(_DIVERGED)) and not runs.config_changes(folder, config):
+    failure, results = folder.read(_DIVERGED), folder.read("results.json")
+    if (failure or results) and not resuming.is_unchanged(folder, config):
+        return row
+    if failure:
         return row | {"status": "diverged"} | failure
-    if results := folder.read("results.json"):
+    if results:
         return row | {"status": "finished" if results.pop("finished") else "unfinished"} | results
     return row
 

@@ -1,18 +1,30 @@
-"""Checkpoints. The only module that knows Orbax."""
+"""Checkpoints: `state`, `deployed` and `progress` for each step. Only this module knows Orbax."""
 
+import contextlib
 import dataclasses
+import itertools
+import json
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
-from srwm_smt.errors import InputError
-from srwm_smt.training import mesh
+from srwm_smt import storage
+from srwm_smt.errors import DivergenceError, InputError, summary
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.training import hosts, mesh
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import TrainState
 
 _KEPT = 2
+
+Read = TypeVar("Read")
 
 
 @dataclasses.dataclass
@@ -34,69 +46,163 @@ class Progress:
     deployed_badness: float | None = None
 
 
-class Checkpoints:
-    """The newest checkpoints of a run: `state`, `deployed` and `progress` for each step."""
+class Saved(NamedTuple):
+    """All that a checkpoint holds."""
 
-    def __init__(self, folder: Path, *, writable: bool = False) -> None:
+    progress: Progress
+    state: TrainState
+    deployed: Params
+
+
+class Writer(contextlib.ExitStack):
+    """Saves in the background and keeps the two newest. Leaving it waits for the last save."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__()
         self._folder = folder
         options = ocp.CheckpointManagerOptions(
-            preservation_policy=ocp.checkpoint_managers.LatestN(_KEPT) if writable else None,
-            cleanup_tmp_directories=writable,
-            create=writable,
+            preservation_policy=ocp.checkpoint_managers.LatestN(_KEPT), cleanup_tmp_directories=True
         )
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        with self._writing():
+            self._manager = ocp.CheckpointManager(
+                storage.absolute(folder.checkpoints), options=options
+            )
+        self.callback(self._writing()(self._manager.close))
 
-    def __enter__(self) -> "Checkpoints":
-        return self
+    def save(self, saved: Saved) -> None:
+        """Starts a save, on all hosts. Weights that are not finite are refused."""
+        progress, state, deployed = saved
+        is_finite = all(np.isfinite(x).all() for x in itertools.chain(*_parts(state.params)))
+        if not hosts.gather(is_finite).all():
+            raise DivergenceError(
+                f"Training diverged at step {progress.step}, in {progress.phase}: a weight is not "
+                "finite. No checkpoint was written from this state."
+            )
+        arrays = {"state": state._asdict(), "deployed": deployed}
+        record = dataclasses.asdict(progress)
+        checksums = {name: _checksum(tree) for name, tree in arrays.items()}
+        record["checksums"] = checksums | {"progress": _text_checksum(record)}
+        items = {name: ocp.args.StandardSave(tree) for name, tree in arrays.items()}
+        with self._writing():
+            every = ocp.args.Composite(progress=ocp.args.JsonSave(record), **items)
+            self._manager.save(progress.step, args=every, force=True)
 
-    def __exit__(self, *_: object) -> None:
-        self._manager.close()  # Waits for a save that is under way.
-
-    def save(self, progress: Progress, state: TrainState, deployed: Params) -> None:
-        """Starts a save, which goes on in the background."""
-        items = ocp.args.Composite(
-            progress=ocp.args.JsonSave(dataclasses.asdict(progress)),
-            state=ocp.args.StandardSave(state._asdict()),
-            deployed=ocp.args.StandardSave(deployed),
-        )
-        self._manager.save(progress.step, args=items, force=True)
-
-    def progress(self) -> Progress:
-        """The newest checkpoint's progress, or a new run's if there is no checkpoint."""
-        if self._manager.latest_step() is None:
-            return Progress()
-        return Progress(**self._restore("progress", ocp.args.JsonRestore()))
-
-    def state(self, like: TrainState) -> TrainState:
-        """The newest training state, on this process's devices."""
-        target = ocp.args.StandardRestore(_abstract(like._asdict()))
-        return TrainState(**self._restore("state", target))
-
-    def deployed(self) -> Params:
-        """The newest deployed parameters, on this process's devices."""
-        path = self._manager.directory / str(self._manager.latest_step()) / "deployed"
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
         try:
-            saved = ocp.StandardCheckpointHandler().metadata(path).tree
-        except (OSError, ValueError) as error:
-            raise self._unreadable(error) from error
-        return self._restore("deployed", ocp.args.StandardRestore(_abstract(saved)))
+            yield
+        except Exception as error:  # TensorStore reports a full disk as a ValueError.
+            steps = self._folder.saved_steps()
+            kept = f" That of step {steps[-1]} is kept, and a new launch resumes from it."
+            raise OSError(
+                f"A checkpoint could not be written to {self._folder.checkpoints} "
+                f"({summary(error)}). Is the disk full?{kept if steps else ''}"
+            ) from error
 
-    def _restore(self, item: str, target: Any) -> Any:
-        step = self._manager.latest_step()
+
+def read_progress(folder: RunFolder) -> Progress:
+    """That of the newest checkpoint where it can be read."""
+    return _newest(folder, lambda path: _progress(path)[0], warn=False)
+
+
+def read_deployed(folder: RunFolder) -> tuple[Progress, Params]:
+    """From the newest checkpoint where they can be read. It waits for no other host."""
+
+    def read(path: Path) -> tuple[Progress, Params]:
+        progress, checksums = _progress(path)
+        return progress, _checked(_arrays(path / "deployed"), checksums, "deployed")
+
+    return _newest(folder, read)
+
+
+def resume(folder: RunFolder, like: Callable[[Progress], TrainState]) -> Saved | None:
+    """The newest whole checkpoint, on all hosts. Newer, damaged ones move to damaged/.
+
+    `like` gives the shapes and shardings of the state at some progress.
+    """
+
+    def read(path: Path) -> Saved:
+        with hosts.together():
+            progress, checksums = _progress(path)
+            state = _arrays(path / "state", like(progress)._asdict())
+            deployed = _checked(_arrays(path / "deployed"), checksums, "deployed")
+        with hosts.together():
+            return Saved(progress, TrainState(**_checked(state, checksums, "state")), deployed)
+
+    saved = _newest(folder, read) if folder.saved_steps() else None
+    with hosts.together():
+        if saved and hosts.is_lead():
+            folder.set_aside_checkpoints(after=saved.progress.step)
+    return saved
+
+
+def _newest(folder: RunFolder, read: Callable[[Path], Read], warn: bool = True) -> Read:
+    faults = []
+    for step in reversed(folder.saved_steps()):
+        path = folder.checkpoints / str(step)
         try:
-            return self._manager.restore(step, args=ocp.args.Composite(**{item: target}))[item]
-        except Exception as error:  # Orbax reports a damaged array as a bare Exception.
-            raise self._unreadable(error) from error
-
-    def _unreadable(self, error: Exception) -> InputError:
-        newest = self._folder / str(self._manager.latest_step())
-        cause = str(error).splitlines()[0][:300]
-        return InputError(
-            f"The checkpoint {newest} cannot be read ({cause}). "
-            "Move it away to use the one before it."
-        )
+            found = read(storage.absolute(path))
+        except InputError as error:
+            faults.append(f"The checkpoint {path} cannot be read ({summary(error)}).")
+            continue
+        if faults and warn:
+            message = f"{' '.join(faults)} Using that of step {step}."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        return found
+    raise InputError(" ".join(faults) or f"{folder.path} has no checkpoint yet.")
 
 
-def _abstract(tree: Any) -> Any:
-    sharding = mesh.replicated()
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax reports a damaged array as a bare Exception.
+        raise InputError(summary(error)) from error
+
+
+@_reading()
+def _progress(path: Path) -> tuple[Progress, dict[str, int]]:
+    record = json.loads((path / "progress" / "metadata").read_bytes())
+    checksums = record.pop("checksums")
+    if checksums["progress"] != _text_checksum(record) or str(record["step"]) != path.name:
+        raise ValueError("its progress was altered")
+    return Progress(**record), {name: checksums[name] for name in ("state", "deployed")}
+
+
+@_reading()
+def _arrays(path: Path, like: Any = None) -> Any:
+    """By default in their saved shapes, whole on every device."""
+    # A handler, since a checkpointer would wait for the other hosts.
+    with contextlib.closing(ocp.StandardCheckpointHandler()) as handler:
+        if like is None:
+            like = mesh.laid_out(handler.metadata(epath.Path(path)).tree, split=False)
+        return handler.restore(epath.Path(path), args=ocp.args.StandardRestore(like))
+
+
+def _checked(tree: Any, checksums: dict[str, int], name: str) -> Any:
+    if _checksum(tree) != checksums[name]:  # Orbax itself passes altered numbers on.
+        raise InputError(f"the checksum of {name}/ does not match")
+    return tree
+
+
+def _text_checksum(record: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
+
+
+def _parts(tree: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """The arrays that every device holds whole, and this host's shards of the others."""
+    leaves = jax.tree.leaves(tree)
+    whole = [x.addressable_data(0) for x in leaves if x.is_fully_replicated]
+    shards = [s.data for x in leaves if not x.is_fully_replicated for s in x.addressable_shards]
+    return jax.device_get((whole, shards))
+
+
+def _checksum(tree: Any) -> int:
+    """The sum of all numbers' bits, which does not depend on how devices share them."""
+
+    def total(arrays: list[np.ndarray]) -> int:
+        return sum(int(x.view(f"u{x.itemsize}").sum(dtype=np.uint64)) for x in arrays) % 2**32
+
+    whole, shards = _parts(tree)
+    of_shards = hosts.gather(total(shards)).tolist() if shards else []
+    return (total(whole) + sum(of_shards)) % 2**32

@@ -1,6 +1,7 @@
 """What a method gives `train` and `load`, and the config fields that all phases share."""
 
 import abc
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -59,6 +60,7 @@ def phase_fields(steps: int, batch_size: int, rate: float, schedule: str, **rest
         "accumulate": 1,
         "learning_rate": rate,
         "schedule": schedule,
+        "schedule_steps": 0,
         "warmup_share": 0.01,
         "weight_decay": 0.01,
         "clip_norm": 1.0,
@@ -73,7 +75,8 @@ def check_phases(config: ConfigDict, names: Iterable[str]) -> None:
         configs.check_choice(config, f"{name}.schedule", optimizers.SCHEDULES)
         configs.check_range(config, [f"{name}.batch_size", f"{name}.accumulate"], 1)
         configs.check_range(config, [f"{name}.warmup_share"], 0, 1)
-        fields = ("steps", "learning_rate", "weight_decay", "clip_norm", "eval_every")
+        configs.check_range(config, [f"{name}.steps", f"{name}.schedule_steps"], 0, 2**31 - 1)
+        fields = ("learning_rate", "weight_decay", "clip_norm", "eval_every")
         configs.check_range(config, [f"{name}.{field}" for field in fields], 0)
 
 
@@ -85,8 +88,15 @@ def configured_phase(
 ) -> Phase:
     """The phase that the section `name` describes. `optimizer` takes a rate, decay and clip."""
     section = config[name]
+    horizon = section.schedule_steps or section.steps
+    if section.steps > horizon and section.schedule in ("cosine", "linear"):
+        message = (
+            f"The {section.schedule} schedule of {name} reaches a rate of 0 at step {horizon}, so "
+            "later steps learn nothing. A new run with init_from has a new schedule."
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=1)
     rate = optimizers.schedule(
-        section.schedule, section.learning_rate, section.steps, section.warmup_share
+        section.schedule, section.learning_rate, horizon, section.warmup_share
     )
     return Phase(
         name=name,
@@ -95,5 +105,6 @@ def configured_phase(
         optimizer=optimizer(rate, weight_decay=section.weight_decay, clip_norm=section.clip_norm),
         accumulate=section.accumulate,
         eval_every=section.eval_every,
+        shard_state=config.shard_state,
         **rest,
     )

@@ -17,12 +17,19 @@ from tqdm.auto import tqdm
 
 from srwm_smt.errors import DivergenceError
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training import mesh
+from srwm_smt.training import checkpoints, hosts, mesh, signals
 from srwm_smt.training.batches import Batches, Prefetched
-from srwm_smt.training.checkpoints import Checkpoints, Progress
+from srwm_smt.training.checkpoints import Progress, Saved
 from srwm_smt.training.metrics import MetricLog
 from srwm_smt.training.parameters import Params
-from srwm_smt.training.step import Metrics, Phase, TrainState, initial_state, make_step
+from srwm_smt.training.step import (
+    Metrics,
+    Phase,
+    TrainState,
+    initial_state,
+    make_step,
+    state_shapes,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +43,7 @@ class Plan:
         log_every: steps between lines of training metrics.
         checkpoint_seconds: the longest time between checkpoints.
         time_budget_seconds: save and stop once this launch has run so long; 0 means never.
+        check_lock: raises if the folder is no longer this run's to write.
     """
 
     phases: Sequence[Phase]
@@ -44,63 +52,65 @@ class Plan:
     log_every: int
     checkpoint_seconds: float
     time_budget_seconds: float = 0.0
+    check_lock: Callable[[], None] = lambda: None
 
 
 def train(plan: Plan, params: Params, folder: RunFolder) -> None:
-    """Trains from `params`, or from the folder's newest checkpoint, and ends on a checkpoint."""
-    with Checkpoints(folder.checkpoints, writable=True) as checkpoints:
-        progress = checkpoints.progress()
-        if progress.step:
-            print(f"Resuming from step {progress.step}", flush=True)
-        with MetricLog(folder, progress.step) as log:
-            _Loop(plan, progress, checkpoints, log).run(params)
+    """Trains from `params`, or from the folder's newest checkpoint, and ends on a checkpoint.
+
+    After SIGTERM or Ctrl-C on any host, it saves and then raises SystemExit or KeyboardInterrupt.
+    """
+    by_name = {phase.name: phase for phase in plan.phases}
+    saved = checkpoints.resume(folder, lambda at: state_shapes(by_name[at.phase], params))
+    step = saved.progress.step if saved else 0
+    if saved and hosts.is_lead():
+        print(f"Resuming from step {step}", flush=True)
+    with signals.deferred() as received, contextlib.ExitStack() as stack:
+        with hosts.together():
+            log = stack.enter_context(MetricLog(folder, step)) if hosts.is_lead() else None
+        loop = _Loop(plan, saved, stack.enter_context(checkpoints.Writer(folder)), log, received)
+        del saved  # Or its deployed weights would stay on the devices to the end.
+        loop.run(params)
+    if number := int(hosts.gather(received()).max()):
+        print(f"Saved step {loop.progress.step}. The same command goes on.", file=sys.stderr)
+        signals.act_on(number)
 
 
 class _Loop:
     def __init__(
-        self, plan: Plan, progress: Progress, checkpoints: Checkpoints, log: MetricLog
+        self,
+        plan: Plan,
+        saved: Saved | None,
+        writer: checkpoints.Writer,
+        log: MetricLog | None,
+        signal_received: Callable[[], int],
     ) -> None:
-        self.plan, self.progress, self.checkpoints, self.log = plan, progress, checkpoints, log
-        self.best = checkpoints.deployed() if progress.deployed_badness is not None else None
-        self.launched = self.saved = time.monotonic()
-        self.earlier_seconds = progress.seconds
+        self.plan, self.writer, self.log, self.signal_received = plan, writer, log, signal_received
+        self.progress, self.state, best = saved or (Progress(), None, None)
+        self.best = None if self.progress.deployed_badness is None else best
+        self.launched = self.last_saved = time.monotonic()
+        self.earlier_seconds, self.stopped = self.progress.seconds, False
 
     def run(self, params: Params) -> None:
         phases = self.plan.phases
         for phase, end in zip(phases, itertools.accumulate(p.steps for p in phases), strict=True):
-            start = end - phase.steps
-            if not phase.steps or self.progress.step > end:
+            if self.stopped or self.progress.step >= end:
                 continue
-            state = initial_state(phase, params)
-            if self.progress.step > start:
-                state = self.checkpoints.state(like=state)
-            else:
-                self.progress.phase, self.progress.deployed_badness, self.best = (
-                    phase.name,
-                    None,
-                    None,
-                )
-            if self.progress.step < end:
-                state = self.run_phase(phase, state, start)
-                if self.out_of_time():
-                    return
-            params = state.params
+            if self.state is None or self.progress.phase != phase.name:
+                self.state = initial_state(phase, self.state.params if self.state else params)
+                self.progress.phase, self.progress.deployed_badness = phase.name, None
+                self.best = None
+            self.state = self.run_phase(phase, self.state, end - phase.steps)
 
     def run_phase(self, phase: Phase, state: TrainState, start: int) -> TrainState:
         # Seeded by name, so that a phase draws the same data whatever ran before it.
         stream = zlib.crc32(phase.name.encode())
-        step_once, key = (
-            make_step(phase),
-            jax.random.fold_in(jax.random.key(self.plan.seed), stream),
-        )
-        done = self.progress.step - start
-        steps = range(done + 1, phase.steps + 1)
-        interval = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30.0
+        key = jax.random.fold_in(jax.random.key(self.plan.seed), stream)
+        step_once = make_step(phase, state)
+        steps = range(self.progress.step - start + 1, phase.steps + 1)
         with (
             contextlib.closing(self.batches(phase, state.params, stream, steps)) as batches,
-            tqdm(
-                desc=phase.name, total=phase.steps, initial=done, unit="step", mininterval=interval
-            ) as bar,
+            _progress_bar(phase, steps) as bar,
         ):
             for step in steps:
                 state, metrics = step_once(state, batches.next(state.params), key)
@@ -113,10 +123,11 @@ class _Loop:
                 bar.update()
                 if last or (phase.eval_every and step % phase.eval_every == 0):
                     self.validate(phase, state.params)
-                stop = self.out_of_time()
-                if last or stop or time.monotonic() - self.saved >= self.plan.checkpoint_seconds:
+                # Clocks and signals differ between hosts, and all must save the same step.
+                self.stopped, is_due = hosts.gather(self.wants_to_stop_and_to_save()).any(0)
+                if last or self.stopped or is_due:
                     self.save(state)
-                if stop:
+                if self.stopped:
                     break
         return state
 
@@ -126,7 +137,7 @@ class _Loop:
 
         if phase.collect:
             return phase.collect(seed(steps.start), len(steps))
-        tables = phase.tables(params)
+        tables = phase.tables(mesh.whole(params))
 
         def draw(step: int) -> Any:
             assert phase.draw
@@ -146,7 +157,7 @@ class _Loop:
         return values
 
     def validate(self, phase: Phase, params: Params) -> None:
-        figures = self.plan.validate(params)
+        figures = self.plan.validate(mesh.whole(params))
         self.write("valid", figures)
         lowest = self.progress.deployed_badness
         badness = phase.badness(figures) if phase.badness else math.inf
@@ -156,15 +167,34 @@ class _Loop:
             self.best = jax.tree.map(jnp.copy, params)  # The next step overwrites `params`.
 
     def write(self, prefix: str, values: dict[str, Any]) -> None:
-        named = {f"{prefix}/{name}": value for name, value in values.items()}
-        self.log.write(self.progress.step, self.progress.phase, named)
+        if self.log:
+            named = {f"{prefix}/{name}": value for name, value in values.items()}
+            self.log.write(self.progress.step, self.progress.phase, named)
+
+    def wants_to_stop_and_to_save(self) -> tuple[bool, bool]:
+        now = time.monotonic()
+        stop = self.signal_received() or 0 < self.plan.time_budget_seconds <= now - self.launched
+        return bool(stop), now - self.last_saved >= self.plan.checkpoint_seconds
 
     def save(self, state: TrainState) -> None:
-        self.saved = time.monotonic()
-        self.progress.seconds = self.earlier_seconds + self.saved - self.launched
+        self.last_saved = time.monotonic()
+        self.progress.seconds = self.earlier_seconds + self.last_saved - self.launched
         if self.best is None:
             self.progress.deployed_step = self.progress.step
-        self.checkpoints.save(self.progress, state, self.best or state.params)
+        with hosts.together():
+            self.plan.check_lock()
+            if self.log:
+                self.log.sync()
+        self.writer.save(Saved(self.progress, state, self.best or state.params))
 
-    def out_of_time(self) -> bool:
-        return 0 < self.plan.time_budget_seconds <= time.monotonic() - self.launched
+
+def _progress_bar(phase: Phase, steps: range) -> tqdm:
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    return tqdm(
+        desc=phase.name,
+        total=phase.steps,
+        initial=steps.start - 1,
+        unit="step",
+        mininterval=0.1 if is_watched else 30.0,
+        disable=not hosts.is_lead(),
+    )

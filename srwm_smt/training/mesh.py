@@ -1,4 +1,4 @@
-"""Data parallelism: one mesh axis, and reductions over the whole batch.
+"""Data parallelism: one mesh axis over all hosts' devices, and reductions over the whole batch.
 
 The reductions also work outside the training step, where the batch is not split.
 """
@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-AXIS = "data"
+from srwm_smt.ops import sharding
+
+AXIS = sharding.BATCH_AXIS
 
 
 def data_mesh() -> Mesh:
@@ -24,14 +26,51 @@ def replicated() -> NamedSharding:
     return NamedSharding(data_mesh(), PartitionSpec())
 
 
-def on_one_device(tree: Any) -> Any:
-    """A copy for work that is not data-parallel: XLA cannot split a TPU kernel among devices."""
-    return jax.device_put(tree, jax.local_devices()[0])
+def laid_out(tree: Any, *, split: bool, devices: Mesh | None = None) -> Any:
+    """The shapes of `tree`, with shardings. `split` cuts each along its longest axis that fits."""
+    devices = devices or data_mesh()
+
+    def shape_of(x: Any) -> jax.ShapeDtypeStruct:
+        fitting = [i for i, size in enumerate(x.shape) if split and size % devices.size == 0]
+        before = [None] * max(fitting, key=x.shape.__getitem__, default=0)
+        spec = PartitionSpec(*before, AXIS) if fitting else PartitionSpec()
+        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(devices, spec))
+
+    return jax.tree.map(shape_of, tree)
 
 
-def shard_batch(batch: Any) -> Any:
-    """Splits a pytree of [B, ...] among the devices."""
-    return jax.device_put(batch, NamedSharding(data_mesh(), PartitionSpec(AXIS)))
+def whole(tree: Any) -> Any:
+    """With every split array gathered onto every device. All hosts must take part in that."""
+    return jax.tree.map(
+        lambda x: x if x.is_fully_replicated else jax.device_put(x, replicated()), tree
+    )
+
+
+def on_one_device(tree: Any, device: Any = None) -> Any:
+    """For work that is not data-parallel: XLA cannot split a TPU kernel among devices."""
+    local = jax.tree.map(lambda x: x.addressable_data(0), whole(tree))
+    return jax.device_put(local, device or jax.local_devices()[0])
+
+
+def own_rows(batch_size: int) -> Any:
+    """An index of the rows of a batch that this host's devices take."""
+    if jax.process_count() == 1:
+        return slice(None)
+    is_own = [device.process_index == jax.process_index() for device in data_mesh().devices.flat]
+    return np.flatnonzero(np.repeat(is_own, batch_size // len(is_own)))
+
+
+def own_share(batch: Any) -> Any:
+    """A pytree of [B, ...] → its `own_rows`."""
+    return jax.tree.map(lambda x: x[own_rows(len(x))], batch)
+
+
+def shard_batch(share: Any) -> Any:
+    """This host's rows of a batch → the pytree of [B, ...] that all devices share."""
+    rows = NamedSharding(data_mesh(), PartitionSpec(AXIS))
+    if jax.process_count() == 1:
+        return jax.device_put(share, rows)
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(rows, x), share)
 
 
 def summed(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -40,7 +79,7 @@ def summed(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 
 
 def mapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Jits (params, batch) → a pytree of [B, ...], with each device taking its own share."""
+    """Jits (params, batch) → a whole pytree of [B, ...], of which each device made its share."""
     return _over_devices(function, PartitionSpec(AXIS))
 
 
@@ -59,18 +98,15 @@ def in_batches(function: Callable[[np.ndarray], Any], count: int, batch_size: in
 
 def _over_devices(function: Callable[..., Any], out: PartitionSpec) -> Callable[..., Any]:
     specs = (PartitionSpec(), PartitionSpec(AXIS))
-    return jax.jit(
-        jax.shard_map(function, mesh=data_mesh(), in_specs=specs, out_specs=out, check_vma=False)
+    split = jax.shard_map(
+        function, mesh=data_mesh(), in_specs=specs, out_specs=out, check_vma=False
     )
-
-
-def _is_split() -> bool:
-    return AXIS in jax.sharding.get_abstract_mesh().manual_axes
+    return jax.jit(split, out_shardings=replicated())
 
 
 def total(tree: Any) -> Any:
     """The sum of each device's pytree."""
-    return jax.lax.psum(tree, AXIS) if _is_split() else tree
+    return jax.lax.psum(tree, AXIS) if sharding.batch_is_split() else tree
 
 
 def batch_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
@@ -81,9 +117,11 @@ def batch_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
 
 def whole_batch(x: jax.Array) -> jax.Array:
     """This device's [B / devices, ...] → [B, ...]."""
-    return jax.lax.all_gather(x, AXIS, tiled=True) if _is_split() else x
+    return jax.lax.all_gather(x, AXIS, tiled=True) if sharding.batch_is_split() else x
 
 
-def device_key(key: jax.Array) -> jax.Array:
-    """A key that differs between devices, for noise on each example."""
-    return jax.random.fold_in(key, jax.lax.axis_index(AXIS)) if _is_split() else key
+def own_draw(draw: Callable[..., jax.Array], key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """This device's rows `shape` of `draw(key, shape=…)` for the whole batch."""
+    count = shape[0] * (jax.lax.axis_size(AXIS) if sharding.batch_is_split() else 1)
+    drawn = draw(key, shape=(count, *shape[1:]))
+    return jax.lax.dynamic_slice_in_dim(drawn, sharding.first_example(shape[0]), shape[0])

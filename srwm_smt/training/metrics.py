@@ -1,34 +1,76 @@
 """Writes metrics to metrics.jsonl and to TensorBoard."""
 
+import contextlib
+import os
+import tempfile
+import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import tensorboardX
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto import event_pb2, summary_pb2
 
-from srwm_smt.run_folder import RunFolder, to_json, write_whole
+from srwm_smt import storage
+from srwm_smt.run_folder import RunFolder, to_json
+
+_SYNC_SECONDS = 60
 
 
-class MetricLog:
-    """Appends to a run's metrics, after dropping any from beyond the step it resumes at."""
+class MetricLog(contextlib.ExitStack):
+    """Appends to a run's metrics, after dropping any from beyond the step it resumes at.
+
+    A bucket's objects cannot grow, so there the files are written locally and copied.
+    """
 
     def __init__(self, folder: RunFolder, step: int) -> None:
+        super().__init__()
+        self._folder = self._local = folder
+        if storage.is_remote(folder.path):
+            self._local = RunFolder(Path(self.enter_context(tempfile.TemporaryDirectory())))
         kept = [line for line in folder.read_metrics() if line["step"] <= step]
-        write_whole(folder.metrics, "".join(to_json(line) + "\n" for line in kept))
-        self._lines = folder.metrics.open("a", encoding="utf-8", buffering=1)
-        self._events = tensorboardX.SummaryWriter(
-            str(folder.path / "tensorboard"), purge_step=step + 1
-        )
-
-    def __enter__(self) -> "MetricLog":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._lines.close()
-        self._events.close()
+        storage.write_whole(self._local.metrics, "".join(to_json(line) + "\n" for line in kept))
+        with storage.writing(self._local.events):
+            self._local.events.mkdir(exist_ok=True)
+            # Not SummaryWriter, whose thread dies on a full disk and then blocks its caller.
+            self._events = EventsWriter(str(self._local.events / "events"), f".{step}")
+            start = event_pb2.SessionLog(status=event_pb2.SessionLog.START)
+            self._event(step + 1, session_log=start)  # TensorBoard drops what came after.
+        self.callback(self._finish)
+        self.sync()
 
     def write(self, step: int, phase: str, values: Mapping[str, Any]) -> None:
         """Writes one line. Lists, such as a curve along a rollout, skip TensorBoard."""
-        self._lines.write(to_json({"step": step, "phase": phase, **values}) + "\n")
-        for name, value in values.items():
-            if isinstance(value, int | float):
-                self._events.add_scalar(name, value, step)
+        metrics = self._local.metrics
+        with storage.writing(metrics), metrics.open("a", encoding="utf-8") as lines:
+            lines.write(to_json({"step": step, "phase": phase, **values}) + "\n")
+        scalars = [
+            summary_pb2.Summary.Value(tag=name, simple_value=value)
+            for name, value in values.items()
+            if isinstance(value, int | float)
+        ]
+        with storage.writing(self._local.events):
+            self._event(step, summary=summary_pb2.Summary(value=scalars))
+        if time.monotonic() - self._synced > _SYNC_SECONDS:
+            self.sync()
+
+    def sync(self) -> None:
+        """Makes the lines so far outlast this machine, as a checkpoint that follows them will."""
+        self._synced = time.monotonic()
+        if self._local is self._folder:
+            with storage.writing(self._local.metrics), self._local.metrics.open("ab") as lines:
+                os.fsync(lines.fileno())
+            return
+        for file in (self._local.metrics, *self._local.events.iterdir()):
+            copy = self._folder.path / file.relative_to(self._local.path).as_posix()
+            storage.write_whole(copy, file.read_bytes())
+
+    def _event(self, step: int, **content: Any) -> None:
+        self._events.write_event(event_pb2.Event(wall_time=time.time(), step=step, **content))
+        self._events.flush()
+
+    def _finish(self) -> None:
+        # What a checkpoint needs is synced already, and an error here would hide the first.
+        with contextlib.suppress(OSError):
+            self._events.close()
+            self.sync()

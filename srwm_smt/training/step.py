@@ -1,6 +1,7 @@
 """A phase of training, and the jitted step that it compiles to."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from srwm_smt.errors import InputError
 from srwm_smt.training import mesh
@@ -30,8 +31,8 @@ class Phase:
         name: the prefix of this phase's metrics.
         steps: how many updates to make.
         batch_size: examples in an update, over all devices and micro-batches.
-        draw: (generator, batch_size, *tables) → a pytree of [B, ...], on the host. Several
-            threads call it at once. None where there is `collect`.
+        draw: (generator, batch_size, *tables) → this host's rows of a pytree of [B, ...].
+            Several threads call it at once. None where there is `collect`.
         loss: (params, batch, key) → (loss, metrics). All devices get the same key.
         optimizer: sees the trained parameters alone.
         trains: whether the parameter of this name is trained.
@@ -43,6 +44,7 @@ class Phase:
         accumulate: micro-batches in an update; their gradients are averaged.
         eval_every: steps between validations; 0 validates only at the end.
         badness: validation figures → a number whose lowest is deployed. None deploys the newest.
+        shard_state: between steps, each device holds only its part of the `TrainState`.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Phase:
     accumulate: int = 1
     eval_every: int = 0
     badness: Callable[[dict[str, Any]], float] | None = lambda figures: figures["loss"]
+    shard_state: bool = False
 
     def __post_init__(self) -> None:
         devices = jax.device_count()
@@ -81,27 +84,47 @@ class TrainState(NamedTuple):
     opt_state: Any
 
 
+def _new_state(phase: Phase, params: Params) -> TrainState:
+    opt_state = phase.optimizer.init(phase.trained(params))
+    return TrainState(jnp.zeros((), jnp.int32), jax.tree.map(jnp.copy, params), opt_state)
+
+
+def _shardings(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.sharding, tree)
+
+
+def state_shapes(phase: Phase, params: Params, devices: Mesh | None = None) -> TrainState:
+    """The shapes and shardings of the phase's state, by default on this run's devices."""
+    shapes = jax.eval_shape(functools.partial(_new_state, phase), params)
+    return mesh.laid_out(shapes, split=phase.shard_state, devices=devices)
+
+
 def initial_state(phase: Phase, params: Params) -> TrainState:
     """The state at the start of `phase`, in buffers of its own that a step may overwrite."""
-
-    def build(params: Params) -> TrainState:
-        opt_state = phase.optimizer.init(phase.trained(params))
-        return TrainState(jnp.zeros((), jnp.int32), jax.tree.map(jnp.copy, params), opt_state)
-
-    return jax.jit(build, out_shardings=mesh.replicated())(params)
+    shardings = _shardings(state_shapes(phase, params))
+    return jax.jit(functools.partial(_new_state, phase), out_shardings=shardings)(params)
 
 
-def make_step(phase: Phase) -> Callable[[TrainState, Any, jax.Array], tuple[TrainState, Metrics]]:
-    """Returns (state, batch, the phase's key) → (state, metrics), which donates its state.
+def make_step(phase: Phase, like: TrainState) -> Any:
+    """Jits (state, batch, the phase's key) → (state, metrics), for states laid out as `like`.
 
-    The key is an argument so that all seeds share one compiled program.
+    It donates its state. The key is an argument so that all seeds share one compiled program.
     """
+    shardings = _shardings(like)
+
+    def on_each_device(params: Params, batch: Any, key: jax.Array) -> tuple[Params, Metrics]:
+        gradients, metrics = _accumulate(phase, params, batch, key)
+        return jax.lax.pmean(gradients, mesh.AXIS), _combine(jax.lax.all_gather(metrics, mesh.AXIS))
+
+    # Unchecked, so that a user's model needs no annotations of what varies between devices.
+    # Then the mean of the devices' gradients is right whether a loss is local or global.
+    whole, split = PartitionSpec(), PartitionSpec(mesh.AXIS)
+    specs = {"in_specs": (whole, split, whole), "out_specs": whole}
+    gradient = jax.shard_map(on_each_device, mesh=shardings.step.mesh, check_vma=False, **specs)
 
     def step(state: TrainState, batch: Any, key: jax.Array) -> tuple[TrainState, Metrics]:
-        step_key = jax.random.fold_in(key, state.step)
-        gradients, metrics = _accumulate(phase, state.params, batch, step_key)
-        gradients = jax.lax.pmean(gradients, mesh.AXIS)
-        metrics = _combine(jax.lax.all_gather(metrics, mesh.AXIS))
+        gradients, metrics = gradient(state.params, batch, jax.random.fold_in(key, state.step))
+        gradients = jax.lax.with_sharding_constraint(gradients, phase.trained(shardings.params))
         trained = phase.trained(state.params)
         updates, opt_state = phase.optimizer.update(gradients, state.opt_state, trained)
         changed = optax.apply_updates(trained, updates) | metrics.pop(STATISTICS, {})
@@ -109,12 +132,7 @@ def make_step(phase: Phase) -> Callable[[TrainState, Any, jax.Array], tuple[Trai
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         return TrainState(state.step + 1, params, opt_state), metrics
 
-    # Unchecked, so that a user's model needs no annotations of what varies between devices.
-    # Then the mean of the devices' gradients is right whether a loss is local or global.
-    whole, split = PartitionSpec(), PartitionSpec(mesh.AXIS)
-    specs = {"in_specs": (whole, split, whole), "out_specs": whole}
-    sharded = jax.shard_map(step, mesh=mesh.data_mesh(), check_vma=False, **specs)
-    return jax.jit(sharded, donate_argnums=0)
+    return jax.jit(step, donate_argnums=0, out_shardings=(shardings, shardings.step))
 
 
 def _accumulate(phase: Phase, params: Params, batch: Any, key: jax.Array) -> tuple[Params, Metrics]:

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 
-from srwm_smt import InputError, load_config, runs
+from srwm_smt import InputError, load_config, methods
 from srwm_smt.rl import pools, procgen
 from srwm_smt.rl.environments import Environments, Frame, Joined
 from srwm_smt.rl.evaluation import Evaluation, episode_returns
@@ -109,7 +109,7 @@ def test_a_wrong_setting_is_refused_before_envpool_sees_it(changes, message, mon
 
 def test_games_may_be_written_freely():
     config = load_config("rl/procgen_easy", {"env.games": " BigFish, maze,"})
-    assert runs.resolve(config).env.games == "bigfish,maze"
+    assert methods.resolve(config).env.games == "bigfish,maze"
 
 
 def test_a_user_without_envpool_is_told_the_command(monkeypatch):

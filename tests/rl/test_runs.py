@@ -12,8 +12,8 @@ from srwm_smt import load_config
 from srwm_smt.rl import procgen
 from srwm_smt.rl.experiment import RLExperiment
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training.checkpoints import Checkpoints
-from srwm_smt.training.step import initial_state, make_step
+from srwm_smt.training import checkpoints
+from srwm_smt.training.step import initial_state, make_step, state_shapes
 from tests.helpers import assert_close
 
 
@@ -50,8 +50,8 @@ def test_a_stopped_run_resumes_with_its_optimiser_and_step_count(tmp_path, capsy
     phase = (experiment := RLExperiment(config)).phases()[0]
 
     def saved():
-        with Checkpoints(tmp_path / "checkpoints") as checkpoints:
-            state = checkpoints.state(like=initial_state(phase, experiment.initial_params))
+        like = state_shapes(phase, experiment.initial_params)
+        state = checkpoints.resume(RunFolder(tmp_path), lambda _: like).state
         _, adam, _, schedule = state.opt_state
         return [int(x) for x in (state.step, adam.count, schedule.count)], adam
 
@@ -82,7 +82,8 @@ def test_the_loss_is_a_sum_whatever_the_devices_and_micro_batches(accumulate):
     (split,) = RLExperiment(
         load_config("rl/recall:smoke", {"train.accumulate": accumulate})
     ).phases()
-    _, metrics = make_step(split)(initial_state(split, params), batch, jax.random.key(0))
+    state = initial_state(split, params)
+    _, metrics = make_step(split, state)(state, batch, jax.random.key(0))
     assert_close((metrics["loss"], metrics["gradient_norm"]), (loss, norm))
 
 

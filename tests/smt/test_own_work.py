@@ -11,7 +11,7 @@ from PIL import Image
 import srwm_smt
 from srwm_smt import InputError, cli, load_config, smt
 from srwm_smt.data.rasters import MNIST, SKETCHY
-from srwm_smt.runs import resolve
+from srwm_smt.methods import resolve
 from srwm_smt.smt.experiment import SMTExperiment
 from tests.helpers import TINY, normal
 

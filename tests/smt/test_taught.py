@@ -6,7 +6,7 @@ import pytest
 
 import srwm_smt
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training.checkpoints import Checkpoints
+from srwm_smt.training.checkpoints import read_deployed
 from tests.helpers import TINY
 
 
@@ -14,8 +14,7 @@ def train(folder, changes):
     small = {"core.layers": 1, "core.width": 12, "pretrain.steps": 2, "pretrain.batch_size": 4}
     config = srwm_smt.load_config("smt/needle_srwm", TINY | small | changes)
     run = srwm_smt.train(config, folder)
-    with Checkpoints(RunFolder(folder).checkpoints) as checkpoints:
-        params = checkpoints.deployed()
+    _, params = read_deployed(RunFolder(folder))
     return run, {name: x for name, x in params.items() if name.startswith("teacher/")}
 
 

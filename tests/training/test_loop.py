@@ -13,49 +13,19 @@ import numpy as np
 import optax
 import pytest
 
-from srwm_smt import DivergenceError, InputError
+from srwm_smt import DivergenceError, InputError, nn
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training import loop, mesh, optimizers
+from srwm_smt.training import mesh, optimizers
 from srwm_smt.training.batches import Prefetched
-from srwm_smt.training.checkpoints import Checkpoints
-from srwm_smt.training.step import Phase, initial_state, make_step
+from srwm_smt.training.checkpoints import read_deployed
+from srwm_smt.training.step import initial_state, make_step
 from tests.helpers import assert_close
-
-PARAMS = {"a/w": jnp.zeros(3), "b/w": jnp.ones(())}
-
-
-def draw(rng, batch_size):
-    x = rng.normal(size=(batch_size, 3)).astype(np.float32)
-    return x, x @ np.float32([1, 2, 3]), rng.random(batch_size) < 0.6
-
-
-def loss(params, batch, key):
-    x, y, mask = batch
-    errors = jnp.square(x @ params["a/w"] + params["b/w"] - y + 0.1 * jax.random.normal(key))
-    return mesh.batch_mean(errors, mask), {"max_input": x.max()}
-
-
-FIRST = Phase("first", 4, 8, draw, loss, optax.adam(0.1), eval_every=2)
-SECOND = dataclasses.replace(FIRST, name="second", steps=3, trains=lambda name: name == "b/w")
-PLAN = loop.Plan(
-    [FIRST, SECOND],
-    validate=lambda params: {"loss": float(abs(params["b/w"]))},
-    seed=0,
-    log_every=1,
-    checkpoint_seconds=1e9,
-)
-
-
-def train(path, **changes):
-    folder = RunFolder(path)
-    loop.train(dataclasses.replace(PLAN, **changes), PARAMS, folder)
-    with Checkpoints(folder.checkpoints) as checkpoints:
-        return checkpoints.progress(), checkpoints.deployed()
+from tests.training.regression import FIRST, PARAMS, SECOND, draw, loss, train
 
 
 def one_step(phase, batch):
     state = initial_state(phase, PARAMS)
-    return make_step(phase)(state, mesh.shard_batch(batch), jax.random.key(0))
+    return make_step(phase, state)(state, mesh.shard_batch(batch), jax.random.key(0))
 
 
 def test_devices_together_take_the_whole_batchs_gradient():
@@ -135,9 +105,31 @@ def test_divergence_names_its_step_and_keeps_the_last_good_checkpoint(tmp_path):
     broken = dataclasses.replace(SECOND, loss=lambda p, batch, key: (p["b/w"] * jnp.nan, {}))
     with pytest.raises(DivergenceError, match="at step 5, in second"):
         train(tmp_path, phases=[FIRST, broken], checkpoint_seconds=0)
-    with Checkpoints(tmp_path / "checkpoints") as checkpoints:
-        assert checkpoints.progress().step == 4
-        chex.assert_tree_all_finite(checkpoints.deployed())
+    progress, deployed = read_deployed(RunFolder(tmp_path))
+    assert progress.step == 4
+    chex.assert_tree_all_finite(deployed)
+
+
+def test_a_sharded_state_is_split_and_takes_the_same_step():
+    batch, phase = draw(np.random.default_rng(0), 8), dataclasses.replace(FIRST, shard_state=True)
+    state, _ = sharded = one_step(phase, batch)
+    for tree in (state.params, state.opt_state[0].mu):
+        assert [shard.data.shape for shard in tree["a/w"].addressable_shards] == [(2,), (2,)]
+    assert_close(sharded, one_step(FIRST, batch), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "noisy",
+    [
+        lambda key, x: nn.dropout(x, 0.5, key),
+        lambda key, x: mesh.own_draw(jax.random.normal, key, x.shape),
+    ],
+)
+def test_an_examples_noise_does_not_depend_on_the_devices(noisy):
+    key, x = jax.random.key(0), jnp.ones((6, 32))
+    alone = noisy(key, x)
+    assert_close(mesh.mapped(noisy)(key, x), alone, 1e-6)
+    assert len(np.unique(alone, axis=0)) == 6
 
 
 def test_each_module_is_clipped_alone():
@@ -159,7 +151,8 @@ def test_batches_are_drawn_side_by_side_and_come_in_order():
     together = threading.Barrier(2, timeout=60)
 
     def slow_draw(step):
-        together.wait()
+        if step < 2:
+            together.wait()
         return step
 
     with contextlib.closing(Prefetched(slow_draw, range(10))) as batches:

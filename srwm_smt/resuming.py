@@ -1,0 +1,63 @@
+"""Which configs may go on in a folder that holds a run."""
+
+import copy
+from collections.abc import Sequence
+
+from ml_collections import ConfigDict
+
+from srwm_smt import config as configs
+from srwm_smt import methods, storage
+from srwm_smt.errors import InputError
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.training import checkpoints
+
+# Fields that change what a run computes by rounding at most.
+_FREE = ("log_every", "checkpoint_seconds", "time_budget_seconds", "shard_state")
+
+
+def config_for(folder: RunFolder, config: ConfigDict) -> ConfigDict:
+    """The resolved `config`, in which a lengthened phase keeps the schedule that it began with.
+
+    It refuses to overwrite someone's files, or to resume a run under another config.
+    """
+    if storage.is_file(folder.path):
+        raise InputError(f"{folder.path} is a file, not a folder.")
+    if not folder.holds_run_files():
+        return config
+    record = folder.read_config()
+    if not folder.saved_steps():
+        return config
+    stored, config = methods.resolve(ConfigDict(record["config"])), copy.deepcopy(config)
+    may_differ = []
+    for name in methods.phase_names(stored) if config.experiment == stored.experiment else ():
+        was, now = stored[name], config[name]
+        now.schedule_steps = now.schedule_steps or was.schedule_steps
+        if now.steps > was.steps and name == checkpoints.read_progress(folder).phase:
+            now.schedule_steps = now.schedule_steps or was.steps
+            may_differ.append(f"{name}.steps")
+            if now.schedule_steps == (was.schedule_steps or was.steps):
+                may_differ.append(f"{name}.schedule_steps")
+    if found := changes(stored, config, may_differ):
+        raise InputError(
+            f"{folder.path} holds a run with another config: {'; '.join(found)}. "
+            "Choose another folder; init_from starts it from this run's weights."
+        )
+    return config
+
+
+def is_unchanged(folder: RunFolder, config: ConfigDict) -> bool:
+    """Whether the resolved `config` computes what the folder's own does."""
+    return not changes(methods.resolve(ConfigDict(folder.read_config()["config"])), config)
+
+
+def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> list[str]:
+    """In words, where two resolved configs compute different things."""
+    was, now = configs.flatten(stored), configs.flatten(asked)
+    # The length of a phase that neither runs may follow that of one which they do.
+    used = {*methods.phase_names(stored), *methods.phase_names(asked)}
+    unused = {f"{x}.steps" for x in stored if f"{x}.schedule" in was and x not in used}
+    return [
+        f"{name} was {was.get(name)!r} and is now {now.get(name)!r}"
+        for name in sorted((was.keys() | now.keys()) - {*_FREE, *unused, *but})
+        if was.get(name) != now.get(name)
+    ]

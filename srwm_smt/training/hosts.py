@@ -1,0 +1,83 @@
+"""The processes of a distributed run. With one process nothing here communicates.
+
+Every host must call `gather` and `together` in the same order, from its main thread.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from srwm_smt.errors import InputError, summary
+
+_SHARED_ERRORS = (InputError, OSError)
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
+
+
+def join(coordinator: str | None, count: int | None, index: int | None, timeout: int) -> None:
+    """Starts `jax.distributed`, which detects what is None on Cloud TPU and under Slurm.
+
+    A host that is silent for `timeout` seconds ends the others.
+    """
+    host, _, port = (coordinator or "detected:1").rpartition(":")
+    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+        raise InputError(f"The coordinator is HOST:PORT, got {coordinator!r}.")
+    # That service swallows SIGTERM, also while no loop is there to act on it.
+    if "jax_enable_preemption_service" in jax.config.values:
+        jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            index,
+            cluster_detection_method=None if None in (coordinator, count, index) else "deactivate",
+            coordinator_bind_address=coordinator if host in _LOOPBACK else None,
+            heartbeat_timeout_seconds=timeout,
+            shutdown_timeout_seconds=timeout,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"This host could not join the others ({summary(error)}). Outside Cloud TPU and "
+            "Slurm, give --coordinator, --host_count and --host_index, which counts from 0."
+        ) from None
+    gather(0)  # Opens the connections now, before one host falls far behind in reading data.
+
+
+def is_lead() -> bool:
+    """Whether this is the one host that writes logs and results."""
+    return jax.process_index() == 0
+
+
+def gather(values: Any) -> np.ndarray:
+    """Whole numbers [...] from 0 to 2³² − 1 → every host's, [hosts, ...]."""
+    values = np.asarray(values, np.uint32)
+    return values[None] if jax.process_count() == 1 else multihost_utils.process_allgather(values)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Ends once all hosts have run the block. A user's error on any is then raised on all."""
+    if jax.process_count() == 1:
+        yield
+        return
+    try:
+        yield
+    except _SHARED_ERRORS as error:
+        _gather_text(json.dumps([isinstance(error, OSError), str(error)]))
+        raise
+    for host, text in enumerate(_gather_text("")):
+        if text:
+            kind, message = json.loads(text)
+            raise _SHARED_ERRORS[kind](f"On host {host}: {message}")
+
+
+def _gather_text(text: str) -> list[str]:
+    codes = list(text.encode())
+    if not (longest := gather(len(codes)).max()):
+        return []
+    rows = gather(codes + [0] * (int(longest) - len(codes)))
+    return [bytes(filter(None, row.tolist())).decode() for row in rows]

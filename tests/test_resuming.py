@@ -1,0 +1,141 @@
+"""What may go on in a run's folder: one run at a time, under the same config, on any storage."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import chex
+import numpy as np
+import pytest
+
+import srwm_smt
+from srwm_smt import InputError, load_config, locks, storage
+from srwm_smt.run_folder import RunFolder
+from tests.bucket import bucket  # noqa: F401
+from tests.helpers import ROOT, TINY, assert_close
+
+FORMAT_1 = ROOT / "tests/formats/1"
+SMALL = {name: x for name, x in TINY.items() if name != "bptt.steps"} | {"dmt.eval_every": 0}
+
+
+def train(folder, **changes):
+    return srwm_smt.train(load_config("smt/needle", SMALL | changes), folder)
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    path = tmp_path_factory.mktemp("finished")
+    train(path)
+    return path
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy")
+
+
+def test_a_second_run_is_refused_until_the_first_is_killed(copy):
+    hold = (
+        "import pathlib, sys; from srwm_smt import locks\n"
+        "with locks.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold, copy], **pipes) as first:
+        first.stdout.readline()
+        with pytest.raises(InputError, match="Another run is training in"):
+            train(copy)
+        first.kill()
+    with locks.locked(copy):
+        pass
+
+
+def test_the_current_phase_grows_under_the_schedule_that_it_began_with(tmp_path):
+    long = {"smt.schedule": "inverse_sqrt", "smt.warmup_share": 0.5, "smt.eval_every": 0}
+    long |= {"smt.steps": 6, "dmt.steps": 0}
+    train(tmp_path / "grown", **long | {"smt.steps": 4})
+    grown = train(tmp_path / "grown", **long, log_every=2, checkpoint_seconds=1.0)
+    planned = train(tmp_path / "planned", **long | {"smt.schedule_steps": 4})
+    assert (grown.results["step"], grown.config.smt.schedule_steps) == (6, 4)
+    last = [RunFolder(tmp_path / x).read_metrics()[-2:] for x in ("grown", "planned")]
+    assert last[0] == last[1]
+    assert train(tmp_path / "grown", **long).config.smt.to_dict() == planned.config.smt.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"smt.steps": 4}, "smt.steps was 3 and is now 4"),
+        ({"dmt.steps": 2}, "dmt.steps was 3 and is now 2"),
+        ({"dmt.steps": 5, "dmt.schedule_steps": 5}, "dmt.schedule_steps was 0 and is now 5"),
+    ],
+)
+def test_any_other_change_of_length_is_refused(copy, changes, message):
+    with pytest.raises(InputError, match=message):
+        train(copy, **changes)
+    assert (copy / "results.json").exists()
+
+
+def test_growing_past_the_end_of_a_decay_warns(copy):
+    with pytest.warns(RuntimeWarning, match="rate of 0 at step 3"):
+        assert train(copy, **{"dmt.steps": 4}).results["step"] == 7
+
+
+def test_a_run_in_a_bucket_resumes_and_opens_as_a_local_one(finished, bucket):  # noqa: F811
+    workdir = f"{bucket}/runs/a"
+    assert not train(workdir, time_budget_seconds=1e-9).results["finished"]
+    folder = RunFolder.at(workdir)
+    # What a kill leaves there: a step's folder with no mark of success.
+    storage.write_whole(folder.checkpoints / "3/state/_METADATA", "{")
+    assert folder.saved_steps() == [1]
+    train(workdir)
+    chex.assert_trees_all_equal(srwm_smt.load(workdir)._params, srwm_smt.load(finished)._params)
+    assert folder.read_metrics() == RunFolder(finished).read_metrics()
+    assert len(list(folder.events.iterdir())) == 2
+    assert str(srwm_smt.report(workdir)) == f"{workdir}/report.html"
+    assert not (folder.path / ".lock").exists()
+
+    (folder.checkpoints / "6/progress/metadata").write_text("")
+    with pytest.warns(RuntimeWarning, match="Using that of step 3"):
+        assert train(workdir).results["step"] == 6
+    found = srwm_smt.sweep(
+        load_config("smt/needle", SMALL | {"init_from": workdir}), f"{bucket}/sweep"
+    )
+    assert found.cells[0]["step"] == 3
+
+
+def test_a_lease_refuses_while_it_is_renewed_and_lapses_after_a_kill(bucket):  # noqa: F811
+    folder = storage.as_path(f"{bucket}/run")
+    with locks.locked(folder), pytest.raises(InputError, match="Another run"), locks.locked(folder):
+        pass
+    (folder / ".lock").write_text("killed 3")
+    with locks.locked(folder) as check:
+        check()
+    with locks.locked(folder) as check:
+        (folder / ".lock").write_text("successor")
+        with pytest.raises(InputError, match="Another run"):
+            check()
+    assert (folder / ".lock").read_text() == "successor"
+
+
+@pytest.mark.parametrize("path", ["s3://bucket/run", "gs:/bucket/run"])
+def test_other_addresses_are_not_taken_for_folders(path):
+    with pytest.raises(InputError, match="starts with gs://"):
+        train(path)
+
+
+@pytest.mark.parametrize("method", ["smt", "fewshot", "rl"])
+def test_a_folder_of_format_1_opens_and_its_model_answers_as_it_did(method, tmp_path):
+    copy = shutil.copytree(FORMAT_1 / method, tmp_path / method)
+    recorded = json.loads((FORMAT_1 / "answers.json").read_text())[method]
+    outputs, *_ = srwm_smt.load(copy).model(*map(np.array, recorded["inputs"]))
+    assert_close(outputs, np.array(recorded["outputs"]))
+    assert "has not finished" in srwm_smt.report(copy).read_text()
+
+
+def test_a_folder_of_format_1_resumes(tmp_path, capsys):
+    copy = shutil.copytree(FORMAT_1 / "smt", tmp_path / "smt")
+    config = srwm_smt.load(copy).config
+    config.time_budget_seconds = 0.0
+    assert srwm_smt.train(config, copy).results["finished"]
+    assert "Resuming from step 1" in capsys.readouterr().out

@@ -43,6 +43,14 @@ def test_costs_follow_the_model_and_the_windows(script):
         sum(x.size for x in jax.tree.leaves(part) if x.ndim == 2)
         for part in (core.updater, core.readout)
     )
-    assert costs.of_step(config, "bptt") == (128 * 256, 6 * (256 * updater + readout))
-    assert costs.of_step(config, "smt") == (128 * 319, 12 * updater)
+    assert costs.of_step(config, "bptt") == (
+        128 * 256,
+        6 * (256 * updater + readout),
+        6 * 128 * 256 * (17 * updater + 16 * readout),
+    )
+    assert costs.of_step(config, "smt") == (
+        128 * 319,
+        12 * updater,
+        6 * 128 * (2 * 272 * updater + 79 * readout + 17 * updater),
+    )
     assert costs.until(config, 150_002).tokens == 150_000 * 128 * 319 + 2 * 32 * 511

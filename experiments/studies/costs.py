@@ -17,6 +17,7 @@ class Cost(NamedTuple):
 
     tokens: int
     serial_flops: int
+    flops: int
 
 
 def _weights(config: ConfigDict, part: str) -> int:
@@ -26,19 +27,26 @@ def _weights(config: ConfigDict, part: str) -> int:
 
 
 def of_step(config: ConfigDict, phase: str) -> Cost:
-    """One update's cost."""
+    """One update's cost, with the windowed teacher."""
     encoder, decoder, updater = (_weights(config, x) for x in ("encoder", "decoder", "updater"))
-    context, section = config.model.context, config[phase]
+    context, memory, section = config.model.context, config.model.memory_tokens, config[phase]
+    encode, update, read = (context + memory) * encoder, (memory + 1) * updater, memory * decoder
     if phase == "smt":
         window = objectives.smt_window(context, section.future, section.splits)
         inputs, serial = window.before + window.after, 6 * (encoder + max(decoder, updater))
+        splits = section.splits or config.task.length + 1
+        work = _teacher_work(config) + 6 * splits * update
     elif phase == "dmt":
         steps = section.rollout - 1
         back = max(4 * updater * min(section.truncate or steps, steps), 6 * decoder)
         inputs, serial = context + steps, 2 * encoder + 2 * updater * steps + back
+        labels = steps // section.label_every
+        reached = min(steps, labels * (section.truncate or steps))  # By a label's gradient.
+        work = 2 * (labels + 1) * encode + (2 * steps + 4 * reached) * update + 6 * steps * read
     else:
         inputs, serial = section.rollout, 6 * (updater * section.rollout + decoder)
-    return Cost(section.batch_size * inputs, serial)
+        work = 6 * section.rollout * (update + read)
+    return Cost(section.batch_size * inputs, serial, section.batch_size * work)
 
 
 def until(config: ConfigDict, step: int) -> Cost:
@@ -51,7 +59,11 @@ def until(config: ConfigDict, step: int) -> Cost:
 
 def teacher_flops(config: ConfigDict, step: int) -> int:
     """All the work of the encoder and the decoder in SMT's first `step` updates."""
-    smt, memory = config.smt, config.model.memory_tokens
-    encoder = (smt.splits + 1) * (config.model.context + memory) * _weights(config, "encoder")
-    decoder = smt.splits * (memory + smt.future - 1) * _weights(config, "decoder")
-    return 6 * step * smt.batch_size * (encoder + decoder)
+    return step * config.smt.batch_size * _teacher_work(config)
+
+
+def _teacher_work(config: ConfigDict) -> int:
+    splits, memory = config.smt.splits or config.task.length + 1, config.model.memory_tokens
+    encoder = (splits + 1) * (config.model.context + memory) * _weights(config, "encoder")
+    decoder = splits * (memory + config.smt.future - 1) * _weights(config, "decoder")
+    return 6 * (encoder + decoder)

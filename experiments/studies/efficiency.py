@@ -50,7 +50,7 @@ def compare(study: Study, data: str) -> None:
         for updater in updaters
     ]
     study.table(data, rows)
-    with study.figure(data, costs.Cost._fields) as panels:
+    with study.figure(data, ("tokens", "serial_flops")) as panels:
         for name, panel in panels.items():
             for cell in finished(found):
                 updater, method = cell["model.updater"], cell["method"]

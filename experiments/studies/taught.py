@@ -1,0 +1,95 @@
+"""Fast weights taught by a teacher's memories, beside truncated and full BPTT, as sequences grow.
+
+Every model goes through the lengths in order, and starts each from its weights at the one before.
+All seeds share the first seed's teacher.
+"""
+
+import functools
+from pathlib import Path
+
+from smt_cells import SMOKE
+from study import Row, Study, finished, launch, over_seeds
+
+from srwm_smt import smt
+from srwm_smt.data import synthetic
+
+_CONFIG = "smt/needle_srwm"
+_METHODS: dict[str, Row] = {
+    "taught": {},
+    "cut": {"method": "bptt", "bptt.truncate": 8},
+    "uncut": {"method": "bptt"},
+}
+_PHASES = ("smt", "dmt", "bptt")
+_EVALUATION = {"eval.valid_sequences": 128, "eval.test_sequences": 512}
+_EVALUATION |= {f"{phase}.eval_every": 0 for phase in ("pretrain", *_PHASES)}
+# Steps of pretrain, SMT and the pupil at the first length. A stack has many more targets.
+_FIRST_STEPS = {"needle": (2000, 600, 1500), "deep_stack": (1500, 400, 400)}
+_LATER = {f"{phase}.learning_rate": 1e-3 for phase in _PHASES}
+_LATER |= {f"{phase}.batch_size": 16 for phase in _PHASES}
+
+
+def deep_stack(*, length: int) -> object:
+    return smt.token_task(functools.partial(synthetic.stack, length=length, symbols=4, depth=10), 5)
+
+
+def budget(study: Study, task: str, is_first: bool) -> Row:
+    """BPTT gets twice the pupil's steps, which take about as long."""
+    pretrain, teacher, pupil = _FIRST_STEPS[task] if is_first else (0, 200, 100)
+    cpu = {"pretrain.steps": pretrain, "smt.steps": teacher, "dmt.steps": pupil}
+    cpu |= {"bptt.steps": 2 * pupil} | _EVALUATION | ({} if is_first else _LATER)
+    return study.choose(smoke=SMOKE | {"pretrain.steps": 0, "core.layers": 1}, cpu=cpu, paper={})
+
+
+def teachers(study: Study, task: str, lengths: list[int]) -> dict[int, Row]:
+    """The finished cell of each length's teacher."""
+    cells: dict[int, Row] = {}
+    source: Path | str = ""
+    for length in lengths:
+        alone = budget(study, task, not source) | {"task.name": task, "task.length": length}
+        alone |= {"dmt.steps": 0, "teacher_from": source, "smt.retrain": True}
+        found = study.sweep(f"{task}/{length}/teacher", _CONFIG, alone, seeds=study.seeds[:1])
+        cells[length], source = found.cells[0], found.cells[0]["folder"]
+    return cells
+
+
+def pupils(study: Study, task: str, taught_by: dict[int, Row], core: str, method: str) -> list[Row]:
+    """The finished cells of one core and method, at every length and seed."""
+    cells = []
+    for seed in study.seeds:
+        source: Path | str = ""
+        for length, teacher in taught_by.items():
+            changes = budget(study, task, not source) | _METHODS[method] | {"init_from": source}
+            changes |= {"task.name": task, "task.length": length, "core.name": core}
+            changes |= {"teacher_from": teacher["folder"] if method == "taught" else ""}
+            name = f"{task}/{length}/{core}_{method}"
+            if not (ended := finished(study.sweep(name, _CONFIG, changes, seeds=[seed]))):
+                break
+            cells.append(ended[0] | {"length": length})
+            source = ended[0]["folder"]
+    return cells
+
+
+def run(study: Study) -> None:
+    smt.register_task("deep_stack", deep_stack)
+    is_smoke, rows = study.size == "smoke", []
+    tasks, lengths = (["deep_stack"], [8, 16]) if is_smoke else (_FIRST_STEPS, [64, 128, 256])
+    for task in tasks:
+        taught_by = teachers(study, task, lengths)
+        with study.figure(task, ["srwm"] if is_smoke else ["srwm", "deltanet"]) as panels:
+            for core, panel in panels.items():
+                for method in ["taught"] if is_smoke else _METHODS:
+                    cells, row = pupils(study, task, taught_by, core, method), {}
+                    for length in lengths:
+                        seeds = [cell for cell in cells if cell["length"] == length]
+                        row[f"T = {length}"] = over_seeds(seeds, "test/accuracy")
+                    rows.append({"Task": task, "Core": core, "Training": method} | row)
+                    points = ([cell[x] for cell in cells] for x in ("length", "test/accuracy"))
+                    panel.plot(*points, "o", alpha=0.6, label=method)
+                panel.set(xlabel="length", ylabel="test accuracy, by seed", xticks=lengths)
+        figures = {f"T = {x}": cell["test/teacher_accuracy"] for x, cell in taught_by.items()}
+        rows.append({"Task": task, "Core": "teacher"} | figures)
+    study.table("taught", rows)
+
+
+if __name__ == "__main__":
+    launch(run)

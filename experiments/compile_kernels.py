@@ -13,6 +13,7 @@ import os
 os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
 
 import functools
+import math
 import re
 import subprocess
 import sysconfig
@@ -29,20 +30,21 @@ from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from srwm_smt import ops
+from srwm_smt.ops.sharding import BATCH_AXIS
 
-_PLATFORM = flags.DEFINE_enum("platform", "tpu", ["tpu", "cuda"], "Whose compiler to run.")
+PLATFORM = flags.DEFINE_enum("platform", "tpu", ["tpu", "cuda"], "Whose compiler to run.")
 _TARGETS = flags.DEFINE_list("targets", None, "Some of the platform's devices; by default all.")
 
-_TPUS = {"v4": "v4:2x2x1", "v5e": "v5e:2x2", "v6e": "v6e:2x2"}
-# Compute capability, and bytes of shared memory.
-_GPUS = {"A100": (8, 0, 166912), "L4": (8, 9, 101376), "H100": (9, 0, 232448)}
+_TPUS = {"v4": "v4:{0}x{0}x1", "v5e": "v5e:{0}x{0}", "v6e": "v6e:{0}x{0}"}
+# Compute capability, bytes of shared memory, and GB of memory.
+_GPUS = {"A100": (8, 0, 166912, 40), "L4": (8, 9, 101376, 24), "H100": (9, 0, 232448, 80)}
 _GPU_CONFIG = """
 gpu_device_info {{
   threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 1024
   shared_memory_per_block: 49152 shared_memory_per_block_optin: {2} shared_memory_per_core: {2}
   core_count: 64 fpus_per_core: 64 clock_rate_ghz: 1.5
   block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
-  memory_bandwidth: 1000000000000 l2_cache_size: 4194304 device_memory_size: 16000000000
+  memory_bandwidth: 1000000000000 l2_cache_size: 4194304 device_memory_size: {3}000000000
   registers_per_core_limit: 65536 registers_per_block_limit: 65536
   cuda_compute_capability {{ major: {0} minor: {1} }}
 }}
@@ -91,16 +93,19 @@ _CASES = (
 )
 
 
-def target_mesh(target: str) -> Mesh:
-    """Devices that can be compiled for: four TPU chips, or one GPU."""
+def target_mesh(target: str, count: int = 0) -> Mesh:
+    """Devices that can be compiled for: by default four TPU chips, or one GPU."""
+    # Only where this is set does JAX write kernels in a version that the installed libtpu reads.
+    cloud_tpu_init.running_in_cloud_tpu_vm = target in _TPUS
     if target in _TPUS:
-        topology = topologies.get_topology_desc(_TPUS[target], "tpu")
+        side = math.isqrt(count or 4)
+        topology = topologies.get_topology_desc(_TPUS[target].format(side), "tpu")
     else:
         config = _GPU_CONFIG.format(*_GPUS[target], name=target)
         topology = topologies.get_topology_desc(
-            target, "cuda", topology="1x1x1", target_config=config
+            target, "cuda", topology=f"1x1x{count or 1}", target_config=config
         )
-    return Mesh(topology.devices, "data")
+    return Mesh(topology.devices, BATCH_AXIS)
 
 
 def compile_case(case: Case, mesh: Mesh, **compiler_options: Any) -> str:
@@ -120,7 +125,7 @@ def compile_case(case: Case, mesh: Mesh, **compiler_options: Any) -> str:
         results, backward = jax.vjp(function, *floats)
         return function(*floats), backward(results)
 
-    split = PartitionSpec("data")
+    split = PartitionSpec(BATCH_AXIS)
     struct = functools.partial(jax.ShapeDtypeStruct, sharding=NamedSharding(mesh, split))
     arguments = [struct(sequence[:2], bool), *(struct(shape, jnp.float32) for shape in shapes)]
     sharded = jax.jit(jax.shard_map(every_pass, mesh=mesh, in_specs=split, out_specs=split))
@@ -160,10 +165,8 @@ def check_gpu(case: Case, mesh: Mesh) -> str:
 
 
 def main(_: list[str]) -> int:
-    targets, check = (_TPUS, check_tpu) if _PLATFORM.value == "tpu" else (_GPUS, check_gpu)
+    targets, check = (_TPUS, check_tpu) if PLATFORM.value == "tpu" else (_GPUS, check_gpu)
     print(f"JAX {jax.__version__}")
-    # Only where this is set does JAX write kernels in a version that the installed libtpu reads.
-    cloud_tpu_init.running_in_cloud_tpu_vm = _PLATFORM.value == "tpu"
     failures = 0
     for target in _TARGETS.value or targets:
         mesh = target_mesh(target)

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from srwm_smt import bench, nn, ops, smt
     from srwm_smt.config import load_config
+    from srwm_smt.data.prepare import prepare_data
     from srwm_smt.errors import DivergenceError, InputError
     from srwm_smt.reports import report
-    from srwm_smt.runs import Run, load, train
+    from srwm_smt.runs.launch import train
+    from srwm_smt.runs.run import Run, load
     from srwm_smt.sweeps import sweep
 
 __version__ = "0.1.0"
@@ -21,6 +23,7 @@ __all__ = [
     "load_config",
     "nn",
     "ops",
+    "prepare_data",
     "report",
     "smt",
     "sweep",
@@ -30,12 +33,13 @@ __all__ = [
 _HOMES = {
     "DivergenceError": "errors",
     "InputError": "errors",
-    "Run": "runs",
-    "load": "runs",
+    "Run": "runs.run",
+    "load": "runs.run",
     "load_config": "config",
+    "prepare_data": "data.prepare",
     "report": "reports",
     "sweep": "sweeps",
-    "train": "runs",
+    "train": "runs.launch",
 }
 
 

@@ -1,9 +1,11 @@
 """Loads configs by name or path, overrides their fields and checks their values."""
 
+import ast
 import inspect
 import math
 import numbers
 import os
+import re
 import runpy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +17,9 @@ from ml_collections import ConfigDict
 from srwm_smt.errors import InputError, unknown_name
 
 VARIANTS = ("smoke", "cpu", "paper")
+FREE_FIELDS = ("log_every", "checkpoint_seconds", "time_budget_seconds", "shard_state")
+"""They change what a run computes by rounding at most."""
+
 _DEFAULT_VARIANT = "cpu"
 _PARSERS: dict[type, tuple[Any, str]] = {
     bool: (flags.BooleanParser().parse, "true or false"),
@@ -53,6 +58,13 @@ def bundled() -> dict[str, Path]:
     # A wheel holds them in the package, and a checkout beside it.
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {f"{file.parent.name}/{file.stem}": file for file in sorted(folder.glob("*/*.py"))}
+
+
+def described(file: Path) -> tuple[str, str]:
+    """A bundled config's duration and purpose, from its docstring."""
+    text = ast.get_docstring(ast.parse(file.read_text("utf-8"))) or ""
+    minutes = re.search(r"takes about (\d+) minutes", text)
+    return f"{minutes[1]} min" if minutes else "not timed", text.partition("\n")[0]
 
 
 def load_config(

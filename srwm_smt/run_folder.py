@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -91,21 +92,20 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it {problem}.")
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             raise InputError(f"{self.path} is not a run folder: its config.json is not a run's.")
-        if record["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {record['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}. Upgrade srwm_smt."
-            )
+        check_format(record["format_version"], self.path)
         if not isinstance(record.get("config"), dict):
             raise InputError(f"{self.path / 'config.json'} has lost its config section.")
         return record
 
-    def write_config(self, config: dict[str, Any], data_dir: Path) -> None:
-        """Writes config.json: the resolved config, and what it ran on."""
+    def write_config(
+        self, config: dict[str, Any], data_dir: Path, additions: Sequence[str] = ()
+    ) -> None:
+        """Writes config.json: the resolved config, what it ran on, and what code was added."""
         record = {
             "format_version": FORMAT_VERSION,
             "versions": {name: _version(name) for name in _PACKAGES},
             "data_dir": str(data_dir),
+            "additions": list(additions),
             "config": config,
         }
         self.write("config.json", record)
@@ -132,6 +132,15 @@ class RunFolder:
     def write(self, name: str, content: Any) -> None:
         """Writes a JSON file."""
         storage.write_whole(self.path / name, to_json(content, indent=2) + "\n")
+
+
+def check_format(version: int, path: Path) -> None:
+    """Refuses what a later release wrote."""
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade srwm_smt."
+        )
 
 
 def to_json(content: Any, indent: int | None = None) -> str:

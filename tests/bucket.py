@@ -8,7 +8,7 @@ import pytest
 from etils.epath import backend, gpath
 from orbax.checkpoint._src.path import gcs_utils
 
-from srwm_smt import locks
+from srwm_smt.runs import locks
 
 
 class Bucket(fsspec.AbstractFileSystem):
@@ -16,7 +16,7 @@ class Bucket(fsspec.AbstractFileSystem):
 
     protocol, cachable = ("gs", "gcs"), False
 
-    def __init__(self, root):
+    def __init__(self, root, **_):
         super().__init__()
         self.root = root
 

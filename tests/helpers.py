@@ -1,4 +1,5 @@
 import io
+import re
 from pathlib import Path
 
 import jax
@@ -11,6 +12,10 @@ ROOT = Path(__file__).parent.parent
 def golden(name):
     with np.load(ROOT / "tests" / "golden" / f"{name}.npz") as arrays:
         return dict(arrays)
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 def assert_close(actual, expected, tolerance=1e-4):

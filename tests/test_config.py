@@ -3,9 +3,10 @@ import copy
 import numpy as np
 import pytest
 
-from srwm_smt import InputError, config, load_config, methods
+from srwm_smt import InputError, config, load_config
 from srwm_smt.fewshot import experiment as fewshot
 from srwm_smt.rl import experiment as rl
+from srwm_smt.runs import methods
 from srwm_smt.smt import experiment as smt
 
 

@@ -1,35 +1,92 @@
-"""The manual's Python examples run, and its links lead somewhere."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
+import shlex
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 
 import srwm_smt
-from tests.helpers import ROOT, encoded, pattern, write_files
+from srwm_smt import cli
+from srwm_smt.bench import suite
+from srwm_smt.runs import methods
+from tests.helpers import ROOT, encoded, examples, normal, pattern, pattern_files, write_files
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+# .ci/run and test_install.py run these.
+SETUP = ("make", "pip", "source", "sudo")
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+def pages_with(language):
+    pages = [page for page in PAGES if examples(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@pytest.fixture
+def users_folder(tmp_path, monkeypatch, real_data):
+    """Has the files that the examples name. Every config in it trains for a step or two."""
+    real_data("omniglot", "miniimagenet", "cifar100", "mnist", "tinystories")
+    pictures = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png", "seven.png"]
+    write_files(tmp_path, {name: encoded(pattern(i, 0)) for i, name in enumerate(pictures)})
+    write_files(tmp_path / "photos", pattern_files(15, 6))
+    (tmp_path / "book.txt").write_text("Once upon a time there was a cat. " * 200)
+    (np.arange(9000, dtype="<u2") % 50).tofile(tmp_path / "ids.bin")
+    np.save(tmp_path / "series.npy", normal(0, 40, 16, 2))
+    monkeypatch.chdir(tmp_path)
+
+    def shortened(name, overrides, load=srwm_smt.load_config):
+        config = load(name if ":" in name else f"{name}:smoke", overrides)
+        for phase in methods.phase_names(methods.resolve(config)):
+            config[phase].update(steps=min(config[phase].steps, 2), eval_every=0)
+        return config
+
+    return shortened
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch, real_data):
-    monkeypatch.chdir(tmp_path)
-    if page.name == "fewshot.md":  # Its example goes on from a run and a few images.
-        srwm_smt.train("fewshot/omniglot:smoke", "runs/omniglot", data_dir=real_data("omniglot"))
-        names = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png"]
-        write_files(tmp_path, {name: encoded(pattern(i, 0)) for i, name in enumerate(names)})
-    for example in examples(page):
-        exec(example, {"__name__": "example"})
+@pages_with("python")
+def test_python_examples_run(page, users_folder):
+    if page.name == "fewshot.md":  # Its example goes on from a run.
+        srwm_smt.train(users_folder("fewshot/omniglot", {}), "runs/omniglot")
+    names = {"__name__": "__main__"}
+    for example in examples(page, "python"):
+        exec(example, names)
+    assert "run" not in names or names["run"].results["finished"]
+
+
+@pytest.mark.slow
+@pages_with("sh")
+def test_commands_run(page, users_folder, monkeypatch, request):
+    lines = "".join(examples(page, "sh")).replace("\\\n", " ").splitlines()
+    if "procgen" in "".join(lines):
+        request.getfixturevalue("envpool")
+    monkeypatch.setattr(srwm_smt, "load_config", users_folder)
+    monkeypatch.setattr(
+        suite, "run", lambda names, *_, run=suite.run: run(names, [suite.parse_shape("1x8x1x4")], 1)
+    )
+    for program, *words in (shlex.split(line, comments=True) for line in lines):
+        if "tfds:mnist" in "".join(words):  # A download. test_tfds.py has sets of its own.
+            continue
+        if program == "srwm-smt":
+            cli.main(words)
+        elif program == "python":  # Benchmarks and studies take minutes to hours.
+            checked = [sys.executable, ROOT / words[0], *words[1:], "--only_check_args"]
+            subprocess.run(checked, check=True)
+        elif program not in SETUP:
+            assert "--dry_run" in words
+            subprocess.run([ROOT / program, *words], check=True)
 
 
 @every_page
 def test_links_lead_to_a_file_and_a_heading(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
-        headings = re.findall(r"^#+ (.*)", (page.parent / path).read_text("utf-8"), re.MULTILINE)
+    links = re.findall(r"\[([^][]*)\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8"))
+    for label, path, anchor in links:
+        text = (page.parent / (path or page.name)).read_text("utf-8", "replace")
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
         assert not anchor or anchor in anchors
+        if path.endswith(".py") and (name := re.fullmatch(r"`(\w+)`", label)):
+            assert re.search(rf"(def|class) {name[1]}\b", text), label

@@ -68,7 +68,14 @@ def repository(tmp_path_factory):
     shutil.copytree(ROOT / "srwm_smt", folder / "srwm_smt", ignore=shutil.ignore_patterns("*.so"))
     for name in ("configs", "experiments", "tests"):
         shutil.copytree(ROOT / name, folder / name)
-    for name in ("setup.py", "pyproject.toml", "requirements.txt", "README.md", ".gitignore"):
+    for name in (
+        "setup.py",
+        "pyproject.toml",
+        "requirements.txt",
+        "README.md",
+        "LICENSE",
+        ".gitignore",
+    ):
         shutil.copy(ROOT / name, folder)
     run("git", "init", cwd=folder)
     run("git", "add", ".", cwd=folder)
@@ -84,34 +91,34 @@ def wheel(repository, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-def test_a_wheel_holds_one_package_and_runs(wheel, tmp_path):
+def test_a_wheel_holds_one_package_and_runs_and_no_compiler_is_needed(wheel, repository, tmp_path):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"srwm_smt"}
+    assert "srwm_smt/py.typed" in names
     environment = Environment(tmp_path)
     environment.install(wheel)
     assert environment.fallback_warnings() == []
     environment.train()
 
-
-def test_a_git_url_runs_and_installs_with_no_compiler_too(repository, tmp_path):
-    environment, url = Environment(tmp_path), f"git+file://{repository}"
-    environment.install(url)
-    assert environment.fallback_warnings() == []
-    environment.train()
-
-    missing = str(tmp_path / "no-compiler")
+    missing, url = str(tmp_path / "no-compiler"), f"git+file://{repository}"
     environment.install("--no-deps", "--force-reinstall", url, CC=missing, CXX=missing)
     (warning,) = environment.fallback_warnings()
     assert "was not built" in warning
 
 
-def test_an_older_jaxlib_falls_back_until_the_advised_rebuild(wheel, repository, tmp_path):
-    environment = Environment(tmp_path)
-    environment.install(wheel, f"jax=={OLDEST_JAX}", f"jaxlib=={OLDEST_JAX}", "setuptools>=77")
-    (warning,) = environment.fallback_warnings()
-    assert f"does not load with jaxlib {OLDEST_JAX}" in warning
+def test_a_notebook_installs_beside_an_older_jax_for_which_a_wheel_needs_a_rebuild(
+    wheel, repository, tmp_path
+):
+    environment, url = Environment(tmp_path), f"git+file://{repository}"
+    environment.install(f"jax=={OLDEST_JAX}", f"jaxlib=={OLDEST_JAX}")
+    notebook = json.loads(next((ROOT / "notebooks").glob("*.ipynb")).read_text("utf-8"))
+    cell = "".join(notebook["cells"][0]["source"]).replace("/content/srwm_smt", url)
+    run(environment.python, "-c", cell, cwd=tmp_path, PIP_COMPILE="0")
+    assert environment.fallback_warnings() == []
     environment.train()
 
-    advice = warning.split("`pip install ")[1].split("`")[0].split()
-    environment.install(*advice, f"git+file://{repository}")
+    environment.install("--no-deps", "--force-reinstall", wheel)
+    (warning,) = environment.fallback_warnings()
+    assert f"does not load with jaxlib {OLDEST_JAX}" in warning
+    environment.install(*warning.split("`pip install ")[1].split("`")[0].split(), url)
     assert environment.fallback_warnings() == []

@@ -143,7 +143,8 @@ def test_agents_on_two_hosts_agree_stop_together_and_do_not_outlive_each_other(c
         wait_until(lambda: len(folder.read_metrics()) > 3, processes)
         processes[1].send_signal(signal.SIGTERM)
         seen = [np.array(re.findall(r"<(\w+) (\w+)>", x)) for x in outputs(processes, 143)]
-    assert folder.saved_steps() == [steps := len(seen[0])]
+    steps = len(seen[0])
+    assert folder.saved_steps() == [steps]
     np.testing.assert_array_equal(seen[0][:, 0], seen[1][:, 0])
     assert len(set(seen[0][:, 0])) == steps
     assert (seen[0][:, 1] != seen[1][:, 1]).all()  # Each host plays its own games.

@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import chex
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import srwm_smt
-from srwm_smt import InputError, load_config, locks, storage
+from srwm_smt import InputError, load_config, storage
 from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs import locks
 from tests.bucket import bucket  # noqa: F401
 from tests.helpers import ROOT, TINY, assert_close
 
@@ -37,7 +39,7 @@ def copy(finished, tmp_path):
 
 def test_a_second_run_is_refused_until_the_first_is_killed(copy):
     hold = (
-        "import pathlib, sys; from srwm_smt import locks\n"
+        "import pathlib, sys; from srwm_smt.runs import locks\n"
         "with locks.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -128,7 +130,7 @@ def test_other_addresses_are_not_taken_for_folders(path):
 def test_a_folder_of_format_1_opens_and_its_model_answers_as_it_did(method, tmp_path):
     copy = shutil.copytree(FORMAT_1 / method, tmp_path / method)
     recorded = json.loads((FORMAT_1 / "answers.json").read_text())[method]
-    outputs, *_ = srwm_smt.load(copy).model(*map(np.array, recorded["inputs"]))
+    outputs, *_ = srwm_smt.load(copy).model(*map(jnp.array, recorded["inputs"]))
     assert_close(outputs, np.array(recorded["outputs"]))
     assert "has not finished" in srwm_smt.report(copy).read_text()
 

@@ -4,9 +4,9 @@ import json
 import pytest
 
 import srwm_smt
-from srwm_smt import DivergenceError, InputError, cli, load_config, runs
+from srwm_smt import DivergenceError, InputError, cli, load_config
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.sweeps import grid
+from srwm_smt.sweeps import grid, launch
 from tests.helpers import TINY
 
 CONFIG = "smt/needle_bptt"
@@ -30,7 +30,7 @@ def trained(monkeypatch):
         results |= {"valid/accuracy": 1 - rate, "test/loss": rate + config.seed}
         folder.write("results.json", results | {"test/accuracy": 1 - config.seed / 2})
 
-    monkeypatch.setattr(runs, "train", train)
+    monkeypatch.setattr(launch, "train", train)
     monkeypatch.setattr("jax.clear_caches", lambda: None)
     return configs
 

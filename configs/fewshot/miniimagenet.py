@@ -3,6 +3,7 @@
     srwm-smt train --config=fewshot/miniimagenet --workdir=runs/miniimagenet
 
 docs/fewshot.md says how the variants differ, and docs/results.md has the measured accuracy.
+The `cpu` variant takes about 5 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -3,6 +3,7 @@
     srwm-smt train --config=rl/procgen_easy --workdir=runs/easy
 
 docs/rl.md says how the variants differ, and how to choose another core.
+The `cpu` variant takes about 23 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -3,6 +3,7 @@
     srwm-smt train --config=rl/procgen_expert --config.env.games=bigfish --workdir=runs/bigfish
 
 docs/rl.md says how the variants differ, and docs/results.md has the measured returns.
+The `cpu` variant takes about 40 minutes.
 """
 
 from ml_collections import ConfigDict

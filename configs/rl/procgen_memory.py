@@ -3,6 +3,7 @@
     srwm-smt train --config=rl/procgen_memory --workdir=runs/memory
 
 docs/rl.md says how the variants differ, and how to choose another core.
+The `cpu` variant takes about 13 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -3,6 +3,7 @@
     srwm-smt train --config=rl/recall --config.core.name=deltanet --workdir=runs/recall
 
 No paper has this task: its `paper` variant is the ProcGen agent and optimiser, unchanged.
+The `cpu` variant takes about 3 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/copy --workdir=runs/copy
 
-docs/results.md has the measured accuracy and time.
+docs/results.md has the measured accuracy.
+The `cpu` variant takes about 8 minutes.
 """
 
 from ml_collections import ConfigDict

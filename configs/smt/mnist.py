@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/mnist --workdir=runs/mnist
 
-docs/results.md has the measured loss and time.
+docs/results.md has the measured loss.
+The `cpu` variant takes about 9 minutes.
 """
 
 from ml_collections import ConfigDict

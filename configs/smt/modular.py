@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/modular --workdir=runs/modular
 
-docs/results.md has the measured accuracy and time.
+docs/results.md has the measured accuracy.
+The `cpu` variant takes about 5 minutes.
 """
 
 from ml_collections import ConfigDict, FieldReference

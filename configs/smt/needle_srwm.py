@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/needle_srwm --workdir=runs/needle_srwm
 
-docs/results.md has the measured accuracy and time.
+docs/results.md has the measured accuracy.
+The `cpu` variant takes about 9 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/parity --workdir=runs/parity
 
-docs/results.md has the measured accuracy and time.
+docs/results.md has the measured accuracy.
+The `cpu` variant takes about 2 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/sketchy --workdir=runs/sketchy
 
-docs/results.md has the measured loss and time.
+docs/results.md has the measured loss.
+The `cpu` variant takes about 7 minutes.
 """
 
 from ml_collections import ConfigDict

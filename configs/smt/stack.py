@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/stack --workdir=runs/stack
 
-docs/results.md has the measured accuracy and time.
+docs/results.md has the measured accuracy.
+The `cpu` variant takes about 4 minutes.
 """
 
 from ml_collections import ConfigDict

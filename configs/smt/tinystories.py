@@ -3,7 +3,8 @@
     srwm-smt train --config=smt/tinystories --workdir=runs/stories
     srwm-smt train --config=smt/tinystories --config.task.path=book.txt --workdir=runs/book
 
-docs/results.md has the measured loss and time.
+docs/results.md has the measured loss.
+The `cpu` variant takes about 16 minutes.
 """
 
 from ml_collections import ConfigDict

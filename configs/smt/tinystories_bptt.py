@@ -3,6 +3,7 @@
     srwm-smt train --config=smt/tinystories_bptt --workdir=runs/tinystories_bptt
 
 The budget and the rate are in that config's `bptt` section. docs/results.md has the figures.
+The `cpu` variant takes about 17 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -5,10 +5,11 @@ from typing import Any
 from ml_collections import ConfigDict
 from study import Row, Study
 
-from srwm_smt import methods, runs
 from srwm_smt.config import override
 from srwm_smt.data import folders
 from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs import methods
+from srwm_smt.runs.run import read_deployed
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training.parameters import Params
 
@@ -46,7 +47,7 @@ def reopen(cell: Row, overrides: dict[str, Any] | None = None) -> tuple[SMTExper
     """A cell's experiment, with overrides that keep its parameters' shapes, and its weights."""
     config = methods.resolve(override(stored_config(cell), overrides or {}))
     experiment = SMTExperiment(config, folders.data_dir())
-    return experiment, runs.read_deployed(RunFolder(cell["folder"]), experiment.initial_params)[1]
+    return experiment, read_deployed(RunFolder(cell["folder"]), experiment.initial_params)[1]
 
 
 def validations(cell: Row) -> list[Row]:

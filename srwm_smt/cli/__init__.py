@@ -35,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:8}{command.summary}" for name, command in COMMANDS.items())
+    commands = "\n".join(f"  {name:9}{command.summary}" for name, command in COMMANDS.items())
     return (
         f"Usage: srwm-smt COMMAND [flags]\n\n{commands}\n\n"
-        "`srwm-smt COMMAND --help` lists a command's flags."
+        "`srwm-smt COMMAND --help` lists a command's flags, and --version gives the version."
     )

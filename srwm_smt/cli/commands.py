@@ -22,15 +22,8 @@ def _required(arguments: Arguments, name: str) -> str:
 
 
 def _define_config(values: flags.FlagValues, folder: str) -> None:
-    from srwm_smt.config import bundled  # Not for every command: it loads ml_collections.
-
-    flags.DEFINE_string(
-        "config",
-        None,
-        f"A Python file, or one of {', '.join(bundled())}. Add :smoke, :cpu (the default) or "
-        ":paper to choose the size.",
-        flag_values=values,
-    )
+    text = "A Python file, or a name from `srwm-smt configs`. Add :smoke, :cpu (the default) or "
+    flags.DEFINE_string("config", None, text + ":paper to choose the size.", flag_values=values)
     flags.DEFINE_string("workdir", None, f"The {folder} folder to write.", flag_values=values)
     flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
 
@@ -116,7 +109,7 @@ def _sweep(arguments: Arguments) -> None:
 
 
 def _define_run(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("workdir", None, "The run folder to read.", flag_values=values)
+    flags.DEFINE_string("workdir", None, "A run folder, or an exported file.", flag_values=values)
     flags.DEFINE_string(
         "config", None, "The run's config file, if that registers a part.", flag_values=values
     )
@@ -132,6 +125,40 @@ def _load(arguments: Arguments) -> "srwm_smt.Run":
 
 def _evaluate(arguments: Arguments) -> None:
     print(to_json(_load(arguments).evaluate(), indent=2))
+
+
+def _define_export(values: flags.FlagValues) -> None:
+    _define_run(values)
+    flags.DEFINE_string("output", None, "The .safetensors file to write.", flag_values=values)
+
+
+def _export(arguments: Arguments) -> None:
+    output = _required(arguments, "output")
+    _load(arguments).export(output)
+    print(f"Weights: {absolute(output)}")
+
+
+def _configs(arguments: Arguments) -> None:
+    from srwm_smt import config as configs  # Not for every command: it loads ml_collections.
+
+    names = [name for name in (arguments.flags.config, *arguments.words) if name]
+    if not names and arguments.overrides:
+        raise InputError("Name the config that these overrides are for.")
+    for name in names:
+        from srwm_smt.runs import methods  # Not for the list: it loads JAX.
+
+        config = methods.resolve(configs.load_config(name, arguments.overrides))
+        print(to_json(config.to_dict(), indent=2))
+    if not names:
+        for name, file in configs.bundled().items():
+            print("{:36}{:>9}  {}".format(name, *configs.described(file)))
+        print(
+            "\nTimes are of the default variant, :cpu, on two cores. :smoke takes under a minute."
+        )
+
+
+def _define_configs(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("config", None, "A config to print as JSON.", flag_values=values)
 
 
 def _define_sample(values: flags.FlagValues) -> None:
@@ -186,13 +213,14 @@ def _define_data(values: flags.FlagValues) -> None:
 
 
 def _data(arguments: Arguments) -> None:
-    from srwm_smt.data import folders, prepare, published  # Not for every command.
+    from srwm_smt.data import published  # Not for every command.
 
     if not arguments.words:
         raise InputError(f"Name a data set: {', '.join(published.PUBLICATIONS)} or tfds:NAME.")
-    data_dir = folders.data_dir(arguments.flags.data_dir)
     for name in arguments.words:
-        print(prepare.prepare(name, data_dir, arguments.flags.mirror))
+        srwm_smt.prepare_data(
+            name, data_dir=arguments.flags.data_dir, mirror=arguments.flags.mirror
+        )
 
 
 def _define_bench(values: flags.FlagValues) -> None:
@@ -226,6 +254,14 @@ def _bench(arguments: Arguments) -> None:
 
 
 COMMANDS = {
+    "configs": Command(
+        "Lists the bundled configs, or prints one with every field resolved.",
+        "[NAME] [--config.FIELD=VALUE ...]",
+        _define_configs,
+        _configs,
+        takes_overrides=True,
+        takes_words=True,
+    ),
     "train": Command(
         "Trains a config, or resumes it, and writes results and a report.",
         "--config=NAME --workdir=DIR [--config.FIELD=VALUE ...]",
@@ -251,6 +287,12 @@ COMMANDS = {
         "--workdir=DIR [--prompt=TEXT] [--output=FILE.png]",
         _define_sample,
         _sample,
+    ),
+    "export": Command(
+        "Writes a run's weights and config as one file, which `eval` and `sample` also open.",
+        "--workdir=DIR --output=FILE.safetensors",
+        _define_export,
+        _export,
     ),
     "report": Command(
         "Writes one HTML page about a run, or comparing several.",

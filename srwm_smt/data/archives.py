@@ -22,6 +22,7 @@ _DAMAGE = (
     OSError,
     EOFError,
     RuntimeError,
+    UnicodeError,
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,

@@ -28,7 +28,7 @@ def _open(path: Path, bin_type: str = "") -> np.ndarray:
     if start == b"\x93NUMPY":
         try:
             return np.load(path, mmap_mode="r")
-        except (ValueError, EOFError, SyntaxError) as error:
+        except Exception as error:  # The header's parser raises many kinds.
             raise InputError(
                 f"{path} is cut short, damaged, or no plain array: {summary(error)}."
             ) from None

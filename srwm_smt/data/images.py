@@ -36,7 +36,7 @@ def pixels(image: Any, size: int, channels: int, where: str) -> np.ndarray:
         picture = picture.resize((size, size), Image.Resampling.BILINEAR)
     except Image.UnidentifiedImageError:
         raise InputError(f"{where} is not an image of a known format.") from None
-    except (OSError, ValueError, TypeError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each format's decoder raises its own kinds.
         raise InputError(f"{where} cannot be read as an image: {summary(error)}.") from None
     return np.asarray(picture).reshape(size, size, channels)
 

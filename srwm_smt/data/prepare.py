@@ -3,11 +3,20 @@
 import functools
 from pathlib import Path
 
-from srwm_smt.data import archives, image_sets, published, text_files, tfds
+from srwm_smt.data import archives, folders, image_sets, published, text_files, tfds
 from srwm_smt.data.download import download
 from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.storage import PathLike
 
 _DECODED_AS = (32, 3)  # The size and channels that the `:cpu` variants read.
+
+
+def prepare_data(name: str, *, data_dir: PathLike | None = None, mirror: str = "") -> Path:
+    """Does what `srwm-smt data NAME` does, and returns the folder of that set's files."""
+    data_dir = folders.data_dir(data_dir)
+    print(prepare(name, data_dir, mirror))
+    publication = published.PUBLICATIONS.get(name)
+    return data_dir / publication.folder if publication else tfds.home(data_dir)
 
 
 def prepare(name: str, data_dir: Path, mirror: str = "") -> str:

@@ -49,6 +49,10 @@ class Classifier(nnx.Module):
         features = self.vision.features
         self.recall = linear(width, features, dtype=dtype, rngs=rngs) if recalls else None
 
+    def initial_state(self, batch_size: int) -> tuple[Any, ...]:
+        """Each core's: a pytree of [B, ...]."""
+        return tuple(core.initial_state(batch_size) for core in self.cores)
+
     def features(self, images: jax.Array, training: Training | None = None) -> jax.Array:
         """Float images [..., S, S, C] → [..., F]."""
         features = self.vision(images.reshape(-1, *images.shape[-3:]), training)

@@ -15,6 +15,7 @@ from srwm_smt.nn.cores import (
     SRDeltaNet,
     register_core,
 )
+from srwm_smt.nn.functional import as_functions, load_state, save_state
 
 __all__ = [
     "LSTM",
@@ -25,6 +26,9 @@ __all__ = [
     "FakeSR",
     "Feedforward",
     "SRDeltaNet",
+    "as_functions",
     "dropout",
+    "load_state",
     "register_core",
+    "save_state",
 ]

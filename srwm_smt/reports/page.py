@@ -1,13 +1,14 @@
 """One self-contained page about one run, or comparing several."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
-from srwm_smt.config import flatten
+from srwm_smt.config import FREE_FIELDS, flatten
 from srwm_smt.errors import InputError, summary
 from srwm_smt.reports import charts, fewshot, plots, rl
 from srwm_smt.run_folder import RunFolder
@@ -79,6 +80,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
         runs=runs,
         headline={name: figures.pop(name) for name in _HEADLINE if name in figures},
         figures=figures,
+        groups=_over_seeds(runs, settings, results),
         validation=list(charts.validation(logs)),
         returns=rl.returns(results),
         games=list(rl.curves(logs)),
@@ -90,6 +92,33 @@ def _render(folders: Sequence[RunFolder]) -> str:
         differences={name: row for name, row in fields.items() if len(set(row)) > 1},
         settings=fields,
     )
+
+
+def _over_seeds(
+    runs: Sequence[dict[str, Any]], settings: Sequence[dict], results: Sequence[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """The headline figures of each set of finished runs that differ in their seed alone."""
+    groups: dict[str, dict[Any, int]] = {}
+    for i, fields in enumerate(settings):
+        if runs[i]["finished"]:
+            rest = {name: x for name, x in fields.items() if name not in ("seed", *FREE_FIELDS)}
+            groups.setdefault(str(sorted(rest.items())), {})[fields["seed"]] = i
+
+    def spread(members: Collection[int], name: str) -> str:
+        values = np.array([results[i][name] for i in members], float)
+        return f"{values.mean():.4g} ± {values.std(ddof=1):.2g}"
+
+    return [
+        {
+            "runs": [runs[i] for i in members],
+            "figures": {
+                name: spread(members, name)
+                for name in _HEADLINE
+                if all(name in results[i] for i in members) and not name.endswith("_ci95")
+            },
+        }
+        for members in (group.values() for group in groups.values() if len(group) > 1)
+    ]
 
 
 def template(name: str) -> jinja2.Template:

@@ -215,6 +215,10 @@ class RNN(nnx.Module):
     def __init__(self, embed: Any, core: Any, head: Head) -> None:
         self.embed, self.core, self.head = embed, core, head
 
+    def initial_state(self, batch_size: int) -> Any:
+        """The core's: a pytree of [B, ...]."""
+        return self.core.initial_state(batch_size)
+
     def __call__(
         self, inputs: jax.Array, state: Any = None, *, key: jax.Array | None = None
     ) -> tuple[jax.Array, Any]:

@@ -14,10 +14,12 @@ import jax
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt import methods, resuming, runs, storage
+from srwm_smt import storage
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 from srwm_smt.reports.sweep import render
 from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs import methods, resuming
+from srwm_smt.runs.launch import train
 from srwm_smt.storage import PathLike, write_whole
 from srwm_smt.sweeps import grid, summary
 from srwm_smt.sweeps.summary import Row
@@ -132,7 +134,7 @@ def _check_folder_is_a_sweeps(root: Path) -> None:
 def _train(folder: RunFolder, config: ConfigDict, data_dir: PathLike | None) -> None:
     (folder.path / _DIVERGED).unlink(missing_ok=True)
     try:
-        runs.train(config, folder.path, data_dir=data_dir)
+        train(config, folder.path, data_dir=data_dir)
     except DivergenceError as error:
         print(error, file=sys.stderr)
         folder.write(_DIVERGED, {"error": str(error)})

@@ -106,5 +106,6 @@ def configured_phase(
         accumulate=section.accumulate,
         eval_every=section.eval_every,
         shard_state=config.shard_state,
+        schedule=rate,
         **rest,
     )

@@ -45,6 +45,7 @@ class Phase:
         eval_every: steps between validations; 0 validates only at the end.
         badness: validation figures → a number whose lowest is deployed. None deploys the newest.
         shard_state: between steps, each device holds only its part of the `TrainState`.
+        schedule: of the optimiser's rate, for one that takes its place.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Phase:
     eval_every: int = 0
     badness: Callable[[dict[str, Any]], float] | None = lambda figures: figures["loss"]
     shard_state: bool = False
+    schedule: optax.Schedule | None = None
 
     def __post_init__(self) -> None:
         devices = jax.device_count()

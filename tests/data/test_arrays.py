@@ -8,7 +8,7 @@ from srwm_smt import InputError, load_config
 from srwm_smt.data import arrays
 from srwm_smt.data.sequences import Window
 from srwm_smt.data.streams import Stored
-from srwm_smt.methods import resolve
+from srwm_smt.runs.methods import resolve
 from srwm_smt.smt.tasks import TASKS
 from tests.helpers import normal
 

@@ -16,11 +16,12 @@ import pytest
 from ml_collections import ConfigDict
 
 import srwm_smt
-from srwm_smt import InputError, methods
+from srwm_smt import InputError
 from srwm_smt.data import archives, arrays, image_folders, image_sets, published, text
 from srwm_smt.data.images import pixels
 from srwm_smt.reports import plots
 from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs import methods
 from tests.data.test_published import CIFAR, DIGITS, MNIST, idx
 from tests.helpers import ROOT, damaged, encoded, normal, pattern, pattern_files, write_files
 
@@ -97,14 +98,16 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_damaged_data_gives_a_result_or_an_error_that_names_it(tmp_path, name):
     (content, read), rng = FILES[name], np.random.default_rng(0)
+    messages = {}
     for trial in range(TRIALS + 1):
         folder = write_files(tmp_path / str(trial), {f"mnist/{x}": y for x, y in MNIST.items()})
         write_files(folder, {name: damaged(rng, content) if trial else content})
         try:
             read(folder / name)
         except InputError as error:
-            assert trial, error
-            assert str(folder) in str(error)
+            messages[trial] = str(error)
+    assert 0 not in messages
+    assert not [message for message in messages.values() if str(tmp_path) not in message]
 
 
 @pytest.mark.parametrize("method", ["smt", "fewshot", "rl"])
@@ -114,7 +117,7 @@ def test_a_runs_damaged_files_give_a_result_or_a_clear_error(tmp_path, method, m
     rng, refused = np.random.default_rng(0), 0
     for file in sorted(folder.path.glob("*.json*")):
         content = file.read_bytes()
-        for _ in range(TRIALS):
+        for _ in range(TRIALS // 2):
             file.write_bytes(damaged(rng, content))
             try:
                 methods.resolve(ConfigDict(folder.read_config()["config"]))

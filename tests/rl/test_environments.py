@@ -4,12 +4,14 @@ import sys
 import numpy as np
 import pytest
 
-from srwm_smt import InputError, load_config, methods
+import srwm_smt
+from srwm_smt import InputError, load_config
 from srwm_smt.rl import pools, procgen
 from srwm_smt.rl.environments import Environments, Frame, Joined
 from srwm_smt.rl.evaluation import Evaluation, episode_returns
 from srwm_smt.rl.recall import Recall
 from srwm_smt.rl.suite import Suite
+from srwm_smt.runs import methods
 
 
 class Clocks(Environments):
@@ -103,7 +105,7 @@ def test_the_papers_returns_give_its_scores(name, returns, score):
 def test_a_wrong_setting_is_refused_before_envpool_sees_it(changes, message, monkeypatch, tmp_path):
     monkeypatch.setattr(pools, "_envpool", lambda: pytest.fail("envpool was asked"))
     with pytest.raises(InputError, match=message):
-        runs.train(load_config("rl/procgen_easy:smoke", changes), tmp_path / "run")
+        srwm_smt.train(load_config("rl/procgen_easy:smoke", changes), tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 

@@ -11,36 +11,11 @@ from PIL import Image
 import srwm_smt
 from srwm_smt import InputError, cli, load_config, smt
 from srwm_smt.data.rasters import MNIST, SKETCHY
-from srwm_smt.methods import resolve
+from srwm_smt.runs.methods import resolve
 from srwm_smt.smt.experiment import SMTExperiment
-from tests.helpers import TINY, normal
+from tests.helpers import ROOT, TINY, examples, normal
 
-OWN_PARTS = """
-import numpy as np
-from flax import nnx
-from srwm_smt import load_config, smt
-
-def echo(*, length, delay):
-    def generate(rng, count):
-        inputs = rng.integers(4, size=(count, length))
-        real = np.ones(inputs.shape, bool)
-        return smt.Sequences(inputs, np.roll(inputs, delay, 1), real, real.cumsum(1) > delay)
-    return smt.token_task(generate, vocabulary=4)
-
-class Mixer(nnx.Module):
-    def __init__(self, memory_shape, rngs):
-        self.mix = nnx.Linear(memory_shape[1], memory_shape[1], rngs=rngs)
-    def __call__(self, memory, x):
-        return self.mix(memory) + x[..., None, :]
-
-smt.register_task("echo", echo)
-smt.register_updater("mixer", Mixer)
-
-def get_config(variant):
-    config = load_config(f"smt/parity:{variant}", {"model.updater": "mixer"}).unlock()
-    config.task.update(name="echo", delay=2)
-    return config
-"""
+(OWN_PARTS,) = examples(ROOT / "docs/smt.md", "python")
 
 
 def test_a_config_file_adds_a_task_and_an_updater(tmp_path):

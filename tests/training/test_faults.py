@@ -67,7 +67,7 @@ def test_with_every_checkpoint_damaged_nothing_is_touched(whole, tmp_path):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
     for step in (4, 7):
         shutil.rmtree(copy / f"checkpoints/{step}/state")
-    with pytest.raises(InputError, match="7 cannot be read.*4 cannot be read"):
+    with pytest.raises(InputError, match=r"7 cannot be read.*4 cannot be read"):
         train(copy)
     assert RunFolder(copy).saved_steps() == [4, 7]
     assert RunFolder(copy).read_metrics() == RunFolder(whole[0]).read_metrics()

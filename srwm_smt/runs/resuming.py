@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt import methods, storage
+from srwm_smt import storage
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs import methods
 from srwm_smt.training import checkpoints
-
-# Fields that change what a run computes by rounding at most.
-_FREE = ("log_every", "checkpoint_seconds", "time_budget_seconds", "shard_state")
 
 
 def config_for(folder: RunFolder, config: ConfigDict) -> ConfigDict:
@@ -45,6 +43,17 @@ def config_for(folder: RunFolder, config: ConfigDict) -> ConfigDict:
     return config
 
 
+def check_additions(folder: RunFolder, names: list[str]) -> None:
+    """A folder stores no code, so it can tell only which arguments of `train` were given."""
+    began = folder.read_config().get("additions", []) if folder.saved_steps() else names
+    if began != names:
+        was, now = (" and ".join(map(str, x)) or "neither" for x in (began, names))
+        raise InputError(
+            f"Of train's optimizer and extra_loss, the run in {folder.path} began with {was}, "
+            f"and now has {now}. Pass the same again, or choose another folder."
+        )
+
+
 def is_unchanged(folder: RunFolder, config: ConfigDict) -> bool:
     """Whether the resolved `config` computes what the folder's own does."""
     return not changes(methods.resolve(ConfigDict(folder.read_config()["config"])), config)
@@ -58,6 +67,6 @@ def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> l
     unused = {f"{x}.steps" for x in stored if f"{x}.schedule" in was and x not in used}
     return [
         f"{name} was {was.get(name)!r} and is now {now.get(name)!r}"
-        for name in sorted((was.keys() | now.keys()) - {*_FREE, *unused, *but})
+        for name in sorted((was.keys() | now.keys()) - {*configs.FREE_FIELDS, *unused, *but})
         if was.get(name) != now.get(name)
     ]

@@ -1,27 +1,28 @@
-"""Trains a config into a run folder, and opens one again."""
+"""A trained model, opened from its run folder or from an exported file."""
 
-import contextlib
-import sys
-import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import jax
+import jax.numpy as jnp
 from ml_collections import ConfigDict
 from PIL import Image
 
 from srwm_smt import config as configs
-from srwm_smt import locks, methods, resuming
+from srwm_smt import storage, tensor_files
 from srwm_smt.data import folders
-from srwm_smt.errors import InputError
+from srwm_smt.errors import InputError, summary
 from srwm_smt.fewshot.classify import Classification, classify
 from srwm_smt.fewshot.experiment import FewShotExperiment
-from srwm_smt.reports import report
-from srwm_smt.run_folder import RunFolder
+from srwm_smt.run_folder import FORMAT_VERSION, RunFolder, check_format
+from srwm_smt.runs import methods
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.samples import Sampler
 from srwm_smt.storage import PathLike
-from srwm_smt.training import checkpoints, hosts, loop, mesh, parameters
+from srwm_smt.training import checkpoints, mesh, parameters
 from srwm_smt.training.checkpoints import Progress
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
@@ -32,9 +33,12 @@ Kind = TypeVar("Kind", bound=Experiment)
 class Run:
     """A run's deployed model, read from its newest checkpoint. Get one from `train` or `load`."""
 
-    def __init__(self, folder: RunFolder, experiment: Experiment) -> None:
-        self._folder, self._experiment = folder, experiment
-        self._progress, self._params = read_deployed(folder, experiment.initial_params)
+    def __init__(
+        self, path: Path, experiment: Experiment, progress: Progress, params: Params
+    ) -> None:
+        self._path, self._experiment = path, experiment
+        self._progress, self._params = progress, params
+        self._stored_results: dict[str, Any] | None = None
 
     @property
     def config(self) -> ConfigDict:
@@ -50,13 +54,35 @@ class Run:
         (features [B, T, F], labels [B, T], state) → (logits [B, T, ways], state), where
         `model.features` takes images. For an agent: (observations [B, T, ...], rewards [B, T],
         elapsed [B, T], state) → (logits [B, T, actions], values [B, T], state).
+        Each has `initial_state(batch_size)`.
         """
         return self._experiment.deployed(mesh.on_one_device(self._params))
 
     @property
     def results(self) -> dict[str, Any] | None:
         """What results.json holds, if training has written it."""
-        return self._folder.read("results.json")
+        return self._stored_results
+
+    def step(self, *inputs: Any, state: Any = None) -> tuple[Any, ...]:
+        """`model`, compiled, on one input of each stream: no argument or result has the axis T."""
+        return self._step(*map(jnp.asarray, inputs), state=state)
+
+    @functools.cached_property
+    def _step(self) -> Callable[..., tuple[Any, ...]]:
+        def step(params: Params, *inputs: jax.Array, state: Any) -> tuple[Any, ...]:
+            if not inputs or not all(x.ndim for x in inputs):
+                raise InputError("`step` takes a batch of inputs: for one stream, pass [input].")
+            model = self._experiment.deployed(params)
+            *outputs, state = model(*(x[:, None] for x in inputs), state)
+            return *(y[:, 0] for y in outputs), state
+
+        return functools.partial(jax.jit(step), mesh.on_one_device(self._params))
+
+    def export(self, path: PathLike) -> None:
+        """Writes the weights, config and results as one safetensors file, which `load` opens."""
+        record = {"format_version": FORMAT_VERSION, "config": self.config.to_dict()}
+        record |= {"progress": dataclasses.asdict(self._progress), "results": self.results}
+        tensor_files.write(path, self._params, record)
 
     def evaluate(self) -> dict[str, Any]:
         """Computes the figures of results.json again."""
@@ -135,97 +161,39 @@ class Run:
     def _needs(self, kind: type[Kind], action: str) -> Kind:
         if not isinstance(self._experiment, kind):
             raise InputError(
-                f"{self._folder.path} holds a {self.config.experiment} run, which cannot {action}."
+                f"{self._path} holds a {self.config.experiment} run, which cannot {action}."
             )
         return self._experiment
 
 
-def train(
-    config: PathLike | ConfigDict, workdir: PathLike, *, data_dir: PathLike | None = None
-) -> Run:
-    """Trains, or resumes, and writes the results and the report.
+def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
+    """Opens a run folder, or a file from `Run.export`.
 
-    Args:
-        config: a name or path as for `load_config`, or what that returned.
-        workdir: the run folder.
-        data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else the cache folder.
+    If its config file registers a part, `load_config` that file first.
     """
-    with hosts.together():
-        config = config if isinstance(config, ConfigDict) else configs.load_config(config)
-        folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
-        config = resuming.config_for(folder, methods.resolve(config))
-        experiment = methods.experiment(config, data_dir)
-        phases = experiment.phases()
-        if not any(phase.steps for phase in phases):
-            names = " and ".join(f"{phase.name}.steps" for phase in phases)
-            raise InputError(f"There is nothing to train: {names} must not come to 0.")
-        experiment.check_data()
-        params = experiment.initial_params
-        if not folder.saved_steps():
-            params = experiment.starting_params(
-                lambda source, like: read_deployed(RunFolder.at(source), like)[1]
-            )
-        experiment.check_kernels()
-
-    with _taken(folder, config, data_dir) as check_lock:
-        plan = loop.Plan(
-            phases=phases,
-            validate=lambda params: experiment.evaluate(params, "valid"),
-            seed=config.seed,
-            log_every=config.log_every,
-            checkpoint_seconds=config.checkpoint_seconds,
-            time_budget_seconds=config.time_budget_seconds,
-            check_lock=check_lock,
-        )
-        loop.train(plan, params, folder)
-        return _finish(folder, experiment)
-
-
-@contextlib.contextmanager
-def _taken(folder: RunFolder, config: ConfigDict, data_dir: Path) -> Iterator[Callable[[], None]]:
-    """Locks the folder and writes config.json. Gives `Plan.check_lock`."""
-    if len(set(hosts.gather(zlib.crc32(config.to_json(sort_keys=True).encode())))) > 1:
-        raise InputError("The hosts have different configs. Run the same command on each.")
-    with contextlib.ExitStack() as stack:
-        check_lock: Callable[[], None] = lambda: None  # noqa: E731
-        with hosts.together():
-            if hosts.is_lead():
-                check_lock = stack.enter_context(locks.locked(folder.path))
-                resuming.config_for(folder, config)  # Another run may have come and gone.
-                if folder.saved_steps() and not resuming.is_unchanged(folder, config):
-                    (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
-                folder.write_config(config.to_dict(), data_dir)
-        with hosts.together():
-            folder.check_is_shared()
-        yield check_lock
-
-
-def _finish(folder: RunFolder, experiment: Experiment) -> Run:
-    """Evaluates the deployed model, and writes the results and the report."""
-    with hosts.together():
-        run = Run(folder, experiment)
-    test_figures = experiment.evaluate(run._params, "test")
-    results = run._results(test_figures)
-    files = experiment.report_files(run._params, test_figures) | {"results.json": results}
-    with hosts.together():
-        if hosts.is_lead():
-            for name, content in files.items():
-                folder.write(name, content)
-            report([folder.path])
-    if not results["finished"]:
-        print(
-            f"The time budget ran out at step {results['step']}. Train again to go on.",
-            file=sys.stderr,
-        )
+    folder = RunFolder.at(workdir)
+    if storage.is_file(folder.path):
+        return _load_exported(folder.path, folders.data_dir(data_dir))
+    record = folder.read_config()
+    data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
+    experiment = methods.experiment(methods.resolve(ConfigDict(record["config"])), data_dir)
+    run = Run(folder.path, experiment, *read_deployed(folder, experiment.initial_params))
+    run._stored_results = folder.read("results.json")
     return run
 
 
-def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
-    """Opens a run folder. If its config file registers a part, `load_config` that file first."""
-    folder = RunFolder.at(workdir)
-    record = folder.read_config()
-    data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
-    return Run(folder, methods.experiment(methods.resolve(ConfigDict(record["config"])), data_dir))
+def _load_exported(path: Path, data_dir: Path) -> Run:
+    saved, record = tensor_files.read(path)
+    try:
+        check_format(record["format_version"], path)
+        config, progress = ConfigDict(record["config"]), Progress(**record["progress"])
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is not an exported run: it lacks {summary(error)}.") from None
+    experiment = methods.experiment(methods.resolve(config), data_dir)
+    parameters.check_fit(saved, experiment.initial_params, str(path))
+    run = Run(path, experiment, progress, jax.device_put(saved, mesh.replicated()))
+    run._stored_results = record.get("results")
+    return run
 
 
 def read_deployed(folder: RunFolder, like: Params) -> tuple[Progress, Params]:

@@ -1,0 +1,120 @@
+"""Trains a config into a run folder."""
+
+import contextlib
+import copy
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from srwm_smt import config as configs
+from srwm_smt.data import folders
+from srwm_smt.errors import InputError
+from srwm_smt.reports import report
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs import locks, methods, resuming
+from srwm_smt.runs.run import Run, read_deployed
+from srwm_smt.storage import PathLike
+from srwm_smt.training import hosts, loop
+from srwm_smt.training.additions import Additions, ExtraLoss, ExtraMetrics, Optimizer
+from srwm_smt.training.experiment import Experiment
+
+
+def train(
+    config: PathLike | ConfigDict,
+    workdir: PathLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    data_dir: PathLike | None = None,
+    optimizer: Optimizer | None = None,
+    extra_loss: ExtraLoss | None = None,
+    extra_metrics: ExtraMetrics | None = None,
+) -> Run:
+    """Trains, or resumes, and writes the results and the report.
+
+    Args:
+        config: a name or path as for `load_config`, or what that returned.
+        workdir: the run folder.
+        overrides: values by dotted field name, such as {"smt.steps": 100}.
+        data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else the cache folder.
+        optimizer: replaces each phase's own, with its decay and clipping. An Optax
+            transformation, or a function such as `optax.lion` that makes one from a schedule.
+        extra_loss: (model, batch, the phase's name) → a scalar that is added to the loss.
+        extra_metrics: the same arguments → scalars by name, which are logged.
+    """
+    additions = Additions(optimizer, extra_loss, extra_metrics)
+    with hosts.together():
+        config = config if isinstance(config, ConfigDict) else configs.load_config(config)
+        config = configs.override(copy.deepcopy(config), overrides or {})
+        folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
+        config = resuming.config_for(folder, methods.resolve(config))
+        experiment = methods.experiment(config, data_dir)
+        resuming.check_additions(folder, additions.names)
+        phases = [additions.to(phase, experiment.deployed) for phase in experiment.phases()]
+        if not any(phase.steps for phase in phases):
+            names = " and ".join(f"{phase.name}.steps" for phase in phases)
+            raise InputError(f"There is nothing to train: {names} must not come to 0.")
+        experiment.check_data()
+        params = experiment.initial_params
+        if not folder.saved_steps():
+            params = experiment.starting_params(
+                lambda source, like: read_deployed(RunFolder.at(source), like)[1]
+            )
+        experiment.check_kernels()
+
+    with _taken(folder, config, data_dir, additions.names) as check_lock:
+        plan = loop.Plan(
+            phases=phases,
+            validate=lambda params: experiment.evaluate(params, "valid"),
+            seed=config.seed,
+            log_every=config.log_every,
+            checkpoint_seconds=config.checkpoint_seconds,
+            time_budget_seconds=config.time_budget_seconds,
+            check_lock=check_lock,
+        )
+        loop.train(plan, params, folder)
+        return _finish(folder, experiment)
+
+
+@contextlib.contextmanager
+def _taken(
+    folder: RunFolder, config: ConfigDict, data_dir: Path, additions: list[str]
+) -> Iterator[Callable[[], None]]:
+    """Locks the folder and writes config.json. Gives `Plan.check_lock`."""
+    if len(set(hosts.gather(zlib.crc32(config.to_json(sort_keys=True).encode())))) > 1:
+        raise InputError("The hosts have different configs. Run the same command on each.")
+    with contextlib.ExitStack() as stack:
+        check_lock: Callable[[], None] = lambda: None  # noqa: E731
+        with hosts.together():
+            if hosts.is_lead():
+                check_lock = stack.enter_context(locks.locked(folder.path))
+                resuming.config_for(folder, config)  # Another run may have come and gone.
+                if folder.saved_steps() and not resuming.is_unchanged(folder, config):
+                    (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
+                folder.write_config(config.to_dict(), data_dir, additions)
+        with hosts.together():
+            folder.check_is_shared()
+        yield check_lock
+
+
+def _finish(folder: RunFolder, experiment: Experiment) -> Run:
+    """Evaluates the deployed model, and writes the results and the report."""
+    with hosts.together():
+        run = Run(folder.path, experiment, *read_deployed(folder, experiment.initial_params))
+    test_figures = experiment.evaluate(run._params, "test")
+    results = run._stored_results = run._results(test_figures)
+    files = experiment.report_files(run._params, test_figures) | {"results.json": results}
+    with hosts.together():
+        if hosts.is_lead():
+            for name, content in files.items():
+                folder.write(name, content)
+            report([folder.path])
+    if not results["finished"]:
+        print(
+            f"The time budget ran out at step {results['step']}. Train again to go on.",
+            file=sys.stderr,
+        )
+    return run

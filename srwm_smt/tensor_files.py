@@ -1,0 +1,50 @@
+"""Named arrays and a JSON record, as one safetensors file with a checksum."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from srwm_smt import storage
+from srwm_smt.errors import InputError, summary
+from srwm_smt.storage import PathLike
+
+_SUFFIX = ".safetensors"
+
+
+def write(path: PathLike, arrays: Mapping[str, Any], record: dict[str, Any]) -> None:
+    """Replaces the file whole."""
+    if storage.as_path(path).suffix != _SUFFIX:  # So that a slip overwrites no other kind.
+        raise InputError(f"The file's name must end in {_SUFFIX}, got {path}.")
+    arrays, text = {k: np.asarray(x, order="C") for k, x in arrays.items()}, json.dumps(record)
+    metadata = {"srwm_smt": text, "checksum": _checksum(arrays, text)}
+    storage.write_whole(storage.as_path(path), safetensors.numpy.save(arrays, metadata))
+
+
+def read(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """What `write` was given."""
+    if not storage.is_file(path := storage.as_path(path)):
+        raise InputError(f"There is no file {path}.")
+    content = path.read_bytes()
+    try:
+        arrays = safetensors.numpy.load(content)
+        # The library gives the metadata of local files alone.
+        metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        text, checksum = (metadata["__metadata__"][name] for name in ("srwm_smt", "checksum"))
+        if checksum != _checksum(arrays, text):
+            raise ValueError("its checksum does not match")
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged, or no {_SUFFIX} file that srwm_smt wrote ({summary(error)})."
+        ) from None
+    return arrays, json.loads(text)
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
+    total = zlib.crc32(text.encode())
+    for name, x in sorted(arrays.items()):
+        total = zlib.crc32(f"{name} {x.dtype} {x.shape}".encode() + x.tobytes(), total)
+    return str(total)

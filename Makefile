@@ -12,7 +12,7 @@ NEWEST_JAX ?=
 NEWEST := PYTHONPATH=. JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 $(NEWEST_VENV)/bin/python
 PYTEST := -m pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: install quickstart lint test test-slow check-kernels check-kernels-tpu check-kernels-gpu
+.PHONY: install quickstart lint test test-slow test-studies check-kernels check-kernels-tpu check-kernels-gpu check-steps
 
 install: $(INSTALLED)
 
@@ -33,10 +33,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 test: $(INSTALLED)
-	$(BIN)/python $(PYTEST) -m "not slow"
+	$(BIN)/python $(PYTEST) -m "not slow and not study"
 
 test-slow: $(INSTALLED)
 	$(BIN)/python $(PYTEST) -m slow
+
+test-studies: $(INSTALLED)
+	$(BIN)/python $(PYTEST) -m study
 
 $(NEWEST_VENV)/bin/python:
 	$(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
@@ -54,3 +57,9 @@ check-kernels-gpu: $(NEWEST_VENV)/bin/python
 check-kernels: $(INSTALLED) check-kernels-tpu check-kernels-gpu
 	$(NEWEST) -m pip install --quiet --upgrade -r requirements.txt pytest pytest-xdist
 	$(NEWEST) $(PYTEST) tests/ops
+
+check-steps: $(NEWEST_VENV)/bin/python
+	$(NEWEST) -m pip install --quiet --upgrade "jax[cuda13-local]$(NEWEST_JAX)" nvidia-cuda-nvcc -r requirements.txt envpool
+	$(NEWEST) experiments/compile_steps.py --platform=cuda
+	$(NEWEST) -m pip install --quiet "jax[tpu]$(NEWEST_JAX)" "jax>=0.8.1"
+	$(NEWEST) experiments/compile_steps.py --platform=tpu

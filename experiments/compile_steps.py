@@ -53,14 +53,16 @@ def _example(experiment: Any, phase: Phase) -> Any:
 
 def lowered_steps(name: str, platform: str, devices: Any) -> Iterator[tuple[Phase, Any]]:
     """Each phase, with its batch rounded up to what the chips can share, and its step."""
-    config = methods.resolve(load_config(name, {"shard_state": _SHARD_STATE.value}))
-    experiment = methods.experiment(config, folders.data_dir())
+    config = load_config(name, {"shard_state": _SHARD_STATE.value})
+    if config.experiment == "smt":  # Even tracing cuDNN's kernel needs a GPU.
+        config.model.fused_attention = False
+    experiment = methods.experiment(methods.resolve(config), folders.data_dir())
     rows = NamedSharding(devices, PartitionSpec(mesh.AXIS))
     for phase in (phase for phase in experiment.phases() if phase.steps):
         size = phase.batch_size + -phase.batch_size % (devices.size * phase.accumulate)
         batch = jax.tree.map(
             lambda x, size=size: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype, sharding=rows),
-            _example(experiment, phase),
+            jax.eval_shape(lambda batch: batch, _example(experiment, phase)),  # In 32 bits.
         )
         state = state_shapes(phase, experiment.initial_params, devices)
         key = mesh.laid_out(jax.random.key(0), split=False, devices=devices)

@@ -27,7 +27,7 @@ def pages_with(language):
 
 @pytest.fixture
 def users_folder(tmp_path, monkeypatch, real_data):
-    """Has the files that the examples name. Every config in it trains for a step or two."""
+    """Has the files that the examples name. Gives a `load_config` for short smoke runs."""
     real_data("omniglot", "miniimagenet", "cifar100", "mnist", "tinystories")
     pictures = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png", "seven.png"]
     write_files(tmp_path, {name: encoded(pattern(i, 0)) for i, name in enumerate(pictures)})
@@ -40,7 +40,7 @@ def users_folder(tmp_path, monkeypatch, real_data):
     def shortened(name, overrides, load=srwm_smt.load_config):
         config = load(name if ":" in name else f"{name}:smoke", overrides)
         for phase in methods.phase_names(methods.resolve(config)):
-            config[phase].update(steps=min(config[phase].steps, 2), eval_every=0)
+            config[phase].steps = min(config[phase].steps, 20)
         return config
 
     return shortened

@@ -21,7 +21,7 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-@pytest.mark.slow
+@pytest.mark.study
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name, request):
     if name == "procgen":
@@ -33,6 +33,11 @@ def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name, re
     assert tables
     assert all(len(x.splitlines()) > 2 and "diverged" not in x and "nan" not in x for x in tables)
     assert list(tmp_path.glob("*.png"))
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_study_imports(script, name):
+    assert callable(script(name).run)
 
 
 def test_costs_follow_the_model_and_the_windows(script):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import stats
+from scipy.special import stdtrit  # Student's quantile. scipy.stats takes seconds to import.
 
 from srwm_smt.data.episodes import Episodes
 from srwm_smt.fewshot.model import Classifier
@@ -47,7 +47,7 @@ def scores(model: Classifier, batch: Episodes, segment: int) -> Scores:
 
 def interval(values: np.ndarray) -> float:
     """Half the width of Student's 95% interval for the mean of independent `values` [N]."""
-    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    return float(stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values)))
 
 
 def _seen_before(labels: np.ndarray) -> np.ndarray:

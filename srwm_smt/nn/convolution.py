@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from srwm_smt.ops import cpu
+from srwm_smt.ops import cpu, devices
 
 
 def _has_kernel(x: jax.Array) -> bool:
-    serves = jax.default_backend() == "cpu" and x.size > 0 and x.dtype != jnp.float64
+    serves = devices.target_platform() == "cpu" and x.size > 0 and x.dtype != jnp.float64
     return serves and cpu.missing() is None
 
 

@@ -21,7 +21,7 @@ _HIDDEN = -1e30
 
 def dense(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """x [..., I] times `kernel` [I, O], as the `dot_general` of an `nnx.Linear`."""
-    if devices.default_platform() != "cpu":
+    if devices.target_platform() != "cpu":
         return x @ kernel
     return _cpu_dense(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], kernel.shape[1])
 
@@ -35,7 +35,7 @@ def attention(
     see no later ones. `fuse` allows cuDNN's kernel.
     """
     (batch, queries), keys = q.shape[:2], k.shape[1]
-    on_cpu = devices.default_platform() == "cpu"
+    on_cpu = devices.target_platform() == "cpu"
     if causal and (on_cpu or visible is not None or queries != keys):
         earlier = jnp.tri(queries, keys, keys - queries, bool)[None]
         visible, causal = earlier if visible is None else visible & earlier, False
@@ -56,7 +56,7 @@ def _cudnn_serves(q: jax.Array, k: jax.Array, *, masked: bool) -> bool:
     """The limits that JAX states for that kernel, and enough keys for it to matter."""
     queries, keys, size = q.shape[1], k.shape[1], q.shape[-1]
     return (
-        devices.default_platform() == "cuda"
+        devices.target_platform() == "cuda"
         and (devices.seen_from(q).capability or 0) >= 8
         and q.dtype == jnp.bfloat16
         and size % 8 == 0

@@ -64,6 +64,13 @@ def _capability(kind: str | None) -> float | None:
     return next(known, None)
 
 
+def target_platform() -> str:
+    """That of the abstract mesh's accelerators, which this machine may lack, else the default."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    maker = device.device_kind.partition(" ")[0] if device else ""
+    return {"TPU": "tpu", "NVIDIA": "cuda"}.get(maker) or default_platform()
+
+
 def default_platform() -> str:
     """The platform of the default device, as `lax.platform_dependent` names it."""
     if jax.default_backend() != "gpu":

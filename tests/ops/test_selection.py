@@ -12,6 +12,7 @@ import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, PartitionSpec
 
 from srwm_smt import InputError, bench, ops
+from srwm_smt.nn import convolution, products
 from srwm_smt.ops import cpu, devices, selection
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh
@@ -239,3 +240,15 @@ def test_a_named_kernel_that_cannot_run_here_is_an_error():
     function = functools.partial(ops.srwm, implementation="pallas_tpu")
     with pytest.raises(InputError, match=r"`pallas_tpu` implementation failed its check.*CPU"):
         verify_kernels(function, *bench.random_inputs("srwm", 1, 2, 1, 4))
+
+
+@pytest.mark.parametrize(("platform", "kind"), [("cuda", H100), ("tpu", "TPU v5 lite")])
+def test_layers_take_no_cpu_form_when_lowered_for_an_accelerator(platform, kind):
+    def layers(x, kernel):
+        return products.dense(convolution.convolve(x, kernel), kernel[0, 0]).sum()
+
+    with on(kind):
+        traced = jax.jit(jax.grad(layers, 1)).trace(np.ones((1, 4, 4, 2)), np.ones((3, 3, 2, 2)))
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert "stablehlo.convolution" in text
+    assert "optimization_barrier" not in text

@@ -68,9 +68,9 @@ def run(study: Study) -> None:
         for colour, (core, seeds) in enumerate(curves.items()):
             for when, cycle in {"first 4": slice(1), "last 40": slice(-10, None)}.items():
                 each = [figures(x[cycle].mean(0)) for x in seeds]
-                row = {name: mean_and_spread([x[name] for x in each]) for name in each[0]}
-                recovery = (f"{x['trials to recover']:g}".replace("inf", "never") for x in each)
-                row["trials to recover"] = ", ".join(recovery)
+                trials = (f"{x.pop('trials to recover'):g}".replace("inf", "never") for x in each)
+                row = {"trials to recover": ", ".join(trials)}
+                row |= {name: mean_and_spread([x[name] for x in each]) for name in each[0]}
                 rows.append({"Core": core, "Visits": when} | row)
             for name, panel in zip(("settled accuracy", "retention"), panels.values(), strict=True):
                 lines = np.array([[figures(cycle)[name] for cycle in x] for x in seeds]).T

@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import matplotlib
 from absl import app, flags, logging
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 import srwm_smt
 from srwm_smt.cli.allocator import keep_freed_memory
 from srwm_smt.config import VARIANTS
 from srwm_smt.data import folders
+from srwm_smt.reports.plots import COLOURS
 from srwm_smt.storage import write_whole
 from srwm_smt.sweeps.launch import Sweep
 
@@ -67,8 +70,9 @@ class Study:
     def figure(self, name: str, titles: Iterable[str]) -> Iterator[dict[str, Axes]]:
         """Gives a panel for each title, and then writes them to NAME.png."""
         titles = list(titles)
-        figure = Figure(figsize=(4.2 * len(titles), 3.6), layout="constrained")
-        panels = dict(zip(titles, figure.subplots(1, len(titles), squeeze=False)[0], strict=True))
+        shape = (2, 2) if len(titles) == 4 else (1, len(titles))
+        figure = Figure(figsize=(4.2 * shape[1], 3.2 * shape[0]), layout="constrained")
+        panels = dict(zip(titles, figure.subplots(*shape, squeeze=False).flat, strict=True))
         yield panels
         for title, panel in panels.items():
             panel.set_title(title)
@@ -113,6 +117,7 @@ def launch(run: Callable[[Study], None]) -> None:
 
     def main(_: list[str]) -> None:
         keep_freed_memory()
+        matplotlib.rcParams["axes.prop_cycle"] = cycler(color=COLOURS)
         logging.set_verbosity(logging.WARNING)
         if not jax.config.jax_compilation_cache_dir:  # Many cells compile the same programs.
             jax.config.update("jax_compilation_cache_dir", str(folders.cache_dir() / "compiled"))

@@ -12,8 +12,8 @@ MEMORY_CORE = "memory"
 """SMT's own core: an updater and a readout, sized by `config.model`."""
 
 PHASES = ("pretrain", "smt", "dmt", "bptt")
-PATH_FIELDS = ("task.path", "task.test_path", "task.targets_path", "task.test_targets_path")
-PATH_FIELDS += ("teacher_from",)
+_TASK_PATHS = ("path", "test_path", "targets_path", "test_targets_path")
+PATH_FIELDS = ("teacher_from", *(f"task.{name}" for name in _TASK_PATHS))
 
 
 def defaults() -> ConfigDict:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from srwm_smt.errors import InputError
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import STATISTICS, Phase
 
-Optimizer = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.GradientTransformation]
 ExtraLoss = Callable[[Any, Any, str], Any]
 ExtraMetrics = Callable[[Any, Any, str], Mapping[str, Any]]
 

@@ -86,6 +86,7 @@ class _Loop:
         signal_received: Callable[[], int],
     ) -> None:
         self.plan, self.writer, self.log, self.signal_received = plan, writer, log, signal_received
+        self.state: TrainState | None
         self.progress, self.state, best = saved or (Progress(), None, None)
         self.best = None if self.progress.deployed_badness is None else best
         self.launched = self.last_saved = time.monotonic()
@@ -124,7 +125,7 @@ class _Loop:
                 if last or (phase.eval_every and step % phase.eval_every == 0):
                     self.validate(phase, state.params)
                 # Clocks and signals differ between hosts, and all must save the same step.
-                self.stopped, is_due = hosts.gather(self.wants_to_stop_and_to_save()).any(0)
+                self.stopped, is_due = map(any, hosts.gather(self.wants_to_stop_and_to_save()).T)
                 if last or self.stopped or is_due:
                     self.save(state)
                 if self.stopped:

@@ -1,7 +1,7 @@
 """A module's parameters as a flat dictionary, which is what trains and what is saved."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 from flax import nnx
@@ -42,7 +42,7 @@ def _by_name(state: nnx.State) -> Params:
     return dict(zip(names, jax.tree.leaves(state), strict=True))
 
 
-def check_fit(saved: Mapping[str, jax.Array], wanted: Mapping[str, jax.Array], where: str) -> None:
+def check_fit(saved: Mapping[str, Any], wanted: Mapping[str, jax.Array], where: str) -> None:
     """Raises unless `saved` has every parameter of `wanted`, in the same shape."""
     for name, array in wanted.items():
         if name not in saved:

@@ -121,8 +121,13 @@ def make_step(phase: Phase, like: TrainState) -> Any:
     # Unchecked, so that a user's model needs no annotations of what varies between devices.
     # Then the mean of the devices' gradients is right whether a loss is local or global.
     whole, split = PartitionSpec(), PartitionSpec(mesh.AXIS)
-    specs = {"in_specs": (whole, split, whole), "out_specs": whole}
-    gradient = jax.shard_map(on_each_device, mesh=shardings.step.mesh, check_vma=False, **specs)
+    gradient = jax.shard_map(
+        on_each_device,
+        mesh=shardings.step.mesh,
+        in_specs=(whole, split, whole),
+        out_specs=whole,
+        check_vma=False,
+    )
 
     def step(state: TrainState, batch: Any, key: jax.Array) -> tuple[TrainState, Metrics]:
         gradients, metrics = gradient(state.params, batch, jax.random.fold_in(key, state.step))

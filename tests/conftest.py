@@ -12,6 +12,9 @@ import jax
 jax.config.update("jax_num_cpu_devices", 2)
 # Most tests spend far longer compiling than running.
 jax.config.update("jax_disable_most_optimizations", True)
+# XLA's older CPU emitters compile three times as fast. XLA aborts on a flag that it has dropped.
+if jax.__version_info__ < (0, 11):
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 @pytest.fixture

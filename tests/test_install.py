@@ -32,7 +32,8 @@ print(json.dumps([y.ravel().tolist(), fallbacks]))
 
 
 def run(*arguments, cwd, **variables):
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | variables
+    ours = ("PYTHONPATH", "XLA_FLAGS")
+    environment = {k: v for k, v in os.environ.items() if k not in ours} | variables
     result = subprocess.run(
         list(map(str, arguments)), cwd=cwd, env=environment, capture_output=True, text=True
     )

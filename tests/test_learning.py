@@ -15,9 +15,10 @@ def test_tinystories_smoke_beats_byte_frequencies(optimized, tinystories, tmp_pa
 
 
 @pytest.mark.slow
-def test_the_quickstart_retrieves_the_needle(tmp_path):
+def test_the_quickstart_retrieves_the_needle(tmp_path, monkeypatch):
     # In a process of its own, as `make quickstart` runs it.
     flags = ["--config=smt/needle", f"--workdir={tmp_path}"]
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
     subprocess.run([sys.executable, "-m", "srwm_smt", "train", *flags], check=True)
     run = srwm_smt.load(tmp_path)
     assert run.results["test/accuracy"] >= 0.99

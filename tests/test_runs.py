@@ -237,7 +237,7 @@ def test_a_damaged_checkpoint_and_a_newer_format_are_named(workdir, tmp_path):
         (["trian"], "Did you mean 'train'"),
         (["train", "--workdir=x"], "--config is required"),
         (["train", "--config=smt/needle"], "--workdir is required"),
-        (["train", "--config.sed", "1", "--config=smt/needle"], "Did you mean 'seed'"),
+        (["train", "--config.sed", "1", "--config=smt/needle", "--workdir=x"], "mean 'seed'"),
         (["train", "smt/needle"], "Unexpected 'smt/needle'"),
         (["eval", "--work_dir=x"], "Did you mean '--workdir'"),
         (["eval", "--workdir=nowhere"], "nowhere is not a run folder: it does not exist"),
@@ -253,4 +253,5 @@ def test_command_line_mistakes_end_in_one_message(arguments, message, capsys):
 def test_help_lists_commands_flags_and_configs(capsys):
     assert "sample" in command(capsys, "--help").out
     assert "--temperature" in command(capsys, "sample", "--help").out
-    assert "smt/needle_bptt" in command(capsys, "train", "--help").out
+    assert "`srwm-smt configs`" in command(capsys, "train", "--help").out
+    assert "smt/needle_bptt" in command(capsys, "configs").out

@@ -75,10 +75,10 @@ def find(folder: Path, file: str) -> Path | None:
     return next((place for place in places if place.exists()), None)
 
 
-def locate(name: str, data_dir: Path) -> list[Path]:
-    """The files of a set, packed or not, or an error that says how to get them."""
+def locate(name: str, data_dir: Path, count: int | None = None) -> list[Path]:
+    """A set's files or its first `count`, packed or not, or an error that says how to get them."""
     publication, found = PUBLICATIONS[name], []
-    for file in publication.files:
+    for file in publication.files[:count]:
         if not (place := find(data_dir / publication.folder, file)):
             advice = publication.advice or f"`srwm-smt data {name}` downloads it."
             raise InputError(

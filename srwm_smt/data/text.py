@@ -23,10 +23,10 @@ def from_files(path: Path, test_path: Path | None, encoding: str = "") -> dict[s
 def tinystories(data_dir: Path, test_path: Path | None, encoding: str = "") -> dict[str, Stream]:
     """The publisher's validation file is the test set."""
     try:
-        train, test = published.locate("tinystories", data_dir)
+        train, *own = published.locate("tinystories", data_dir, 1 if test_path else 2)
     except InputError as error:
         raise InputError(f"{error} Or train on your own file with --config.task.path.") from None
-    return from_files(train, test_path or test, encoding)
+    return from_files(train, test_path or own[0], encoding)
 
 
 def from_tfds(name: str, folder: Path, feature: str, test_path: Path | None) -> dict[str, Stream]:

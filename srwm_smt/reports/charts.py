@@ -15,6 +15,8 @@ _AXIS_LABELS = {
     "recall_loss": "mean squared error",
     "dynamics_loss": "mean squared error",
     "max_fast_weight_norm": "largest Frobenius norm",
+    "entropy": "entropy (nats)",
+    "divergence_from_actor": "KL(actor ‖ learner) (nats)",
 }
 _DRIFT_LABEL = "drift (1 − R²)"
 _DRIFT_CURVE = "valid/drift_by_step"

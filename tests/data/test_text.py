@@ -128,6 +128,16 @@ def test_windows_come_from_training_text_and_starts_have_no_context(numbered):
         assert bytes([inputs[mask][0], *targets[mask]]) in train
 
 
+def test_a_test_file_stands_in_for_the_publishers(tmp_path):
+    (tmp_path / "tinystories").mkdir()
+    (tmp_path / "tinystories" / "TinyStories-train.txt").write_text("a" * 1000)
+    (tmp_path / "own.txt").write_text("b" * 50)
+    test = text.tinystories(tmp_path, tmp_path / "own.txt")["test"]
+    assert bytes(test.targets) == b"b" * 50
+    with pytest.raises(InputError, match=r"TinyStories-valid\.txt does not exist"):
+        text.tinystories(tmp_path, None)
+
+
 def test_a_tiny_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds 5 bytes of text"):
         text.from_files(saved(tmp_path, b"hello"), None)

@@ -134,7 +134,9 @@ def test_a_delayed_run_resumes_exactly(patterns, tmp_path, monkeypatch, frozen):
     config = configured(patterns, "delayed", **changes)
     whole = srwm_smt.train(config, tmp_path / "whole")
     with monkeypatch.context() as patch:
-        patch.setattr(loop._Loop, "out_of_time", lambda self: self.progress.step == 7)
+        patch.setattr(
+            loop._Loop, "wants_to_stop_and_to_save", lambda self: (self.progress.step == 7, False)
+        )
         assert srwm_smt.train(config, tmp_path / "broken").results["step"] == 7
     resumed = srwm_smt.train(config, tmp_path / "broken")
     chex.assert_trees_all_equal(weights(resumed), weights(whole))

@@ -1,5 +1,7 @@
 """What may go on in a run's folder: one run at a time, under the same config, on any storage."""
 
+import errno
+import fcntl
 import json
 import shutil
 import subprocess
@@ -50,6 +52,20 @@ def test_a_second_run_is_refused_until_the_first_is_killed(copy):
         first.kill()
     with locks.locked(copy):
         pass
+
+
+def test_a_disk_with_no_locks_refuses_a_second_run_but_not_a_killed_one(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(locks, "_RENEW_SECONDS", 0.2)
+    (tmp_path / ".lock").write_text("1\nanother-host\n")  # What a run that was killed there left.
+    with locks.locked(tmp_path) as check:
+        with pytest.raises(InputError, match="Another run"), locks.locked(tmp_path):
+            pass
+        check()
+    assert not (tmp_path / ".lock").exists()
 
 
 def test_the_current_phase_grows_under_the_schedule_that_it_began_with(tmp_path):

@@ -1,11 +1,11 @@
 """Keeps a second run out of a folder, in a way that a killed run does not leave behind."""
 
 import contextlib
+import errno
 import itertools
 import threading
 import time
 import uuid
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -29,25 +29,24 @@ def _in_use(path: Path) -> InputError:
 
 @contextlib.contextmanager
 def _file_lock(path: Path) -> Iterator[Callable[[], None]]:
-    """The kernel drops this lock with the process."""
+    """The kernel drops this lock with the process. A disk with no locks gets a lease."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise _in_use(path) from None
-    except NotImplementedError:
-        message = f"The file system of {path.parent} has no locks: a second run is not refused."
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-    try:
-        yield lambda: None
-    finally:
-        lock.release()
+    # The fallback of filelock is a marker file, which a run killed on another host leaves behind.
+    lock = filelock.FileLock(path, fallback_to_soft=False)
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(lock.acquire(timeout=0))
+        except filelock.Timeout:
+            raise _in_use(path) from None
+        except OSError as error:
+            if error.errno != errno.ENOSYS:
+                raise
+        yield (lambda: None) if lock.is_locked else held.enter_context(_lease(path))
 
 
 @contextlib.contextmanager
 def _lease(path: Path) -> Iterator[Callable[[], None]]:
-    """A bucket has no locks. Its holder keeps changing a file, so no two clocks need agree."""
+    """For storage with no locks. The holder keeps changing a file, so no two clocks need agree."""
     name, released = uuid.uuid4().hex.encode(), threading.Event()
 
     def read() -> bytes:
@@ -63,7 +62,7 @@ def _lease(path: Path) -> Iterator[Callable[[], None]]:
                 return
             with contextlib.suppress(Exception):  # The next renewal may get through.
                 check()
-                path.write_bytes(b"%s %d" % (name, count))
+                storage.write_whole(path, b"%s %d" % (name, count))
 
     if found := read():
         for _ in range(_MISSED_RENEWALS):

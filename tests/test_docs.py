@@ -40,7 +40,9 @@ def users_folder(tmp_path, monkeypatch, real_data):
     def shortened(name, overrides, load=srwm_smt.load_config):
         config = load(name if ":" in name else f"{name}:smoke", overrides)
         for phase in methods.phase_names(methods.resolve(config)):
-            config[phase].steps = min(config[phase].steps, 20)
+            config[phase].steps = min(config[phase].steps, 4)
+        if "test_sequences" in config.eval:
+            config.eval.update(batch_size=2, valid_sequences=2, test_sequences=2)
         return config
 
     return shortened

@@ -32,8 +32,9 @@ print(json.dumps([y.ravel().tolist(), fallbacks]))
 
 
 def run(*arguments, cwd, **variables):
-    ours = ("PYTHONPATH", "XLA_FLAGS")
+    ours = ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "XLA_FLAGS")
     environment = {k: v for k, v in os.environ.items() if k not in ours} | variables
+    environment["PIP_COMPILE"] = "0"  # Most of what pip installs is never imported.
     result = subprocess.run(
         list(map(str, arguments)), cwd=cwd, env=environment, capture_output=True, text=True
     )
@@ -47,8 +48,7 @@ class Environment:
         run(sys.executable, "-m", "venv", "venv", cwd=folder)
 
     def install(self, *arguments, **variables):
-        pip = (self.python, "-m", "pip", "install", "--no-compile")
-        run(*pip, *arguments, cwd=self.folder, **variables)
+        run(self.python, "-m", "pip", "install", *arguments, cwd=self.folder, **variables)
 
     def fallback_warnings(self):
         y, fallbacks = json.loads(run(self.python, "-c", USE_THE_OPERATORS, cwd=self.folder))
@@ -114,7 +114,7 @@ def test_a_notebook_installs_beside_an_older_jax_for_which_a_wheel_needs_a_rebui
     environment.install(f"jax=={OLDEST_JAX}", f"jaxlib=={OLDEST_JAX}")
     notebook = json.loads(next((ROOT / "notebooks").glob("*.ipynb")).read_text("utf-8"))
     cell = "".join(notebook["cells"][0]["source"]).replace("/content/srwm_smt", url)
-    run(environment.python, "-c", cell, cwd=tmp_path, PIP_COMPILE="0")
+    run(environment.python, "-c", cell, cwd=tmp_path)
     assert environment.fallback_warnings() == []
     environment.train()
 

@@ -17,7 +17,14 @@ from ml_collections import ConfigDict
 from srwm_smt.errors import InputError, unknown_name
 
 VARIANTS = ("smoke", "cpu", "paper")
-FREE_FIELDS = ("log_every", "checkpoint_seconds", "time_budget_seconds", "shard_state")
+FREE_FIELDS = (
+    "log_every",
+    "checkpoint_seconds",
+    "time_budget_seconds",
+    "profile_steps",
+    "shard_state",
+    "eval.batch_size",
+)
 """They change what a run computes by rounding at most."""
 
 _DEFAULT_VARIANT = "cpu"
@@ -41,6 +48,7 @@ def common(experiment: str) -> ConfigDict:
             "log_every": 10,
             "checkpoint_seconds": 300.0,
             "time_budget_seconds": 0.0,
+            "profile_steps": "",
         }
     )
 
@@ -160,6 +168,7 @@ def check_common(config: ConfigDict) -> None:
     check_choice(config, "dtype", ("float32", "bfloat16"))
     check_range(config, ["seed"], 0, 2**32 - 1)
     check_range(config, ["log_every"], 1)
+    profiled_steps(config)
     check_range(config, ["checkpoint_seconds", "time_budget_seconds", "core.ff_width"], 0)
     check_range(config, ["core.heads"], 1)
     check_range(config, ["core.layers"], int(config.core.name != "feedforward"))
@@ -169,6 +178,19 @@ def check_common(config: ConfigDict) -> None:
         raise InputError(f"core.gates must be 4 or 1, got {config.core.gates}.")
     if not set(config.core.writes) <= set("yqkb"):
         raise InputError(f"core.writes must be letters from 'yqkb', got {config.core.writes!r}.")
+
+
+def profiled_steps(config: ConfigDict) -> range:
+    """The steps that `profile_steps` names: none for "", one for "10", six for "10-15"."""
+    if not config.profile_steps:
+        return range(0)
+    found = re.fullmatch(r"([1-9]\d{0,9})(?:-(\d{1,10}))?", config.profile_steps)
+    if not (steps := found and range(int(found[1]), int(found[2] or found[1]) + 1)):
+        raise InputError(
+            "profile_steps must be a step or FIRST-LAST, counted from 1, such as 10-15, "
+            f"got {config.profile_steps!r}."
+        )
+    return steps
 
 
 def check_choice(config: ConfigDict, name: str, choices: Iterable[str]) -> None:

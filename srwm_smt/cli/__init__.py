@@ -1,37 +1,50 @@
 """The `srwm-smt` command: absl flags in, library calls out."""
 
+import functools
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+from absl import app, flags, logging
 
 from srwm_smt import __version__
-from srwm_smt.cli.allocator import keep_freed_memory
 from srwm_smt.cli.commands import COMMANDS
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Runs one command. A user's mistake ends in one message and exit status 2."""
-    if argv is None:  # The process is ours to set up.
-        argv = sys.argv[1:]
-        keep_freed_memory()
-        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    name, *arguments = argv or ["--help"]
     try:
-        if name in ("--help", "-h", "help"):
-            print(_usage())
-        elif name == "--version":
-            print(__version__)
-        elif name in COMMANDS:
-            COMMANDS[name].execute(name, arguments)
+        if argv is None:  # The process is ours to set up.
+            warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+            flags.FLAGS.verbosity = logging.WARNING  # Orbax has much to say at INFO.
+            app.run(lambda action: action(), flags_parser=_parse_own_process)
         else:
-            raise unknown_name("command", name, COMMANDS)
+            _parse(argv)()
     except (InputError, DivergenceError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         sys.exit(130)
+
+
+def _parse_own_process(argv: Sequence[str]) -> Callable[[], None]:
+    flags.FLAGS.mark_as_parsed()
+    return _parse(argv[1:])
+
+
+def _parse(argv: Sequence[str]) -> Callable[[], None]:
+    """What the arguments ask for."""
+    name, *rest = argv or ["--help"]
+    if name in ("--help", "-h", "help"):
+        return functools.partial(print, _usage())
+    if name == "--version":
+        return functools.partial(print, __version__)
+    if name not in COMMANDS:
+        raise unknown_name("command", name, COMMANDS)
+    arguments = COMMANDS[name].parse(name, rest)
+    return functools.partial(COMMANDS[name].run, arguments) if arguments else lambda: None
 
 
 def _usage() -> str:

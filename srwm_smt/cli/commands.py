@@ -43,12 +43,14 @@ def _define_train(values: flags.FlagValues) -> None:
 def _train(arguments: Arguments) -> None:
     given = arguments.flags
     name, workdir = _required(arguments, "config"), _required(arguments, "workdir")
-    from srwm_smt.training import hosts  # Not for every command: it loads JAX.
+    from srwm_smt.cli import cores  # Not for every command: these load JAX.
+    from srwm_smt.training import hosts
 
     place = given.coordinator, given.host_count, given.host_index
     if given.distributed or any(x is not None for x in place):
         hosts.join(*place, given.host_timeout)  # Before a config file can start JAX's backend.
     config = srwm_smt.load_config(name, arguments.overrides)
+    cores.use_all([config])
     run = srwm_smt.train(config, workdir, data_dir=given.data_dir)
     if hosts.is_lead():
         print(to_json(run.results, indent=2))
@@ -92,11 +94,17 @@ def _sweep(arguments: Arguments) -> None:
     given = arguments.flags
     if not (shard := re.fullmatch(r"(\d+)/(\d+)", given.shard)):
         raise InputError(f"--shard is INDEX/COUNT, such as 0/4, got {given.shard!r}.")
+    from srwm_smt.cli import cores  # Not for every command: these load JAX.
+    from srwm_smt.sweeps import grid
+
+    config = srwm_smt.load_config(_required(arguments, "config"), arguments.overrides)
+    over, tune = _axes(given.over), _axes(given.tune)
+    cores.use_all(cell.config(config) for cell in grid.cells(config, over, tune, [0]))
     found = srwm_smt.sweep(
-        srwm_smt.load_config(_required(arguments, "config"), arguments.overrides),
+        config,
         _required(arguments, "workdir"),
-        over=_axes(given.over),
-        tune=_axes(given.tune),
+        over=over,
+        tune=tune,
         seeds=given.seeds,
         select=given.select,
         success=given.success,
@@ -117,9 +125,13 @@ def _define_run(values: flags.FlagValues) -> None:
 
 
 def _load(arguments: Arguments) -> "srwm_smt.Run":
+    from srwm_smt.cli import cores  # Not for every command: these load JAX.
+    from srwm_smt.runs.run import stored_config
+
     workdir = _required(arguments, "workdir")
     if arguments.flags.config:
         srwm_smt.load_config(arguments.flags.config)
+    cores.use_all([stored_config(workdir)])  # As in training, so that sums round alike.
     return srwm_smt.load(workdir, data_dir=arguments.flags.data_dir)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from srwm_smt.fewshot.model import Classifier
 from srwm_smt.fewshot.settings import data_sections, phase_names
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.training import mesh, optimizers, parameters
+from srwm_smt.training import memory, mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import STATISTICS, Phase
@@ -46,7 +46,7 @@ class FewShotExperiment(Experiment):
 
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
         self.config, self._data_dir = config, data_dir
-        model = Classifier(config)
+        model = memory.built(lambda: Classifier(config), config, self.size_fields())
         self.initial_params, self.model = parameters.split(model)
         self._statistics = parameters.statistics(model).keys()
         self._feature_count = model.vision.features
@@ -59,6 +59,7 @@ class FewShotExperiment(Experiment):
         self._features = mesh.mapped(
             lambda params, batch: self.model(params).features(sources.scale(config, *batch))
         )
+        self._inspect = jax.jit(lambda params, x: showcase.inspect(self.model(params), x))
 
     @functools.cached_property
     def sets(self) -> dict[str, list[ImageSet]]:
@@ -77,11 +78,30 @@ class FewShotExperiment(Experiment):
         self._held_out("valid")
 
     def check_kernels(self) -> None:
-        batch = self._draw(np.random.default_rng(0), 2, "train")
-        batch = batch._replace(inputs=jnp.zeros((*batch.inputs.shape, self._feature_count)))
+        batch = self._with_blank_features(self._draw(np.random.default_rng(0), 2, "train"))
         verify_kernels(
             lambda p, x: self._core_loss(self.model(p), x, None), self.initial_params, batch
         )
+
+    def _with_blank_features(self, drawn: Episodes) -> Episodes:
+        shape = (*drawn.inputs.shape, self._feature_count)
+        return drawn._replace(inputs=np.zeros(shape, np.float32))
+
+    def size_fields(self, section: str = "") -> list[str]:
+        model = ["model.width", "core.ff_width", "core.layers", "vision.channels", "images.size"]
+        own = [f"{section}.batch_size", "episode.ways", "episode.shots", "episode.queries"]
+        return [*own, *model] if section else model
+
+    def programs(self) -> Iterator[programs.Program]:
+        fields, images = self.size_fields("eval"), self.sets["valid"][0][np.arange(1)]
+        params = mesh.laid_out(self.initial_params, split=False)
+        batch = mesh.batch_shapes((images, np.full(1, 0)), mesh.rounded_up(_IMAGES_AT_ONCE))
+        yield programs.trace("The vision net", self.size_fields(), self._features, params, batch)
+        first = self._with_blank_features(Episodes(*(x[:1] for x in self._held_out("valid"))))
+        batch = mesh.batch_shapes(first, mesh.rounded_up(self.config.eval.batch_size))
+        yield programs.trace("The evaluation", fields, self._scores, params, batch)
+        params = mesh.shapes_on_one_device(params)
+        yield programs.trace("The report's episode", fields[1:], self._inspect, params, first)
 
     def phases(self) -> list[Phase]:
         return [
@@ -104,12 +124,20 @@ class FewShotExperiment(Experiment):
     def _episode_phase(self, name: str) -> Phase:
         is_frozen = self.config.vision.frozen
         fixed = _vision(self.initial_params) if is_frozen else self._statistics
+
+        def example(params: Params) -> Episodes:
+            drawn = self._draw(np.random.default_rng(0), 1, name)
+            if is_frozen:
+                return self._with_blank_features(drawn)
+            return episodes.gather(self.sets["train"], drawn)
+
         return configured_phase(
             self.config,
             name,
             _ADAM,
             tables=lambda p: (self.features(p, "train") if is_frozen else self.sets["train"],),
             draw=lambda rng, size, tables: _gather_own(tables, self._draw(rng, size, name)),
+            example=example,
             loss=self._train_loss,
             trains=lambda name: name not in fixed,
             # Not the loss, which rises with overconfidence while the answers still improve.
@@ -214,7 +242,7 @@ class FewShotExperiment(Experiment):
         first = Episodes(*(x[:1] for x in self._held_out("test")))
         pictures = episodes.gather(self.sets["test"], first).inputs[0]
         first = episodes.gather(self.features(params, "test"), first)
-        inspect = jax.jit(lambda params, x: showcase.inspect(self.model(params), x))
-        episode = showcase.describe(first, pictures, *inspect(mesh.on_one_device(params), first))
+        answers = self._inspect(mesh.on_one_device(params), first)
+        episode = showcase.describe(first, pictures, *answers)
         curves = {name: x for name, x in test_figures.items() if isinstance(x, list)}
         return {"analysis.json": {"curves": curves, "episode": episode}}

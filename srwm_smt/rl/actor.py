@@ -23,7 +23,7 @@ class Policy:
             logits, _, state = rebuild(params)(observation, reward, elapsed, state)
             return logits[:, 0], state
 
-        self._rebuild, self._step = rebuild, jax.jit(step)
+        self._rebuild, self.step = rebuild, jax.jit(step)
 
     def initial_state(self, params: Params, count: int) -> Any:
         """A pytree of [count, ...]."""
@@ -32,7 +32,7 @@ class Policy:
 
     def __call__(self, params: Params, frame: Frame, state: Any) -> tuple[np.ndarray, Any]:
         """The logits [N, actions] on the host, and the new state."""
-        logits, state = self._step(params, frame, state)
+        logits, state = self.step(params, frame, state)
         return np.asarray(logits), state
 
 

@@ -1,6 +1,7 @@
 """Joins a config's games, agent, actors and learner for the one training loop."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ from srwm_smt.rl.collector import Collector
 from srwm_smt.rl.environments import Frame
 from srwm_smt.rl.evaluation import Evaluation, greedy
 from srwm_smt.rl.suite import Suite
-from srwm_smt.training import mesh, parameters
+from srwm_smt.training import memory, mesh, parameters, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
@@ -29,9 +30,14 @@ class RLExperiment(Experiment):
 
     def __init__(self, config: ConfigDict) -> None:
         self.config, self.suite = config, Suite(config.env)
-        agent = Agent(config, self.suite.spec, nnx.Rngs(config.seed))
+        agent = memory.built(
+            lambda: Agent(config, self.suite.spec, nnx.Rngs(config.seed)),
+            config,
+            self.size_fields(),
+        )
         self.initial_params, self._rebuild = parameters.split(agent)
         self.policy = Policy(self._rebuild)
+        self._gates = jax.jit(lambda params, frames: self._rebuild(params).write_gates(*frames))
         if self.suite.has_levels:
             self.splits = ("train", *self.splits)
 
@@ -42,10 +48,43 @@ class RLExperiment(Experiment):
         """`Suite` has checked the games already."""
 
     def check_kernels(self) -> None:
-        spec, shape = self.suite.spec, (2, self.config.train.unroll + 1)
-        observations = np.zeros(shape + spec.shape, np.uint8 if spec.is_picture else np.float32)
-        frames = Frame(observations, np.zeros(shape, np.float32), np.zeros(shape, np.int32))
+        frames = self._blank_frames(2, self.config.train.unroll + 1)
         verify_kernels(lambda params: self._rebuild(params)(*frames), self.initial_params)
+
+    def _blank_frames(self, *shape: int) -> Frame:
+        spec = self.suite.spec
+        observations = np.zeros(shape + spec.shape, np.uint8 if spec.is_picture else np.float32)
+        return Frame(observations, np.zeros(shape, np.float32), np.zeros(shape, np.int32))
+
+    def _state_shapes(self, count: int) -> Any:
+        return jax.eval_shape(lambda x: self._rebuild(x).initial_state(count), self.initial_params)
+
+    def _unroll(self, params: Params) -> impala.Unroll:
+        length = self.config.train.unroll
+        frames = self._blank_frames(1, length + 1)
+        logits = np.zeros((1, length, self.suite.spec.actions), np.float32)
+        return impala.Unroll(frames, frames.elapsed[:, 1:], logits, self._state_shapes(1))
+
+    def size_fields(self, section: str = "") -> list[str]:
+        model = ["model.features", "model.width", "model.lstm_width", "core.ff_width"]
+        own = {"train": ["train.batch_size", "train.unroll", "actors.envs"], "eval": ["eval.envs"]}
+        return [*own.get(section, []), *model, "vision.channels"]
+
+    def programs(self) -> Iterator[programs.Program]:
+        actors, settings = self.config.actors, self.config.eval
+        params = mesh.shapes_on_one_device(self.initial_params)
+        players = {
+            1: ("The report's episode", ""),
+            min(settings.envs, settings.valid_episodes): ("The evaluation", "eval"),
+            min(settings.envs, settings.episodes): ("The evaluation", "eval"),
+            actors.envs // actors.threads: ("An actor", "train"),
+        }
+        for count, (title, section) in players.items():
+            state = mesh.shapes_on_one_device(self._state_shapes(count))
+            arguments = params, self._blank_frames(count), state
+            yield programs.trace(title, self.size_fields(section), self.policy.step, *arguments)
+        frames = self._blank_frames(1, _MOST_ANIMATED_STEPS)
+        yield programs.trace("The report's gates", self.size_fields(), self._gates, params, frames)
 
     def phases(self) -> list[Phase]:
         train = self.config.train
@@ -59,7 +98,7 @@ class RLExperiment(Experiment):
         collect = functools.partial(Collector, self.config, self.suite, self.policy)
         # The protocol tests the final checkpoint.
         parts = {"draw": None, "collect": collect, "loss": loss, "badness": None}
-        return [configured_phase(self.config, "train", optimizer, **parts)]
+        return [configured_phase(self.config, "train", optimizer, example=self._unroll, **parts)]
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         evaluation = Evaluation(self.suite, self.config.eval, split)
@@ -70,13 +109,12 @@ class RLExperiment(Experiment):
 
     def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
         params = mesh.on_one_device(params)
-        gates_of = jax.jit(lambda params, frames: self._rebuild(params).write_gates(*frames))
         animations = {}
         for game in self.suite.games:
             frames, actions = self._episode(params, game)
             # Padded to one length, so that all games share a compilation.
             last = np.minimum(np.arange(_MOST_ANIMATED_STEPS), len(actions) - 1)
-            gates = jax.device_get(gates_of(params, Frame(*(x[:, last] for x in frames))))
+            gates = jax.device_get(self._gates(params, Frame(*(x[:, last] for x in frames))))
             animations[game] = animation.gif_text(
                 frames.observation[0, :-1],
                 actions,

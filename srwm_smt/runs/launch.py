@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import sys
+import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -15,10 +16,10 @@ from srwm_smt.data import folders
 from srwm_smt.errors import InputError
 from srwm_smt.reports import report
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import locks, methods, resuming
+from srwm_smt.runs import locks, methods, rehearsal, resuming
 from srwm_smt.runs.run import Run, read_deployed
 from srwm_smt.storage import PathLike
-from srwm_smt.training import hosts, loop
+from srwm_smt.training import hosts, loop, memory
 from srwm_smt.training.additions import Additions, ExtraLoss, ExtraMetrics, Optimizer
 from srwm_smt.training.experiment import Experiment
 
@@ -57,15 +58,27 @@ def train(
         if not any(phase.steps for phase in phases):
             names = " and ".join(f"{phase.name}.steps" for phase in phases)
             raise InputError(f"There is nothing to train: {names} must not come to 0.")
-        experiment.check_data()
+        if configs.profiled_steps(config).start > (total := sum(x.steps for x in phases)):
+            raise InputError(
+                f"profile_steps must start within the run's {total} steps, "
+                f"got {config.profile_steps!r}."
+            )
+        rehearsal.announce_devices()
+        started = time.monotonic()
+        experiment.check_kernels()  # First, since a trace would keep a kernel that fails.
+        rehearsed = rehearsal.Rehearsal(experiment, phases, max(folder.saved_steps(), default=0))
         params = experiment.initial_params
         if not folder.saved_steps():
             params = experiment.starting_params(
                 lambda source, like: read_deployed(RunFolder.at(source), like)[1]
             )
-        experiment.check_kernels()
 
-    with _taken(folder, config, data_dir, additions.names) as check_lock:
+    sizes = [*(f"{phase.name}.batch_size" for phase in phases), *experiment.size_fields("eval")]
+    with (
+        _taken(folder, config, data_dir, additions.names) as check_lock,
+        memory.explained(config, sizes),
+    ):
+        rehearsed.compile()
         plan = loop.Plan(
             phases=phases,
             validate=lambda params: experiment.evaluate(params, "valid"),
@@ -74,6 +87,9 @@ def train(
             checkpoint_seconds=config.checkpoint_seconds,
             time_budget_seconds=config.time_budget_seconds,
             check_lock=check_lock,
+            profile_steps=configs.profiled_steps(config),
+            step_of=rehearsed.step_of,
+            seconds_before=time.monotonic() - started,
         )
         loop.train(plan, params, folder)
         return _finish(folder, experiment)

@@ -182,17 +182,30 @@ def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
     return run
 
 
-def _load_exported(path: Path, data_dir: Path) -> Run:
+def stored_config(workdir: PathLike) -> ConfigDict:
+    """That of a run folder or an exported file. Reading it does not start JAX's devices."""
+    folder = RunFolder.at(workdir)
+    if storage.is_file(folder.path):
+        return _read_exported(folder.path)[0]
+    return ConfigDict(folder.read_config()["config"])
+
+
+def _read_exported(path: Path) -> tuple[ConfigDict, Progress, Params, Any]:
     saved, record = tensor_files.read(path)
     try:
         check_format(record["format_version"], path)
         config, progress = ConfigDict(record["config"]), Progress(**record["progress"])
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is not an exported run: it lacks {summary(error)}.") from None
+    return config, progress, saved, record.get("results")
+
+
+def _load_exported(path: Path, data_dir: Path) -> Run:
+    config, progress, saved, results = _read_exported(path)
     experiment = methods.experiment(methods.resolve(config), data_dir)
     parameters.check_fit(saved, experiment.initial_params, str(path))
     run = Run(path, experiment, progress, jax.device_put(saved, mesh.replicated()))
-    run._stored_results = record.get("results")
+    run._stored_results = results
     return run
 
 

@@ -1,7 +1,7 @@
 """From a config to a model, its phases of training, its evaluation and its samples."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from srwm_smt.smt.settings import MEMORY_CORE, phase_names
 from srwm_smt.smt.task import Task
 from srwm_smt.smt.tasks import TASKS
 from srwm_smt.smt.updaters import UPDATERS
-from srwm_smt.training import mesh, optimizers, parameters
+from srwm_smt.training import memory, mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
@@ -87,11 +87,11 @@ def _updater(
     settings = {"memory_shape": shape, "layers": layers, "parameters": parameters.count(rival)}
     settings |= {"transformer": transformer, "dtype": dtype, "rngs": rngs}
     updater = UPDATERS.build(sizes.updater, settings)
-    memory, x = (jax.ShapeDtypeStruct((3, *sides), jnp.float32) for sides in (shape, shape[1:]))
-    if (found := jax.eval_shape(lambda *both: updater(*both), memory, x).shape) != memory.shape:
+    m, x = (jax.ShapeDtypeStruct((3, *sides), jnp.float32) for sides in (shape, shape[1:]))
+    if (found := jax.eval_shape(lambda *both: updater(*both), m, x).shape) != m.shape:
         raise InputError(
             f"The updater {sizes.updater!r} must return the memory's shape, "
-            f"{list(memory.shape)}, not {list(found)}."
+            f"{list(m.shape)}, not {list(found)}."
         )
     return updater
 
@@ -119,7 +119,11 @@ class SMTExperiment(Experiment):
         self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
         if not isinstance(self.task, Task):
             raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
-        model = build_model(config, self.task, nnx.Rngs(config.seed))
+        model = memory.built(
+            lambda: build_model(config, self.task, nnx.Rngs(config.seed)),
+            config,
+            self.size_fields(),
+        )
         self.initial_params, self.model = parameters.split(model)
         self.held_out = functools.cache(self._held_out)
         self._batch_sums = mesh.summed(
@@ -240,6 +244,33 @@ class SMTExperiment(Experiment):
             batch = phase.draw(np.random.default_rng(0), 2 * jax.device_count())
             verify_kernels(phase.loss, self.initial_params, batch, jax.random.key(0))
 
+    def size_fields(self, section: str = "") -> list[str]:
+        model = ["model.width", "model.memory_tokens", "model.heads", "model.head_size"]
+        if self.config.core.name != MEMORY_CORE:
+            model += ["core.width", "core.ff_width", "core.layers"]
+        if not section:
+            return [*model, "model.bottleneck"]
+        sizes = ("batch_size", "future", "splits", "rollout")
+        own = [f"{section}.{name}" for name in sizes if name in self.config[section]]
+        return [*own, "task.length", "model.context", *model]
+
+    def programs(self) -> Iterator[programs.Program]:
+        fields, size = self.size_fields("eval"), mesh.rounded_up(self.config.eval.batch_size)
+        params = mesh.laid_out(self.initial_params, split=False)
+        for split in self.splits:
+            batch = mesh.batch_shapes(self.held_out(split), size)
+            yield programs.trace("The evaluation", fields, self._batch_sums, params, batch)
+
+        params, found = mesh.shapes_on_one_device(params), []
+
+        def rehearse(jitted: Any, *args: Any, **options: Any) -> np.ndarray:
+            found.append(programs.trace("Sampling", fields[1:], jitted, params, *args, **options))
+            return np.zeros(found[-1].traced.out_info.shape, found[-1].traced.out_info.dtype)
+
+        stand_ins = (functools.partial(rehearse, x) for x in (self._generate, self._predict))
+        Sampler(self.task, *stand_ins).for_report()
+        yield from found
+
     def deployed(self, params: Params) -> networks.RNN:
         return self.model(params).rnn
 
@@ -252,8 +283,7 @@ class SMTExperiment(Experiment):
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         """Figures on "valid" or "test". "loss" and "accuracy" are the deployed RNN's."""
-        batch_size = self.config.eval.batch_size
-        batch_size += -batch_size % jax.device_count()
+        batch_size = mesh.rounded_up(self.config.eval.batch_size)
         sums_of = functools.partial(self._batch_sums, params)
         sequences = self.held_out(split)
         return evaluation.evaluate(sums_of, sequences, batch_size) | self.task.yardsticks(sequences)

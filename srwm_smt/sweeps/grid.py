@@ -1,5 +1,6 @@
 """From axes to cells, each with the overrides and the folder name of one run."""
 
+import copy
 import hashlib
 import itertools
 import re
@@ -23,6 +24,10 @@ class Cell(NamedTuple):
     folder: str
     labels: dict[str, Any]
     overrides: dict[str, Any]
+
+    def config(self, base: ConfigDict) -> ConfigDict:
+        """A copy of `base`, with the overrides."""
+        return configs.override(copy.deepcopy(base), self.overrides)
 
 
 def cells(config: ConfigDict, over: Axes, tune: Axes, seeds: Sequence[Any]) -> list[Cell]:

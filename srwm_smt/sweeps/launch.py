@@ -1,7 +1,6 @@
 """Trains a sweep's cells, and writes its table and report."""
 
 import contextlib
-import copy
 import csv
 import io
 import sys
@@ -88,9 +87,7 @@ def sweep(
     _check_folder_is_a_sweeps(root)
     cells = grid.cells(base, over, tune, list(seeds) or [base.seed])
     # All are checked first, so that a mistake in the last does not wait for the others.
-    resolved = [
-        methods.resolve(configs.override(copy.deepcopy(base), cell.overrides)) for cell in cells
-    ]
+    resolved = [methods.resolve(cell.config(base)) for cell in cells]
     if taken := sorted({*over, *tune} & _COLUMNS):
         raise InputError(f"{taken[0]!r} is a column of the results. Name that axis otherwise.")
     folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]

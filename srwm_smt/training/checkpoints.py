@@ -87,6 +87,11 @@ class Writer(contextlib.ExitStack):
             every = ocp.args.Composite(progress=ocp.args.JsonSave(record), **items)
             self._manager.save(progress.step, args=every, force=True)
 
+    def wait(self) -> None:
+        """Returns once the last save is whole."""
+        with self._writing():
+            self._manager.wait_until_finished()
+
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
         try:

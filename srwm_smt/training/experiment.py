@@ -2,7 +2,7 @@
 
 import abc
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import optax
@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from srwm_smt import config as configs
 from srwm_smt.training import optimizers
 from srwm_smt.training.parameters import Params
+from srwm_smt.training.programs import Program
 from srwm_smt.training.step import Phase
 
 
@@ -33,6 +34,14 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def check_kernels(self) -> None:
         """Runs `verify_kernels` on whatever training will call."""
+
+    @abc.abstractmethod
+    def size_fields(self, section: str = "") -> list[str]:
+        """The config fields with which the model grows, and the work of a phase or of "eval"."""
+
+    @abc.abstractmethod
+    def programs(self) -> Iterator[Program]:
+        """What `evaluate` and `report_files` will compute, and anything else but the steps."""
 
     @abc.abstractmethod
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:

@@ -5,7 +5,8 @@ Every host must call `gather` and `together` in the same order, from its main th
 
 import contextlib
 import json
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jax.experimental import multihost_utils
 
 from srwm_smt.errors import InputError, summary
 
+_POLL_SECONDS = 1.0
 _SHARED_ERRORS = (InputError, OSError)
 _LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 
@@ -56,6 +58,29 @@ def gather(values: Any) -> np.ndarray:
     """Whole numbers [...] from 0 to 2³² − 1 → every host's, [hosts, ...]."""
     values = np.asarray(values, np.uint32)
     return values[None] if jax.process_count() == 1 else multihost_utils.process_allgather(values)
+
+
+class Poll:
+    """Asks the hosts about once a second, since a gather at every step would stall the devices.
+
+    Every host calls `any` once a step. At each gather they agree on the steps until the next.
+    """
+
+    def __init__(self) -> None:
+        self._steps, self._left, self._asked = 1, 1, time.monotonic()
+
+    def any(self, wishes: Sequence[bool]) -> list[bool]:
+        """Whether any host has each wish. A wish must last, as between gathers all are False."""
+        if jax.process_count() == 1:
+            return list(wishes)
+        self._left -= 1
+        if self._left:
+            return [False] * len(wishes)
+        fitting = self._steps * _POLL_SECONDS / max(time.monotonic() - self._asked, 1e-9)
+        *agreed, steps = gather([*wishes, max(1, min(int(fitting), 2 * self._steps))]).T
+        self._steps = self._left = int(steps.min())
+        self._asked = time.monotonic()
+        return [bool(x.any()) for x in agreed]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """The one training loop: phases in order, with logs, validation and checkpoints."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -8,7 +9,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from tqdm.auto import tqdm
 
 from srwm_smt.errors import DivergenceError
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training import checkpoints, hosts, mesh, signals
+from srwm_smt.training import checkpoints, costs, hosts, mesh, signals, speed
 from srwm_smt.training.batches import Batches, Prefetched
 from srwm_smt.training.checkpoints import Progress, Saved
 from srwm_smt.training.metrics import MetricLog
@@ -25,11 +26,15 @@ from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import (
     Metrics,
     Phase,
+    TracedStep,
     TrainState,
     initial_state,
-    make_step,
     state_shapes,
+    traced_step,
 )
+
+_UNREAD_STEPS = 2
+"""Metrics are read this many steps late, so that the devices always have a step to run."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +49,9 @@ class Plan:
         checkpoint_seconds: the longest time between checkpoints.
         time_budget_seconds: save and stop once this launch has run so long; 0 means never.
         check_lock: raises if the folder is no longer this run's to write.
+        profile_steps: the steps, counted over all phases, of which a trace is written.
+        step_of: gives a phase's step, which the caller may have compiled already.
+        seconds_before: what this launch has already spent on that.
     """
 
     phases: Sequence[Phase]
@@ -53,12 +61,15 @@ class Plan:
     checkpoint_seconds: float
     time_budget_seconds: float = 0.0
     check_lock: Callable[[], None] = lambda: None
+    profile_steps: range = range(0)
+    step_of: Callable[[Phase, Params], TracedStep] = traced_step
+    seconds_before: float = 0.0
 
 
 def train(plan: Plan, params: Params, folder: RunFolder) -> None:
     """Trains from `params`, or from the folder's newest checkpoint, and ends on a checkpoint.
 
-    After SIGTERM or Ctrl-C on any host, it saves and then raises SystemExit or KeyboardInterrupt.
+    After SIGTERM, SIGHUP or Ctrl-C on any host, it saves and then ends as the signal would have.
     """
     by_name = {phase.name: phase for phase in plan.phases}
     saved = checkpoints.resume(folder, lambda at: state_shapes(by_name[at.phase], params))
@@ -68,7 +79,8 @@ def train(plan: Plan, params: Params, folder: RunFolder) -> None:
     with signals.deferred() as received, contextlib.ExitStack() as stack:
         with hosts.together():
             log = stack.enter_context(MetricLog(folder, step)) if hosts.is_lead() else None
-        loop = _Loop(plan, saved, stack.enter_context(checkpoints.Writer(folder)), log, received)
+        writer = stack.enter_context(checkpoints.Writer(folder))
+        loop = _Loop(plan, folder, saved, writer, log, received)
         del saved  # Or its deployed weights would stay on the devices to the end.
         loop.run(params)
     if number := int(hosts.gather(received()).max()):
@@ -76,10 +88,19 @@ def train(plan: Plan, params: Params, folder: RunFolder) -> None:
         signals.act_on(number)
 
 
+class _Unread(NamedTuple):
+    """A step that the devices may still be running. Only one that is logged has `figures`."""
+
+    step: int
+    metrics: Metrics
+    figures: dict[str, float] | None
+
+
 class _Loop:
     def __init__(
         self,
         plan: Plan,
+        folder: RunFolder,
         saved: Saved | None,
         writer: checkpoints.Writer,
         log: MetricLog | None,
@@ -89,45 +110,85 @@ class _Loop:
         self.state: TrainState | None
         self.progress, self.state, best = saved or (Progress(), None, None)
         self.best = None if self.progress.deployed_badness is None else best
-        self.launched = self.last_saved = time.monotonic()
+        self.last_saved = time.monotonic()
+        self.launched = self.last_saved - plan.seconds_before
         self.earlier_seconds, self.stopped = self.progress.seconds, False
+        self.folder, self.profiler, self.poll = folder, contextlib.ExitStack(), hosts.Poll()
+        # A fault in the first or the final validation then costs a single step.
+        first = next(phase for phase in plan.phases if phase.steps)
+        self.saved_before = {
+            min(first.eval_every or first.steps, first.steps),
+            sum(phase.steps for phase in plan.phases),
+        }
+        self.traced_steps = range(
+            max(plan.profile_steps.start, self.progress.step + 1), plan.profile_steps.stop
+        )
 
     def run(self, params: Params) -> None:
         phases = self.plan.phases
-        for phase, end in zip(phases, itertools.accumulate(p.steps for p in phases), strict=True):
-            if self.stopped or self.progress.step >= end:
-                continue
-            if self.state is None or self.progress.phase != phase.name:
-                self.state = initial_state(phase, self.state.params if self.state else params)
-                self.progress.phase, self.progress.deployed_badness = phase.name, None
-                self.best = None
-            self.state = self.run_phase(phase, self.state, end - phase.steps)
+        ends = itertools.accumulate(phase.steps for phase in phases)
+        with self.profiler:
+            for phase, end in zip(phases, ends, strict=True):
+                if self.stopped or self.progress.step >= end:
+                    continue
+                if self.state is None or self.progress.phase != phase.name:
+                    self.state = initial_state(phase, self.state.params if self.state else params)
+                    self.progress.phase, self.progress.deployed_badness = phase.name, None
+                    self.best = None
+                step_once = self.plan.step_of(phase, params)
+                self.state = self.run_phase(phase, step_once, self.state, end - phase.steps)
 
-    def run_phase(self, phase: Phase, state: TrainState, start: int) -> TrainState:
+    def run_phase(
+        self, phase: Phase, step_once: TracedStep, state: TrainState, start: int
+    ) -> TrainState:
         # Seeded by name, so that a phase draws the same data whatever ran before it.
         stream = zlib.crc32(phase.name.encode())
         key = jax.random.fold_in(jax.random.key(self.plan.seed), stream)
-        step_once = make_step(phase, state)
+        key = mesh.on_all_devices(key)
         steps = range(self.progress.step - start + 1, phase.steps + 1)
+        flops = costs.model_flops(step_once.traced.jaxpr)
+        unread: collections.deque[_Unread] = collections.deque()
+
+        def read(keep: int) -> None:
+            while len(unread) > keep:
+                step, metrics, figures = unread.popleft()
+                values = _checked(step, phase, metrics)
+                if figures is not None:
+                    self.write(step, _prefixed(phase.name, values | figures) | meter.read(step))
+                    bar.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
+                bar.update()
+
         with (
             contextlib.closing(self.batches(phase, state.params, stream, steps)) as batches,
             _progress_bar(phase, steps) as bar,
         ):
+            meter = speed.Speedometer(step_once.tokens, flops, self.progress.step)
             for step in steps:
-                state, metrics = step_once(state, batches.next(state.params), key)
-                self.progress.step = start + step
-                values = self.checked(phase, metrics)
-                last = step == phase.steps
-                if last or step == 1 or step % self.plan.log_every == 0:
-                    self.write(phase.name, values | batches.figures())
-                    bar.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
-                bar.update()
+                overall, last = start + step, step == phase.steps
+                if overall in self.traced_steps[:1] and hosts.is_lead():
+                    read(keep=0)
+                    self.profiler.enter_context(speed.profiled(self.folder.profile))
+                with jax.profiler.StepTraceAnnotation(phase.name, step_num=overall):
+                    with meter.waiting_for_data():
+                        batch = batches.next(state.params)
+                    state, metrics = step_once.run(state, batch, key)
+                    self.progress.step = overall
+                    is_logged = last or step == 1 or step % self.plan.log_every == 0
+                    unread.append(
+                        _Unread(overall, metrics, batches.figures() if is_logged else None)
+                    )
+                    read(keep=_UNREAD_STEPS)
                 if last or (phase.eval_every and step % phase.eval_every == 0):
+                    read(keep=0)
                     self.validate(phase, state.params)
                 # Clocks and signals differ between hosts, and all must save the same step.
-                self.stopped, is_due = map(any, hosts.gather(self.wants_to_stop_and_to_save()).T)
-                if last or self.stopped or is_due:
+                self.stopped, is_due = self.poll.any(self.wants_to_stop_and_to_save())
+                if last or self.stopped or is_due or overall + 1 in self.saved_before:
+                    read(keep=0)
                     self.save(state)
+                if overall in self.traced_steps[-1:]:
+                    read(keep=0)
+                    self.profiler.close()
                 if self.stopped:
                     break
         return state
@@ -147,19 +208,12 @@ class _Loop:
 
         return Prefetched(draw, steps)
 
-    def checked(self, phase: Phase, metrics: Metrics) -> dict[str, float]:
-        values = {name: float(value) for name, value in jax.device_get(metrics).items()}
-        if not (math.isfinite(values["loss"]) and math.isfinite(values["gradient_norm"])):
-            figures = ", ".join(f"{name} {value:.4g}" for name, value in values.items())
-            raise DivergenceError(
-                f"Training diverged at step {self.progress.step}, in {phase.name}: {figures}. "
-                "No checkpoint was written from this state."
-            )
-        return values
-
+    @jax.profiler.annotate_function
     def validate(self, phase: Phase, params: Params) -> None:
+        if self.progress.step in self.saved_before:
+            self.writer.wait()
         figures = self.plan.validate(mesh.whole(params))
-        self.write("valid", figures)
+        self.write(self.progress.step, _prefixed("valid", figures))
         lowest = self.progress.deployed_badness
         badness = phase.badness(figures) if phase.badness else math.inf
         if badness < (math.inf if lowest is None else lowest):
@@ -167,16 +221,16 @@ class _Loop:
             self.progress.deployed_step = self.progress.step
             self.best = jax.tree.map(jnp.copy, params)  # The next step overwrites `params`.
 
-    def write(self, prefix: str, values: dict[str, Any]) -> None:
+    def write(self, step: int, values: dict[str, Any]) -> None:
         if self.log:
-            named = {f"{prefix}/{name}": value for name, value in values.items()}
-            self.log.write(self.progress.step, self.progress.phase, named)
+            self.log.write(step, self.progress.phase, values)
 
     def wants_to_stop_and_to_save(self) -> tuple[bool, bool]:
         now = time.monotonic()
         stop = self.signal_received() or 0 < self.plan.time_budget_seconds <= now - self.launched
         return bool(stop), now - self.last_saved >= self.plan.checkpoint_seconds
 
+    @jax.profiler.annotate_function
     def save(self, state: TrainState) -> None:
         self.last_saved = time.monotonic()
         self.progress.seconds = self.earlier_seconds + self.last_saved - self.launched
@@ -187,6 +241,21 @@ class _Loop:
             if self.log:
                 self.log.sync()
         self.writer.save(Saved(self.progress, state, self.best or state.params))
+
+
+def _checked(step: int, phase: Phase, metrics: Metrics) -> dict[str, float]:
+    values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+    if not (math.isfinite(values["loss"]) and math.isfinite(values["gradient_norm"])):
+        figures = ", ".join(f"{name} {value:.4g}" for name, value in values.items())
+        raise DivergenceError(
+            f"Training diverged at step {step}, in {phase.name}: {figures}. "
+            "No checkpoint was written from this state."
+        )
+    return values
+
+
+def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in values.items()}
 
 
 def _progress_bar(phase: Phase, steps: range) -> tqdm:

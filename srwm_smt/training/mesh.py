@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from srwm_smt.ops import sharding
 
@@ -52,6 +52,33 @@ def on_one_device(tree: Any, device: Any = None) -> Any:
     return jax.device_put(local, device or jax.local_devices()[0])
 
 
+def on_all_devices(key: jax.Array) -> jax.Array:
+    """A key that every host has made alike → a copy on every device."""
+    return jax.jit(lambda key: key, out_shardings=replicated())(key)
+
+
+def shapes_on_one_device(tree: Any) -> Any:
+    """The shapes and shardings of what `on_one_device` gives."""
+    place = SingleDeviceSharding(jax.local_devices()[0])
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), tree)
+
+
+def batch_shapes(example: Any, batch_size: int, devices: Mesh | None = None) -> Any:
+    """The shapes and shardings of what `shard_batch` gives, from any number of example rows."""
+    rows = NamedSharding(devices or data_mesh(), PartitionSpec(AXIS))
+
+    def shape_of(x: Any) -> jax.ShapeDtypeStruct:
+        dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+        return jax.ShapeDtypeStruct((batch_size, *x.shape[1:]), dtype, sharding=rows)
+
+    return jax.tree.map(shape_of, example)
+
+
+def rounded_up(batch_size: int) -> int:
+    """The nearest batch size that the devices can share."""
+    return batch_size + -batch_size % jax.device_count()
+
+
 def own_rows(batch_size: int) -> Any:
     """An index of the rows of a batch that this host's devices take."""
     if jax.process_count() == 1:
@@ -88,7 +115,7 @@ def in_batches(function: Callable[[np.ndarray], Any], count: int, batch_size: in
 
     Every call has one shape, which the devices can share: the last row fills the last batch.
     """
-    batch_size += -batch_size % jax.device_count()
+    batch_size = rounded_up(batch_size)
     parts: list[Any] = []
     for start in range(0, count, batch_size):
         running = function(np.minimum(np.arange(start, start + batch_size), count - 1))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,6 +42,8 @@ class Phase:
             called at the start and on resuming, so it may use only untrained parameters.
         collect: (seed, steps) → the batches of that many steps, where they depend on the
             parameters that are being trained.
+        example: params → any number of rows of a batch, for their shapes. Needed where there
+            is no `draw`, or where `tables` takes long.
         accumulate: micro-batches in an update; their gradients are averaged.
         eval_every: steps between validations; 0 validates only at the end.
         badness: validation figures → a number whose lowest is deployed. None deploys the newest.
@@ -58,6 +61,7 @@ class Phase:
     after_update: Callable[[Params], Params] = lambda params: params
     tables: Callable[[Params], tuple[Any, ...]] = lambda params: ()
     collect: Callable[[np.random.SeedSequence, int], Batches] | None = None
+    example: Callable[[Params], Any] | None = None
     accumulate: int = 1
     eval_every: int = 0
     badness: Callable[[dict[str, Any]], float] | None = lambda figures: figures["loss"]
@@ -130,16 +134,44 @@ def make_step(phase: Phase, like: TrainState) -> Any:
     )
 
     def step(state: TrainState, batch: Any, key: jax.Array) -> tuple[TrainState, Metrics]:
-        gradients, metrics = gradient(state.params, batch, jax.random.fold_in(key, state.step))
+        with jax.named_scope("gradient"):
+            gradients, metrics = gradient(state.params, batch, jax.random.fold_in(key, state.step))
         gradients = jax.lax.with_sharding_constraint(gradients, phase.trained(shardings.params))
         trained = phase.trained(state.params)
-        updates, opt_state = phase.optimizer.update(gradients, state.opt_state, trained)
+        with jax.named_scope("optimizer"):
+            updates, opt_state = phase.optimizer.update(gradients, state.opt_state, trained)
         changed = optax.apply_updates(trained, updates) | metrics.pop(STATISTICS, {})
         params = phase.after_update(state.params | changed)
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         return TrainState(state.step + 1, params, opt_state), metrics
 
     return jax.jit(step, donate_argnums=0, out_shardings=(shardings, shardings.step))
+
+
+class TracedStep(NamedTuple):
+    """What `make_step` gives, its trace, and the shapes (state, batch, key) of its arguments."""
+
+    run: Any
+    traced: jax.stages.Traced
+    arguments: tuple[TrainState, Any, Any]
+
+    @property
+    def tokens(self) -> int:
+        """B × T of a batch's first array: its tokens, images or frames."""
+        return math.prod(jax.tree.leaves(self.arguments[1])[0].shape[:2])
+
+
+def traced_step(phase: Phase, params: Params, devices: Mesh | None = None) -> TracedStep:
+    """The phase's step, by default for this run's devices. It allocates only a few rows."""
+    if phase.example:
+        example = phase.example(params)
+    else:
+        assert phase.draw
+        example = phase.draw(np.random.default_rng(0), jax.device_count(), *phase.tables(params))
+    state = state_shapes(phase, params, devices)
+    key = mesh.laid_out(jax.random.key(0), split=False, devices=devices)
+    run, batch = make_step(phase, state), mesh.batch_shapes(example, phase.batch_size, devices)
+    return TracedStep(run, run.trace(state, batch, key), (state, batch, key))
 
 
 def _accumulate(phase: Phase, params: Params, batch: Any, key: jax.Array) -> tuple[Params, Metrics]:

@@ -36,6 +36,14 @@ def _call(
     return vary_like(arrays, arguments)
 
 
+def multiplications(call: dict[str, Any], arguments: list[Any]) -> int:
+    """In a traced custom call with these parameters; 0 unless it is one of our convolutions."""
+    operation = dict(call["attributes"]).get("operation")
+    if call["target_name"] != library.IMAGES or operation not in (_CONVOLVE, _KERNEL_GRADIENT):
+        return 0
+    return 9 * arguments[0].size * arguments[1].shape[-1]
+
+
 def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, relu: bool) -> jax.Array:
     """x, or with `relu` max(x, 0), and a kernel [3, 3, C, O] and bias [O] → [N, H, W, O]."""
     arrays = x, kernel, bias

@@ -1,0 +1,35 @@
+"""Splits the CPU into several JAX devices, which then share each batch.
+
+One device leaves cores idle between a small model's operations, and several keep them busy.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterable
+
+import jax
+from ml_collections import ConfigDict
+
+from srwm_smt.runs import methods
+
+# Each device holds its own copy of the parameters and of the optimiser's state.
+_MOST_DEVICES = 8
+
+
+def device_count(configs: Iterable[ConfigDict], cores: int) -> int:
+    """The most devices, up to one a core, that divide every micro-batch of these configs."""
+    resolved = [methods.resolve(config) for config in configs]
+    phases = [config[name] for config in resolved for name in methods.phase_names(config)]
+    common = math.gcd(*(phase.batch_size // phase.accumulate for phase in phases))
+    return max(n for n in range(1, min(cores, _MOST_DEVICES) + 1) if common % n == 0)
+
+
+def use_all(configs: Iterable[ConfigDict]) -> None:
+    """Sets `jax_num_cpu_devices`, unless the user has chosen a count or JAX has started."""
+    is_chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not is_chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        count = device_count(configs, cores or 1)
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", count)

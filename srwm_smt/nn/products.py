@@ -11,11 +11,13 @@ import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier
 
+from srwm_smt.nn import fused_attention
 from srwm_smt.ops import devices
 
 # Up to here, the first product spends longer on packing a large matrix than on multiplying.
 _FEW_ROWS, _LARGE_MATRIX = 48, 1 << 16
 _FEWEST_FUSED_KEYS = 64
+_BFLOAT16_CAPABILITY = 8.0
 _HIDDEN = -1e30
 
 
@@ -34,36 +36,24 @@ def attention(
     `visible` broadcasts to [B, Q, L]. If `causal`, the queries are the last Q positions, and
     see no later ones. `fuse` allows cuDNN's kernel.
     """
-    (batch, queries), keys = q.shape[:2], k.shape[1]
-    on_cpu = devices.target_platform() == "cpu"
-    if causal and (on_cpu or visible is not None or queries != keys):
+    queries, keys = q.shape[1], k.shape[1]
+    platform = devices.target_platform()
+    if causal and (platform == "cpu" or visible is not None or queries != keys):
         earlier = jnp.tri(queries, keys, keys - queries, bool)[None]
         visible, causal = earlier if visible is None else visible & earlier, False
     mask = None if visible is None else visible[:, None]
-    if on_cpu:
+    if platform == "cpu":
         q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
         bias = None if mask is None else jnp.where(mask, 0.0, _HIDDEN)
         return _cpu_attention(q, k, v, bias).swapaxes(1, 2)
-    if fuse and _cudnn_serves(q, k, masked=mask is not None):
-        mask = None if mask is None else jnp.broadcast_to(mask, (batch, 1, queries, keys))
-        return jax.nn.dot_product_attention(
-            q, k, v, mask=mask, is_causal=causal, implementation="cudnn"
-        )
-    return jax.nn.dot_product_attention(q, k, v, mask=mask, is_causal=causal)
-
-
-def _cudnn_serves(q: jax.Array, k: jax.Array, *, masked: bool) -> bool:
-    """The limits that JAX states for that kernel, and enough keys for it to matter."""
-    queries, keys, size = q.shape[1], k.shape[1], q.shape[-1]
-    return (
-        devices.target_platform() == "cuda"
-        and (devices.seen_from(q).capability or 0) >= 8
-        and q.dtype == jnp.bfloat16
-        and size % 8 == 0
-        and size <= 128
-        and keys >= _FEWEST_FUSED_KEYS
-        and not (masked and (queries % 2 or keys % 2))
-    )
+    dtype, seen = q.dtype, devices.seen_from(q)
+    if platform == "cuda" and dtype == jnp.bfloat16:
+        if (seen.capability or 0) < _BFLOAT16_CAPABILITY:
+            # JAX would ask for a bfloat16 product by name, which these cards cannot compile.
+            q, k, v = (x.astype(jnp.float32) for x in (q, k, v))
+        elif fuse and keys >= _FEWEST_FUSED_KEYS and not seen.split and fused_attention.serves(q):
+            return fused_attention.attention(q, k, v, mask, causal=causal)
+    return jax.nn.dot_product_attention(q, k, v, mask=mask, is_causal=causal).astype(dtype)
 
 
 def _transposed_times(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -68,7 +68,7 @@ def target_platform() -> str:
     """That of the abstract mesh's accelerators, which this machine may lack, else the default."""
     device = jax.sharding.get_abstract_mesh().abstract_device
     maker = device.device_kind.partition(" ")[0] if device else ""
-    return {"TPU": "tpu", "NVIDIA": "cuda"}.get(maker) or default_platform()
+    return {"TPU": "tpu", "NVIDIA": "cuda", "Tesla": "cuda"}.get(maker) or default_platform()
 
 
 def default_platform() -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+import sys
 import types
 import warnings
 
@@ -16,6 +17,7 @@ from srwm_smt.nn import convolution, products
 from srwm_smt.ops import cpu, devices, selection
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh
+from tests import cards
 from tests.helpers import assert_close
 
 H100 = "NVIDIA H100 80GB HBM3"
@@ -213,7 +215,9 @@ def no_compiler(kernel, x, *rest, **options):
         ("delta_rule", no_compiler, "falls back to `chunked`: `cpu` failed .*absent"),
     ],
 )
-def test_a_faulty_kernel_is_a_warning_and_then_unused(use, monkeypatch, operator, fault, message):
+def test_a_faulty_kernel_is_a_warning_and_then_unused(
+    use, monkeypatch, capfd, operator, fault, message
+):
     use("cpu")
     monkeypatch.setattr(selection, "failed", {})
     monkeypatch.setattr(cpu, operator, functools.partial(fault, getattr(cpu, operator)))
@@ -221,19 +225,51 @@ def test_a_faulty_kernel_is_a_warning_and_then_unused(use, monkeypatch, operator
     model = jax.jit(lambda *xs: function(*xs))
     with pytest.warns(RuntimeWarning, match=message):
         verify_kernels(model, *arguments)
+    assert re.search(r"falls back to plain JAX .* `cpu` failed its check", capfd.readouterr().err)
     assert "failed its check" in ops.explain(function, *arguments).reason
     scan = functools.partial(function, implementation="scan")
     bench.check_parity(model, scan, arguments)
     assert_close(model(*arguments), scan(*arguments))
 
 
-def test_a_sound_kernel_passes_in_silence(use):
+def test_a_sound_kernel_is_named_and_passes_with_no_warning(use, capfd):
     use("cpu")
     arguments = bench.random_inputs("srwm", 2, 100, 1, 5, d_out=7, gates=1)
     function = functools.partial(ops.srwm, reset=np.eye(2, 100, dtype=bool), gates=1, writes="y")
     with warnings.catch_warnings(action="error"):
         verify_kernels(function, *arguments)
     assert not selection.failed
+    assert capfd.readouterr() == ("", "Kernel: ops.srwm uses `cpu`.\n")
+
+
+@pytest.mark.filterwarnings("ignore:Using the slower")
+@pytest.mark.parametrize(
+    ("card", "d", "reason"),
+    [
+        (None, 4, "`cpu` is not available: it was not built"),
+        ("T4", 4, "`pallas_gpu` needs compute capability 8.0, and this GPU has 7.5"),
+        ("A100", 4, "`pallas_gpu` is not available with JAX"),
+        ("TPU", 65, "`pallas_tpu` serves head sizes up to 64"),
+    ],
+)
+def test_a_fallback_is_said_once_with_its_reason(monkeypatch, capsys, card, d, reason):
+    monkeypatch.setattr(cpu.library, "_load", lambda: "it was not built")
+    monkeypatch.setitem(sys.modules, "srwm_smt.ops.pallas.gpu", None)  # Its import then fails.
+    x, w0, _ = bench.random_inputs("srwm", 1, 2, 1, d)
+    with cards.as_if(card) if card else contextlib.nullcontext():
+        verify_kernels(lambda: (ops.srwm(x, w0), ops.srwm(x[:, :1], w0)))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith(f"Kernel: ops.srwm falls back to plain JAX (`scan`). {reason}")
+
+
+@pytest.mark.parametrize(("host", "said"), [(0, "Kernel: ops.srwm uses `scan`.\n"), (1, "")])
+def test_the_lead_host_alone_speaks_and_a_named_scan_is_no_fallback(
+    monkeypatch, capsys, host, said
+):
+    monkeypatch.setattr(jax, "process_index", lambda: host)
+    function = functools.partial(ops.srwm, implementation="scan")
+    verify_kernels(function, *bench.random_inputs("srwm", 1, 2, 1, 4))
+    assert capsys.readouterr().err == said
 
 
 def test_a_named_kernel_that_cannot_run_here_is_an_error():

@@ -1,14 +1,20 @@
 """Each study's smoke size writes its tables and figures, and their costs are counted right."""
 
+import copy
 import importlib
 
 import jax
 import pytest
 from flax import nnx
 
+import srwm_smt
 from srwm_smt import load_config
-from srwm_smt.smt.experiment import build_model
+from srwm_smt.config import VARIANTS, override
+from srwm_smt.runs import methods
+from srwm_smt.smt import settings
+from srwm_smt.smt.experiment import SMTExperiment, build_model
 from srwm_smt.smt.tasks import TASKS
+from srwm_smt.sweeps import grid
 from tests.helpers import ROOT
 
 FOLDER = ROOT / "experiments" / "studies"
@@ -35,9 +41,29 @@ def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name, re
     assert list(tmp_path.glob("*.png"))
 
 
+class Planned(Exception):
+    """Holds the configs of a study's first work, which is then not done."""
+
+
+@pytest.mark.parametrize("size", VARIANTS)
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_study_imports(script, name):
-    assert callable(script(name).run)
+def test_a_study_begins_with_valid_configs_of_its_seed(script, monkeypatch, tmp_path, name, size):
+    def sweep(config, workdir, *, seeds, over=None, tune=None, **_):
+        assert tmp_path in workdir.parents
+        cells = grid.cells(config, over or {}, tune or {}, seeds)
+        raise Planned(*(override(copy.deepcopy(config), cell.overrides) for cell in cells))
+
+    def experiment(self, config, data_dir):
+        raise Planned(config)
+
+    monkeypatch.setattr(srwm_smt, "sweep", sweep)
+    monkeypatch.setattr(SMTExperiment, "__init__", experiment)
+    monkeypatch.setattr(settings, "measured_fields", lambda task: {})  # It would read data.
+    with pytest.raises(Planned) as planned:
+        script(name).run(script("study").Study(size, tmp_path, seeds=[7]))
+    configs = [methods.resolve(config) for config in planned.value.args]
+    assert {config.seed for config in configs} == {7}
+    assert len({config.to_json(sort_keys=True) for config in configs}) == len(configs)
 
 
 def test_costs_follow_the_model_and_the_windows(script):

@@ -24,7 +24,8 @@ MAY_IMPORT = {
     **dict.fromkeys(("smt", "fewshot", "rl"), METHOD),
     "runs": RUNS,
     "sweeps": {"runs", "reports"},
-    "cli": RUNS | {"runs", "sweeps", "bench", "srwm_smt"},
+    "doctor": METHOD | {"runs", "bench"},
+    "cli": RUNS | {"runs", "sweeps", "bench", "doctor", "srwm_smt"},
 }
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from absl import flags
 
 import srwm_smt
+from srwm_smt import doctor
 from srwm_smt.cli.parsing import Arguments, Command
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json
@@ -253,6 +254,23 @@ def _bench(arguments: Arguments) -> None:
         path.write_text(record + "\n", encoding="utf-8")
 
 
+def _define_doctor(values: flags.FlagValues) -> None:
+    flags.DEFINE_list(
+        "only", list(doctor.GROUPS), "The groups of checks to run.", flag_values=values
+    )
+    flags.DEFINE_bool(
+        "json", False, "Print JSON, with each failure's traceback.", flag_values=values
+    )
+
+
+def _doctor(arguments: Arguments) -> None:
+    rows = doctor.examine(arguments.flags.only)
+    record = {"passed": doctor.passed(rows), "checks": rows}
+    print(to_json(record, indent=2) if arguments.flags.json else doctor.table(rows))
+    if not record["passed"]:
+        raise SystemExit(1)
+
+
 COMMANDS = {
     "configs": Command(
         "Lists the bundled configs, or prints one with every field resolved.",
@@ -313,5 +331,11 @@ COMMANDS = {
         "[--shapes=BxTxHxd,...] [--json=FILE]",
         _define_bench,
         _bench,
+    ),
+    "doctor": Command(
+        "Checks that this machine can train, and prints a table for a bug report.",
+        "[--only=GROUP,...] [--json]",
+        _define_doctor,
+        _doctor,
     ),
 }

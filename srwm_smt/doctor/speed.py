@@ -1,0 +1,32 @@
+"""Times each implementation of the operators, as `srwm-smt bench` does, at fewer shapes."""
+
+import functools
+import warnings
+
+from srwm_smt.bench import suite
+from srwm_smt.doctor import Check, Row
+
+_CASES = (
+    ("srwm", (16, 50, 16, 16)),
+    ("srwm", (2, 512, 16, 16)),
+    ("delta_rule", (2, 256, 8, 64)),
+)
+
+
+def checks() -> dict[str, Check]:
+    return {
+        f"{operator}, {'x'.join(map(str, shape))}": functools.partial(_timed, operator, shape)
+        for operator, shape in _CASES
+    }
+
+
+def _timed(operator: str, shape: suite.Shape) -> Row:
+    rows, times = suite.run([operator], [shape], rounds=2), []
+    for row in rows:
+        if "failure" in row:
+            message = "`{implementation}` could not be timed: {failure}.".format(**row)
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        else:
+            times.append("{implementation} {total_ms:.2f} ms".format(**row))
+    device = suite.machine()["device"]
+    return {"detail": f"With backward, on {device}: {', '.join(times)}.", "timings": rows}

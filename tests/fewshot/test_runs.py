@@ -196,6 +196,12 @@ def test_every_smoke_variant_runs_on_the_real_files(real_data, tmp_path, name):
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["finished"]
     assert results["test/loss"] == pytest.approx(np.log(5), abs=0.5)
+    # Ten steps teach no classes, but they move every weight, and undo a random start's confidence.
+    run = srwm_smt.load(tmp_path)
+    start = run._experiment.initial_params
+    assert not [name for name, x in weights(run).items() if (x == start[name]).all()]
+    untrained = run._experiment.evaluate(start, "test")["loss"]
+    assert results["test/loss"] < max(untrained - 0.01, np.log(5) + 0.01)
     assert "An episode" in (tmp_path / "report.html").read_text()
 
 

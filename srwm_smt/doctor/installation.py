@@ -87,7 +87,7 @@ def _devices() -> Row:
         detail += f", compute capability {capability}"
     for name, hardware in _attached().items():
         if name != devices.default_platform():
-            chosen = jax.config.jax_platforms
+            chosen = jax.config.values["jax_platforms"]
             remedy = f"Install srwm_smt's `{name}` extra, and check the driver."
             remedy = f"JAX_PLATFORMS is {chosen!r}." if chosen else remedy
             message = f"This machine has {hardware} that JAX does not use. {remedy}"

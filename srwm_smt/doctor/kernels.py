@@ -97,9 +97,9 @@ def _attention(dtype: str) -> Row:
     masks = np.arange(length) % np.arange(2, 2 + 2 * _BATCH).reshape(2, _BATCH, 1, 1) != 1
 
     def fast(*arrays: jax.Array) -> Any:
-        attend = functools.partial(products.attention, *(x.astype(dtype) for x in arrays))
-        masked = jax.vmap(functools.partial(attend, causal=False, fuse=True))
-        return attend(None, causal=True, fuse=True), masked(masks)
+        q, k, v = (x.astype(dtype) for x in arrays)
+        masked = jax.vmap(lambda mask: products.attention(q, k, v, mask, causal=False, fuse=True))
+        return products.attention(q, k, v, None, causal=True, fuse=True), masked(masks)
 
     def plain(q: jax.Array, k: jax.Array, v: jax.Array) -> Any:
         def attend(visible: Any) -> jax.Array:

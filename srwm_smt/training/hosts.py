@@ -5,6 +5,8 @@ Every host must call `gather` and `together` in the same order, from its main th
 
 import contextlib
 import json
+import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,13 +29,13 @@ def join(coordinator: str | None, count: int | None, index: int | None, timeout:
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(f"The coordinator is HOST:PORT, got {coordinator!r}.")
     # That service swallows SIGTERM, also while no loop is there to act on it.
-    if "jax_enable_preemption_service" in jax.config.values:
-        jax.config.update("jax_enable_preemption_service", False)
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             coordinator,
             count,
             index,
+            local_device_ids=_own_gpus(),
             cluster_detection_method=None if None in (coordinator, count, index) else "deactivate",
             coordinator_bind_address=coordinator if host in _LOOPBACK else None,
             heartbeat_timeout_seconds=timeout,
@@ -45,6 +47,27 @@ def join(coordinator: str | None, count: int | None, index: int | None, timeout:
             "Slurm, give --coordinator, --host_count and --host_index, which counts from 0."
         ) from None
     gather(0)  # Opens the connections now, before one host falls far behind in reading data.
+
+
+def _own_gpus() -> list[int] | None:
+    """Which visible GPUs this Slurm task takes. [] is all of them, and None leaves it to JAX.
+
+    JAX gives task i of a node GPU i alone, which suits only one task a GPU with all GPUs visible.
+    """
+    env = os.environ
+    if "SLURM_STEP_TASKS_PER_NODE" not in env or env.get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    visible = len(re.findall("[^,]+", env.get("CUDA_VISIBLE_DEVICES", "")))
+    if visible == 1 or str(visible) == env.get("SLURM_GPUS_PER_TASK"):
+        return []  # Slurm shows this task only its own.
+    # "4(x2)" is four tasks on each of two nodes. "4,2" is uneven, and hosts must be alike.
+    if not (even := re.fullmatch(r"(\d+)(\(x\d+\))?", env["SLURM_STEP_TASKS_PER_NODE"])):
+        return None
+    tasks, task = int(even[1]), int(env["SLURM_LOCALID"])
+    if tasks == 1 or 0 < visible < tasks:
+        return []
+    each = visible // tasks
+    return list(range(task * each, (task + 1) * each)) or None
 
 
 def is_lead() -> bool:

@@ -3,6 +3,8 @@
 The reductions also work outside the training step, where the batch is not split.
 """
 
+import collections
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +19,19 @@ AXIS = sharding.BATCH_AXIS
 
 
 def data_mesh() -> Mesh:
-    """All devices along one axis."""
-    return jax.make_mesh((jax.device_count(),), (AXIS,), axis_types=(AxisType.Auto,))
+    """All devices along one axis, slice after slice. To JAX, each GPU node is a slice too."""
+    return _mesh_of(tuple(jax.devices()))
+
+
+@functools.lru_cache(maxsize=1)
+def _mesh_of(devices: tuple[Any, ...]) -> Mesh:
+    slices = collections.defaultdict(list)
+    for device in devices:
+        slices[getattr(device, "slice_index", 0)].append(device)
+    # `make_mesh` orders one slice by its links, and refuses several. Unlike
+    # `create_hybrid_device_mesh`, this also takes slices of unequal sizes.
+    ordered = [jax.make_mesh((len(x),), (AXIS,), devices=x) for _, x in sorted(slices.items())]
+    return Mesh(np.concatenate([x.devices for x in ordered]), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 def replicated() -> NamedSharding:

@@ -66,10 +66,17 @@ class Phase:
 
     def __post_init__(self) -> None:
         devices = jax.device_count()
-        if self.batch_size % (devices * self.accumulate):
+        if self.batch_size % (multiple := devices * self.accumulate):
+            below = self.batch_size // multiple * multiple
+            sizes = " or ".join(str(x) for x in (below, below + multiple) if x)
+            fitting = (
+                n for n in range(devices, 0, -1) if not self.batch_size % (n * self.accumulate)
+            )
+            fewer = f", or lower the device count to {n}" if (n := next(fitting, 0)) else ""
             raise InputError(
                 f"{self.name}.batch_size, {self.batch_size}, must be a multiple of the device "
-                f"count, {devices}, times {self.name}.accumulate, {self.accumulate}."
+                f"count, {devices}, times {self.name}.accumulate, {self.accumulate}. "
+                f"Set it to {sizes}{fewer}."
             )
 
     def trained(self, params: Params) -> Params:

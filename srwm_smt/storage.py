@@ -1,8 +1,13 @@
-"""Paths on a disk or in a Cloud Storage bucket, and files that are written whole."""
+"""Paths on a disk or in a Cloud Storage bucket, files that are written whole, and locks."""
 
 import contextlib
+import importlib.util
+import itertools
 import os
-from collections.abc import Iterator
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +16,8 @@ from srwm_smt.errors import InputError
 PathLike = str | os.PathLike[str]
 
 _BUCKET = "gs://"
+_RENEW_SECONDS = 10.0
+_MISSED_RENEWALS = 6
 
 
 def is_remote(path: PathLike) -> bool:
@@ -29,9 +36,17 @@ def as_path(path: PathLike) -> Path:
 
 
 def _in_bucket(text: str) -> Any:
+    if not importlib.util.find_spec("gcsfs"):
+        raise InputError(f"{text} lies in a bucket, which needs `pip install gcsfs`.")
     import fsspec  # Not for every command.
     from etils import epath
+    from etils.epath import gpath
 
+    # Where TensorFlow is installed, as on Colab, etils would import it and use its client, for
+    # Orbax too. It remembers that choice from the first path that it sees, even a local one.
+    if "EPATH_USE_TF" not in os.environ:
+        os.environ["EPATH_USE_TF"] = "0"
+        gpath._is_tf_installed.cache_clear()
     # Other hosts write here too, so a listing must not be remembered.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return epath.Path(text)
@@ -73,3 +88,92 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise OSError(f"{path} could not be written: {error.strerror or error}.") from error
+
+
+@contextlib.contextmanager
+def lock(path: Path, refusal: str = "") -> Iterator[Callable[[], None]]:
+    """Keeps other processes out, in a way that a killed one does not leave behind.
+
+    Args:
+        path: the lock's file. In a bucket, or on a disk with no locks, it holds a lease.
+        refusal: the message of an `InputError` for a lock that is taken. By default this waits.
+
+    Yields:
+        A function that raises if another process has taken the lock since.
+    """
+    with contextlib.ExitStack() as held:
+        if not is_remote(path) and held.enter_context(_kernel_lock(path, refusal)):
+            yield lambda: None
+        else:
+            held.close()
+            yield held.enter_context(_lease(path, refusal))
+
+
+@contextlib.contextmanager
+def _kernel_lock(path: Path, refusal: str) -> Iterator[bool]:
+    """Gives False on a disk with no locks. The kernel drops this lock with the process."""
+    import filelock  # Not for every command.
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:  # Appending keeps another's lease.
+        try:
+            is_ours = filelock.lock_descriptor(file.fileno(), blocking=not refusal)
+        except OSError:  # ENOLCK on NFS, ENOSYS on Lustre, and other codes elsewhere.
+            is_ours = None
+        if is_ours is False:
+            raise InputError(refusal)
+        try:
+            yield bool(is_ours)
+        finally:
+            if is_ours:  # Closing would leave it to any forked child.
+                filelock.unlock_descriptor(file.fileno())
+
+
+@contextlib.contextmanager
+def _lease(path: Path, refusal: str) -> Iterator[Callable[[], None]]:
+    """The holder keeps changing a file, so no two clocks need agree."""
+    name, released = uuid.uuid4().hex.encode(), threading.Event()
+
+    def read() -> bytes:
+        try:
+            return path.read_bytes()
+        except FileNotFoundError:
+            return b""
+
+    def take() -> bool:
+        found = read()
+        for _ in range(_MISSED_RENEWALS * 10 if found else 0):
+            time.sleep(_RENEW_SECONDS / 10)
+            if not (now := read()):
+                break
+            if now != found:
+                return False
+        with writing(path):
+            path.write_bytes(name)
+        time.sleep(_RENEW_SECONDS / 5)  # Of two that start together, the later write wins.
+        return read().startswith(name)
+
+    def check() -> None:
+        if not read().startswith(name):
+            raise InputError(refusal or f"Another process has taken {path}.")
+
+    def renew() -> None:
+        for count in itertools.count():
+            if released.wait(_RENEW_SECONDS):
+                return
+            with contextlib.suppress(Exception):  # The next renewal may get through.
+                check()
+                write_whole(path, b"%s %d" % (name, count))
+
+    while not take():
+        if refusal:
+            raise InputError(refusal)
+    renewer = threading.Thread(target=renew, name="lease", daemon=True)
+    renewer.start()
+    try:
+        yield check
+    finally:
+        released.set()
+        renewer.join()
+        if read().startswith(name):
+            path.unlink()

@@ -1,5 +1,6 @@
 """A stand-in for Cloud Storage: etils, Orbax and TensorStore see gs://, and a folder holds it."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from etils.epath import backend, gpath
 from orbax.checkpoint._src.path import gcs_utils
 
-from srwm_smt.runs import locks
+from srwm_smt import storage
 
 
 class Bucket(fsspec.AbstractFileSystem):
@@ -77,10 +78,17 @@ def bucket(tmp_path, monkeypatch):
         return {"driver": "file", "path": f"{system.local(os.fspath(path))}{slash}"}
 
     monkeypatch.setattr(backend.fsspec_backend, "_get_filesystem", lambda name: system)
-    monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)
+    # As on Colab: TensorFlow is installed, and etils has noticed.
+    monkeypatch.setenv("EPATH_USE_TF", "")  # So that it is put back.
+    monkeypatch.delenv("EPATH_USE_TF")
+    assert hasattr(gpath._is_tf_installed, "cache_clear")
+    monkeypatch.setattr(gpath, "_is_tf_installed", functools.cache(gpath._epath_use_tf))
+    assert gpath._is_tf_installed()
+    monkeypatch.setattr(backend, "tf_backend", None)
+    monkeypatch.setattr(gpath, "_is_zonal_gcs_bucket", no_client, raising=False)
     monkeypatch.setattr(gcs_utils, "get_kvstore_for_gcs", kvstore)
     monkeypatch.setattr(gcs_utils, "_get_bucket_info", lambda name: gcs_utils._BucketInfo())
     for name in ("get_bucket", "_get_storage_client", "_get_storage_control_client"):
         monkeypatch.setattr(gcs_utils, name, no_client)
-    monkeypatch.setattr(locks, "_RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(storage, "_RENEW_SECONDS", 0.2)
     return "gs://stand-in"

@@ -59,7 +59,7 @@ def test_a_disk_with_no_locks_refuses_a_second_run_but_not_a_killed_one(tmp_path
         raise OSError(errno.ENOSYS, "Function not implemented")
 
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    monkeypatch.setattr(locks, "_RENEW_SECONDS", 0.2)
+    monkeypatch.setattr(storage, "_RENEW_SECONDS", 0.2)
     (tmp_path / ".lock").write_text("1\nanother-host\n")  # What a run that was killed there left.
     with locks.locked(tmp_path) as check:
         with pytest.raises(InputError, match="Another run"), locks.locked(tmp_path):

@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import filelock
 import requests
 from tqdm.auto import tqdm
 
+from srwm_smt import storage
 from srwm_smt.errors import InputError, summary
 
 _TRIES = 5
@@ -30,7 +30,7 @@ def download(url: str, path: Path, check: Callable[[Path], object]) -> None:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     partial, version, lock = (path.with_name(f".{path.name}.{x}") for x in ("part", "tag", "lock"))
-    with filelock.FileLock(lock):
+    with storage.lock(lock):
         if path.exists():  # Another process has fetched it meanwhile.
             return
         try:

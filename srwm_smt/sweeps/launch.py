@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import jax
 from ml_collections import ConfigDict
 
@@ -118,9 +117,8 @@ def sweep(
 
 
 def _one_at_a_time(root: Path) -> contextlib.AbstractContextManager:
-    """Keeps a shard from overwriting a newer summary, where there are locks."""
-    is_remote = storage.is_remote(root)
-    return contextlib.nullcontext() if is_remote else filelock.FileLock(root / ".lock")
+    """Keeps a shard from overwriting a newer summary, on a disk."""
+    return contextlib.nullcontext() if storage.is_remote(root) else storage.lock(root / ".lock")
 
 
 def _check_folder_is_a_sweeps(root: Path) -> None:

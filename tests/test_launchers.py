@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -26,8 +27,13 @@ def call(tmp_path):
     write_files(tmp_path, {name: f"#!/bin/sh\n{x}\n".encode() for name, x in STAND_INS.items()})
     for name in STAND_INS:
         (tmp_path / name).chmod(0o755)
-    environment = {"PATH": f"{tmp_path}:{os.defpath}"}
-    return lambda *words: subprocess.run(words, env=environment, capture_output=True, text=True)
+    environment = {"PATH": f"{tmp_path}:{os.defpath}", "HOME": str(tmp_path)}
+
+    def call(*words):
+        return subprocess.run(words, env=environment, capture_output=True, text=True, timeout=60)
+
+    call.environment = environment
+    return call
 
 
 @pytest.mark.parametrize("kind", LAUNCHERS)
@@ -40,3 +46,22 @@ def test_flags_arrive_unchanged_and_a_dry_run_prints_the_same_command(call, kind
     assert json.loads(call("bash", "-c", printed).stdout) == expected
     mistaken = call(script, *FLAGS[:2])
     assert (mistaken.returncode, mistaken.stderr[:6]) == (2, "Usage:")
+
+
+def test_a_tpu_run_outlives_its_connection_and_is_not_started_twice(call, tmp_path):
+    training = "echo started; for i in $(seq 600); do [ -e ~/end ] && break; sleep 0.1; done"
+    (tmp_path / "python3").write_text(f"#!/bin/sh\n{training}; echo ended; exit 7\n")
+    command, log = (
+        [ROOT / "experiments/launch_tpu.sh", "slice", "zone", *FLAGS],
+        tmp_path / "srwm-smt.log",
+    )
+    options = {"env": call.environment, "stdout": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen(command, **options) as connection:
+        assert connection.stdout.readline() == b"started\n"
+        os.killpg(connection.pid, signal.SIGHUP)
+    os.kill(int((tmp_path / "srwm-smt.pid").read_text()), 0)
+    assert "training already" in call(*command).stderr
+    (tmp_path / "end").touch()
+    assert call("flock", log, "cat", log).stdout == "started\nended\n"
+    again = call(*command)
+    assert (again.returncode, again.stdout) == (7, "started\nended\n")

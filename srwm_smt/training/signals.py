@@ -1,11 +1,15 @@
-"""Puts off SIGTERM and Ctrl-C until the loop has saved."""
+"""Puts off SIGTERM, SIGHUP and Ctrl-C until the loop has saved."""
 
 import contextlib
+import os
 import signal
+import stat
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import NoReturn
+
+_HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none.
 
 
 @contextlib.contextmanager
@@ -18,16 +22,28 @@ def deferred() -> Iterator[Callable[[], int]]:
         if received == number == signal.SIGINT:
             raise KeyboardInterrupt
         received = number
+        if number == _HANGUP:
+            _leave_terminal()
 
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if _HANGUP and signal.getsignal(_HANGUP) != signal.SIG_IGN:  # As `nohup` leaves it.
+        numbers.append(_HANGUP)
     # Only the main thread may set handlers.
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-    earlier = {number: signal.signal(number, note) for number in numbers}
+    earlier = {number: signal.signal(number, note) for number in numbers if is_main}
     try:
         yield lambda: received
     finally:
         for number, handler in earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _leave_terminal() -> None:
+    """Drops output that goes to no file: a write to a closed terminal or pipe would raise."""
+    with open(os.devnull, "wb") as nowhere:
+        for stream in (sys.__stdout__, sys.__stderr__):
+            if stream and not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def act_on(number: int) -> NoReturn:

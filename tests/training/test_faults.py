@@ -2,20 +2,25 @@
 
 import contextlib
 import dataclasses
+import errno
+import os
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 
 import chex
 import jax.numpy as jnp
 import numpy as np
 import optax
+import orbax.checkpoint as ocp
 import pytest
 
 from srwm_smt import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import checkpoints, loop
-from tests.helpers import damaged
+from tests.helpers import ROOT, damaged
 from tests.training.regression import FIRST, PARAMS, PLAN, SECOND, train
 
 
@@ -45,6 +50,45 @@ def test_a_signal_saves_the_step_and_ends_the_run(whole, tmp_path, number, endin
     assert RunFolder(tmp_path).saved_steps() == [2]
     assert signal.getsignal(number) == handler
     assert_ends_as(whole, tmp_path)
+
+
+def test_a_hangup_stays_ignored_under_nohup(tmp_path):
+    def validate(params):
+        signal.raise_signal(signal.SIGHUP)
+        return PLAN.validate(params)
+
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert train(tmp_path, validate=validate)[0].step == 7
+    finally:
+        signal.signal(signal.SIGHUP, earlier)
+
+
+def python(program, *arguments, **options):
+    command = [sys.executable, "-c", program, *map(str, arguments)]
+    return subprocess.run(command, cwd=ROOT, text=True, timeout=600, **options)
+
+
+HANG_UP = """
+import os, pty, signal, sys
+from tests.training.regression import train
+
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+window, terminal = pty.openpty()
+os.close(os.open(os.ttyname(terminal), os.O_RDWR))  # Now it is this session's terminal.
+os.dup2(terminal, 1), os.dup2(terminal, 2)
+
+def validate(params):
+    os.close(window)  # The kernel sends SIGHUP, and every later write fails.
+    return {"loss": 0.0}
+
+train(sys.argv[1], validate=validate)
+"""
+
+
+def test_a_closed_terminal_saves_the_step(tmp_path):
+    assert python(HANG_UP, tmp_path, start_new_session=True).returncode == 128 + signal.SIGHUP
+    assert RunFolder(tmp_path).saved_steps() == [2]
 
 
 def test_a_second_ctrl_c_does_not_wait(tmp_path):
@@ -83,6 +127,61 @@ def test_no_damage_to_a_checkpoints_files_changes_the_result(whole, tmp_path):
         assert_ends_as(whole, copy)
 
 
+def test_a_file_out_of_reach_stops_the_run_and_discards_nothing(whole, tmp_path):
+    copy = shutil.copytree(whole[0], tmp_path / "copy")
+    refused = set()
+    for file in sorted(x for x in (copy / "checkpoints/7").rglob("*") if x.is_file()):
+        # A link to itself cannot be opened, even by root, and `exists` takes it for missing.
+        kept = file.rename(tmp_path / "kept")
+        file.symlink_to(file.name)
+        try:
+            assert train(copy)[0].step == 7  # Not every file is needed.
+        except OSError as error:
+            refused.add(str(error).partition(" could not be read")[0])
+        kept.replace(file)
+        assert not (copy / "damaged").exists(), file
+    assert refused == {str(copy / "checkpoints/7" / x) for x in ("state", "deployed", "progress")}
+    assert_ends_as(whole, copy)
+
+
+def failing_to_restore(monkeypatch, error, times):
+    restore, left = ocp.StandardCheckpointHandler.restore, iter(range(times))
+
+    def failing(self, path, **options):
+        if path.parent.name == "7" and next(left, None) is not None:
+            raise Exception("Encountered error while reading array index") from error
+        return restore(self, path, **options)
+
+    monkeypatch.setattr(ocp.StandardCheckpointHandler, "restore", failing)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        OSError(errno.ESTALE, "Stale file handle"),
+        ValueError("UNAVAILABLE: Error reading gs://b/d: 503"),
+        ValueError("UNKNOWN: Failed to read: Input/output error [os_error_code='5']"),
+        MemoryError(),
+        RuntimeError("of a kind that nobody foresaw"),
+    ],
+)
+def test_a_fault_that_is_no_damage_discards_nothing(whole, tmp_path, monkeypatch, error):
+    copy = shutil.copytree(whole[0], tmp_path / "copy")
+    failing_to_restore(monkeypatch, error, times=9)
+    for read in (train, lambda path: checkpoints.read_deployed(RunFolder(path))):
+        with pytest.raises(OSError, match=r"checkpoints/7/\w+ could not be read.*try again"):
+            read(copy)
+    assert RunFolder(copy).saved_steps() == [4, 7]
+    assert RunFolder(copy).read_metrics() == RunFolder(whole[0]).read_metrics()
+
+
+def test_a_file_that_is_missing_for_a_moment_is_no_damage(whole, tmp_path, monkeypatch, capsys):
+    copy = shutil.copytree(whole[0], tmp_path / "copy")
+    failing_to_restore(monkeypatch, FileNotFoundError(), times=1)
+    assert_ends_as(whole, copy)
+    assert "Resuming from step 7" in capsys.readouterr().out
+
+
 def test_altered_weights_that_orbax_reads_fail_the_checksum(whole, tmp_path):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints/7/deployed")
@@ -119,6 +218,31 @@ def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path, room, mess
     loop.train(PLAN, large, folder)
     assert "Resuming from step 1" in capsys.readouterr().out
     assert sorted(x.name for x in folder.checkpoints.iterdir()) == ["4", "7"]
+
+
+FILL_THE_DISK = """
+import resource, sys
+import jax.numpy as jnp, numpy as np
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.training import loop
+from tests.training.regression import PARAMS, PLAN
+
+rows = np.random.default_rng(0).normal(size=(8, 20_000))
+many = PARAMS | {f"c/{i}": jnp.asarray(row) for i, row in enumerate(rows)}
+resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+try:
+    loop.train(PLAN, many, RunFolder.at(sys.argv[1]))
+except OSError as error:
+    sys.exit(str(error))
+"""
+
+
+def test_a_disk_too_full_for_the_first_checkpoint_gives_one_message(tmp_path):
+    ended = python(FILL_THE_DISK, tmp_path, capture_output=True)
+    assert [x for x in ended.stderr.splitlines() if x.strip() and "%|" not in x] == [
+        f"A checkpoint could not be written to {tmp_path / 'checkpoints'} "
+        f"({os.strerror(errno.EFBIG)}). Is the disk full?"
+    ]
 
 
 def test_weights_that_overflow_after_a_finite_loss_are_not_saved(tmp_path):

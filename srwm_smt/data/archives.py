@@ -1,19 +1,21 @@
-"""Lists and reads the files of a folder, a zip or a tar archive alike."""
+"""Lists and reads the files of a folder, or of a zip, tar or 7z archive, alike."""
 
 import contextlib
 import functools
 import gzip
 import io
+import itertools
 import lzma
 import os
 import shutil
 import tarfile
 import tempfile
+import types
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 from srwm_smt.errors import InputError, summary
 
@@ -29,6 +31,7 @@ _DAMAGE = (
     zlib.error,
 )
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+_7Z = b"7z\xbc\xaf\x27\x1c"
 
 # Past these limits, unpacking would fill the memory or the disk. Pictures hardly compress.
 LARGEST_FILE = 1 << 30
@@ -101,53 +104,115 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def open_files(source: Path) -> Iterator[list[File]]:
-    """The files in `source`, sorted, less hidden ones and those that file managers add."""
+def open_files(source: Path, pattern: str = "*") -> Iterator[list[File]]:
+    """The files in `source`, sorted, less hidden ones and those that file managers add.
+
+    With a `pattern`, only those whose path ends in a match of it.
+    """
+
+    def is_wanted(name: str) -> bool:
+        return _path(name).match(pattern) and not any(map(_is_clutter, _path(name).parts))
+
     if not source.exists():
         raise InputError(f"{source} does not exist.")
     with contextlib.ExitStack() as stack:
         with reading(source):
-            readers = _readers(source, stack)
+            readers = _readers(source, is_wanted, stack)
         files = []
         for name, reader in readers.items():
-            path = PurePosixPath(name.replace("\\", "/"))
-            if not any(map(_is_clutter, path.parts)):
+            if is_wanted(name):
+                path = _path(name)
                 where = str(source / name) if source.is_dir() else f"{path} in {source}"
                 files.append(File(path, where, reading(where)(reader)))
         yield sorted(files, key=lambda file: file.path.parts)
 
 
-def _readers(source: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[], bytes]]:
+def _path(name: str) -> PurePosixPath:
+    return PurePosixPath(name.replace("\\", "/"))
+
+
+def _readers(
+    source: Path, is_wanted: Callable[[str], bool], stack: contextlib.ExitStack
+) -> dict[str, Callable[[], bytes]]:
     if source.is_dir():
         return {str(path.relative_to(source)): path.read_bytes for path in walk(source)}
     with source.open("rb") as file:
-        is_zip = file.read(2) == b"PK" or source.suffix.lower() == ".zip"
+        start, suffix = file.read(len(_7Z)), source.suffix.lower()
     limits = _Limits(source)
-    if is_zip:
+    if start.startswith(b"PK") or (suffix == ".zip" and start != _7Z):
         archive = stack.enter_context(zipfile.ZipFile(source))
         for info in archive.infolist():
             limits.add(info.filename, info.file_size)
         names = [name for name in archive.namelist() if not name.endswith(("/", "\\"))]
         return {name: functools.partial(_unzip, archive, name) for name in names}
 
-    # A compressed tar can be read only from its start, so its files go to scratch space.
+    # The others can be read only from their start, so their files go to scratch space.
     scratch = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
     def read(start: int, size: int) -> bytes:
         scratch.seek(start)
         return scratch.read(size)
 
-    readers: dict[str, Callable[[], bytes]] = {}
+    unpack = _unpack_7z if start == _7Z or suffix == ".7z" else _unpack_tar
+    starts = unpack(source, is_wanted, limits, scratch)
+    bounds = itertools.pairwise([*(at for _, at in starts), scratch.tell()])
+    return {
+        name: functools.partial(read, at, end - at)
+        for (name, _), (at, end) in zip(starts, bounds, strict=True)
+    }
+
+
+def _unpack_tar(
+    source: Path, is_wanted: Callable[[str], bool], limits: _Limits, scratch: IO[bytes]
+) -> list[tuple[str, int]]:
+    """Appends the files to `scratch`, and returns each one's name and start."""
+    starts = []
     with tarfile.open(source) as tar:
         for member in tar:
             limits.add(member.name, member.size)
-            if member.isfile() and (content := tar.extractfile(member)):
-                readers[member.name] = functools.partial(read, scratch.tell(), member.size)
+            if member.isfile() and is_wanted(member.name) and (content := tar.extractfile(member)):
+                starts.append((member.name, scratch.tell()))
                 shutil.copyfileobj(content, scratch)
         # The checksum of the compressed stream comes last.
         while tar.fileobj and (rest := tar.fileobj.read(1 << 20)):
             limits.add("its padding", len(rest))
-    return readers
+    return starts
+
+
+def _unpack_7z(
+    source: Path, is_wanted: Callable[[str], bool], limits: _Limits, scratch: IO[bytes]
+) -> list[tuple[str, int]]:
+    """As `_unpack_tar`."""
+    try:
+        import py7zr
+    except ImportError:
+        raise InputError(
+            f"{source} is a 7z archive, which needs `pip install py7zr`. Or unpack it yourself."
+        ) from None
+    starts = []
+
+    def create(name: str) -> Any:
+        starts.append((name, scratch.tell()))
+        return types.SimpleNamespace(write=scratch.write, seek=lambda *_: 0, close=lambda: None)
+
+    factory: Any = types.SimpleNamespace(create=create)
+    try:
+        # Given an open file, it unpacks one member after the other, on one thread.
+        with source.open("rb") as file, py7zr.SevenZipFile(file) as archive:
+            if archive.needs_password():
+                raise py7zr.PasswordRequired(None, "")
+            members = archive.list()
+            for member in members:
+                limits.add(member.filename, member.uncompressed)
+            names = [x.filename for x in members if x.is_file and is_wanted(x.filename)]
+            archive.extract(targets=names, factory=factory)
+    except py7zr.PasswordRequired:
+        raise InputError(f"{source} has a password. Unpack it yourself.") from None
+    except InputError:
+        raise
+    except Exception as error:  # Each of its codecs fails in its own way.
+        raise OSError(summary(error)) from error
+    return starts
 
 
 def _unzip(archive: zipfile.ZipFile, name: str) -> bytes:

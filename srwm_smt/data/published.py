@@ -55,8 +55,8 @@ PUBLICATIONS = {
     "sketchy": Publication(
         "sketchy",
         ("sketchy.zip",),
-        advice="Fetch the rendered sketches from https://sketchy.eye.gatech.edu. The zip, or a "
-        f"folder of that name, holds {_SKETCHES}.",
+        advice="Or put the publisher's rendered_256x256.7z, from https://sketchy.eye.gatech.edu, "
+        f"in its place, under its own name. Either archive, packed or not, holds {_SKETCHES}.",
     ),
     "tinystories": Publication(
         "tinystories",
@@ -72,6 +72,8 @@ def find(folder: Path, file: str) -> Path | None:
     places = [folder / file, folder / re.sub(r"(\.zip|\.tar\.gz|\.gz)$", "", file)]
     if file == "mini-imagenet.zip" and (folder / "train.csv").exists():
         places.append(folder)  # That zip has no folder of its own.
+    if file == "sketchy.zip":  # The publisher's is a 7z. Unpacked, it needs no further package.
+        places += [folder / x for x in ("256x256", "rendered_256x256", "rendered_256x256.7z")]
     return next((place for place in places if place.exists()), None)
 
 
@@ -189,10 +191,9 @@ def _mnist(sources: Sequence[Path]) -> Iterator[Listing]:
 @contextlib.contextmanager
 def _sketchy(sources: Sequence[Path]) -> Iterator[Listing]:
     classes = collections.defaultdict(list)
-    with archives.open_files(sources[0]) as files:
+    with archives.open_files(sources[0], _SKETCHES) as files:
         for file in files:
-            if file.path.match(_SKETCHES):
-                classes[file.path.parent.name].append(Picture(file.where, file.read))
+            classes[file.path.parent.name].append(Picture(file.where, file.read))
         if len(classes) < 3:
             raise InputError(f"{sources[0]} is not Sketchy: it lacks categories of {_SKETCHES}.")
         yield classes

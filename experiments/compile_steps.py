@@ -15,17 +15,14 @@ from typing import Any
 
 import compile_kernels  # First: it keeps JAX on the CPU.
 import jax
-import numpy as np
 from absl import app, flags
-from jax.sharding import AbstractDevice, AbstractMesh, AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 
 from srwm_smt import load_config
 from srwm_smt.data import folders
-from srwm_smt.rl.environments import Frame
-from srwm_smt.rl.impala import Unroll
 from srwm_smt.runs import methods
 from srwm_smt.training import mesh
-from srwm_smt.training.step import Phase, make_step, state_shapes
+from srwm_smt.training.step import Phase, traced_step
 
 _CONFIGS = flags.DEFINE_list(
     "configs", "smt/tinystories,fewshot/miniimagenet,rl/procgen_easy", "Their data must be there."
@@ -38,38 +35,19 @@ _PODS = {"tpu": ("v5e", "TPU v5 lite", 256, 16), "cuda": ("H100", "NVIDIA H100",
 _KERNEL_CALL = re.compile(r'(?:custom_call_target="|custom_call @)[\w$.]*(?:tpu_custom|triton)')
 
 
-def _example(experiment: Any, phase: Phase) -> Any:
-    """The shapes of a batch of two."""
-    if phase.draw:
-        return phase.draw(np.random.default_rng(0), 2, *phase.tables(experiment.initial_params))
-    spec, shape = experiment.suite.spec, (2, experiment.config.train.unroll + 1)
-    pictures = np.zeros(shape + spec.shape, np.uint8)
-    frames = Frame(pictures, np.zeros(shape, np.float32), np.zeros(shape, np.int32))
-    logits, _, state = jax.eval_shape(
-        lambda params: experiment.deployed(params)(*frames), experiment.initial_params
-    )
-    return Unroll(frames, frames.elapsed[:, 1:], np.zeros(logits.shape, np.float32)[:, 1:], state)
-
-
 def lowered_steps(name: str, platform: str, devices: Any) -> Iterator[tuple[Phase, Any]]:
     """Each phase, with its batch rounded up to what the chips can share, and its step."""
     config = load_config(name, {"shard_state": _SHARD_STATE.value})
     if config.experiment == "smt":  # Even tracing cuDNN's kernel needs a GPU.
         config.model.fused_attention = False
     experiment = methods.experiment(methods.resolve(config), folders.data_dir())
-    rows = NamedSharding(devices, PartitionSpec(mesh.AXIS))
     for phase in (phase for phase in experiment.phases() if phase.steps):
         size = phase.batch_size + -phase.batch_size % (devices.size * phase.accumulate)
-        batch = jax.tree.map(
-            lambda x, size=size: jax.ShapeDtypeStruct((size, *x.shape[1:]), x.dtype, sharding=rows),
-            jax.eval_shape(lambda batch: batch, _example(experiment, phase)),  # In 32 bits.
-        )
-        state = state_shapes(phase, experiment.initial_params, devices)
-        key = mesh.laid_out(jax.random.key(0), split=False, devices=devices)
+        phase = dataclasses.replace(phase, batch_size=size)
         with jax.sharding.use_abstract_mesh(devices.abstract_mesh):
-            traced = make_step(phase, state).trace(state, batch, key)
-            lowered = traced.lower(lowering_platforms=(platform,))
-        yield dataclasses.replace(phase, batch_size=size), lowered
+            step = traced_step(phase, experiment.initial_params, devices)
+            lowered = step.traced.lower(lowering_platforms=(platform,))
+        yield phase, lowered
 
 
 def main(_: list[str]) -> int:

@@ -65,7 +65,10 @@ class RunFolder:
 
     def saved_steps(self) -> list[int]:
         """The steps whose save has finished, in order."""
-        steps = [x for x in self.checkpoints.glob("*") if x.name.isdecimal()]
+        try:  # Not `glob`, which would take a folder that it cannot list for an empty one.
+            steps = [x for x in self.checkpoints.iterdir() if x.name.isdecimal()]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
         if storage.is_remote(self.path):  # On a disk, an unfinished one has a suffix.
             steps = [x for x in steps if (x / "commit_success.txt").exists()]
         return sorted(int(x.name) for x in steps)

@@ -35,7 +35,10 @@ class Card(NamedTuple):
     def lower(self, function, *arguments) -> jax.stages.Lowered:
         """Lowers `function`, jitted or not. Call it inside `as_if`."""
         jitted = function if hasattr(function, "trace") else jax.jit(function)
-        lowered = jitted.trace(*arguments).lower(lowering_platforms=(self.platform,))
+        return self.lower_traced(jitted.trace(*arguments))
+
+    def lower_traced(self, traced: jax.stages.Traced) -> jax.stages.Lowered:
+        lowered = traced.lower(lowering_platforms=(self.platform,))
         # Only the compiler would say so.
         if (self.capability or 8) < 8 and "lhs_precision_type = bf16" in lowered.as_text():
             raise NotImplementedError(f"A {self.kind} cannot compile a named bfloat16 product.")

@@ -6,6 +6,8 @@ import jax
 import numpy as np
 from PIL import Image
 
+from srwm_smt.run_folder import RunFolder
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -16,6 +18,12 @@ def golden(name):
 
 def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def logged(folder):
+    """A run's metrics, without the rates, which the clock sets."""
+    lines = (folder if isinstance(folder, RunFolder) else RunFolder.at(folder)).read_metrics()
+    return [{k: x for k, x in line.items() if not k.startswith("speed/")} for line in lines]
 
 
 def assert_close(actual, expected, tolerance=1e-4):

@@ -16,7 +16,7 @@ import pytest
 
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import checkpoints
-from tests.helpers import TINY, assert_close, pattern_files, write_files
+from tests.helpers import TINY, assert_close, logged, pattern_files, write_files
 
 pytestmark = pytest.mark.slow
 
@@ -182,4 +182,4 @@ def test_a_kill_at_any_moment_changes_nothing(commands, method, tmp_path):
         print(f"Killed among {sorted(x.name for x in folder.checkpoints.glob('*'))}")
         assert "Warning" not in run(flags, folder.path)[0]
         chex.assert_trees_all_equal(*(checkpoints.read_deployed(x)[1] for x in (folder, whole)))
-        assert folder.metrics.read_bytes() == whole.metrics.read_bytes()
+        assert logged(folder) == logged(whole)

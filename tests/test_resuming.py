@@ -17,7 +17,7 @@ from srwm_smt import InputError, load_config, storage
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import locks
 from tests.bucket import bucket  # noqa: F401
-from tests.helpers import ROOT, TINY, assert_close
+from tests.helpers import ROOT, TINY, assert_close, logged
 
 FORMAT_1 = ROOT / "tests/formats/1"
 SMALL = {name: x for name, x in TINY.items() if name != "bptt.steps"} | {"dmt.eval_every": 0}
@@ -75,7 +75,7 @@ def test_the_current_phase_grows_under_the_schedule_that_it_began_with(tmp_path)
     grown = train(tmp_path / "grown", **long, log_every=2, checkpoint_seconds=1.0)
     planned = train(tmp_path / "planned", **long | {"smt.schedule_steps": 4})
     assert (grown.results["step"], grown.config.smt.schedule_steps) == (6, 4)
-    last = [RunFolder(tmp_path / x).read_metrics()[-2:] for x in ("grown", "planned")]
+    last = [logged(tmp_path / x)[-2:] for x in ("grown", "planned")]
     assert last[0] == last[1]
     assert train(tmp_path / "grown", **long).config.smt.to_dict() == planned.config.smt.to_dict()
 
@@ -108,7 +108,7 @@ def test_a_run_in_a_bucket_resumes_and_opens_as_a_local_one(finished, bucket):  
     assert folder.saved_steps() == [1]
     train(workdir)
     chex.assert_trees_all_equal(srwm_smt.load(workdir)._params, srwm_smt.load(finished)._params)
-    assert folder.read_metrics() == RunFolder(finished).read_metrics()
+    assert logged(folder) == logged(finished)
     assert len(list(folder.events.iterdir())) == 2
     assert str(srwm_smt.report(workdir)) == f"{workdir}/report.html"
     assert not (folder.path / ".lock").exists()

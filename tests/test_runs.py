@@ -14,8 +14,7 @@ import pytest
 import srwm_smt
 from srwm_smt import InputError, cli, load_config
 from srwm_smt.ops import cpu, dispatch, selection
-from srwm_smt.run_folder import RunFolder
-from tests.helpers import TINY
+from tests.helpers import TINY, logged
 
 PROMPT = "<script>alert(1)</script> é"
 
@@ -97,7 +96,7 @@ def test_a_run_stopped_in_smt_resumes_through_dmt_to_the_same_weights(
     assert "Resuming from step 1" in resumed.out
     assert f"Report: {tmp_path / 'report.html'}" in resumed.out
     chex.assert_trees_all_equal(srwm_smt.load(tmp_path)._params, srwm_smt.load(workdir)._params)
-    assert RunFolder(tmp_path).read_metrics() == RunFolder(workdir).read_metrics()
+    assert logged(tmp_path) == logged(workdir)
 
 
 def test_dmt_from_a_shared_teacher_is_the_same_dmt(workdir, overrides, tmp_path):
@@ -117,7 +116,7 @@ def test_dmt_from_a_shared_teacher_is_the_same_dmt(workdir, overrides, tmp_path)
 def test_an_srwm_trains_in_bfloat16_and_logs_its_norm(workdir, tmp_path, capsys):
     changes = {"core.name": "srwm", "core.layers": 1, "dtype": "bfloat16", "bptt.accumulate": 2}
     run = srwm_smt.train(load_config("smt/needle_bptt", TINY | changes), tmp_path / "srwm")
-    lines = RunFolder(tmp_path / "srwm").read_metrics()
+    lines = logged(tmp_path / "srwm")
     assert [line["bptt/max_fast_weight_norm"] > 1 for line in lines[:3]] == [True] * 3
     assert re.fullmatch(r"3 0 7 0 → \d+", run.sample("3 0 7 0"))
     with pytest.raises(InputError, match="numbers from 0 to 16"):

@@ -48,8 +48,9 @@ class Command:
 
             if "jax_debug_nans" not in flags.FLAGS:
                 jax.config.config_with_absl()
-        for other in set(flags.FLAGS) - set(values):
-            values[other] = flags.FLAGS[other]
+        for other in map(flags.FLAGS.__getitem__, flags.FLAGS):
+            if other.name not in values:
+                values[other.name] = other
         try:
             _, *words = values([name, *argv])
         except flags.UnrecognizedFlagError as error:

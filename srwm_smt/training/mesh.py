@@ -67,7 +67,7 @@ def on_one_device(tree: Any, device: Any = None) -> Any:
 
 def on_all_devices(key: jax.Array) -> jax.Array:
     """A key that every host has made alike → a copy on every device."""
-    return jax.jit(lambda key: key, out_shardings=replicated())(key)
+    return jax.jit(jax.random.clone, out_shardings=replicated())(key)
 
 
 def shapes_on_one_device(tree: Any) -> Any:

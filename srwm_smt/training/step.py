@@ -176,7 +176,7 @@ def traced_step(phase: Phase, params: Params, devices: Mesh | None = None) -> Tr
         assert phase.draw
         example = phase.draw(np.random.default_rng(0), jax.device_count(), *phase.tables(params))
     state = state_shapes(phase, params, devices)
-    key = mesh.laid_out(jax.random.key(0), split=False, devices=devices)
+    key = mesh.laid_out(jax.eval_shape(lambda: jax.random.key(0)), split=False, devices=devices)
     run, batch = make_step(phase, state), mesh.batch_shapes(example, phase.batch_size, devices)
     return TracedStep(run, run.trace(state, batch, key), (state, batch, key))
 

@@ -14,7 +14,7 @@ from srwm_smt.config import bundled
 from srwm_smt.fewshot import classify
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.training import loop
-from tests.helpers import encoded, pattern, pattern_files, write_files
+from tests.helpers import encoded, logged, pattern, pattern_files, write_files
 
 
 @pytest.fixture(scope="module")
@@ -140,9 +140,9 @@ def test_a_delayed_run_resumes_exactly(patterns, tmp_path, monkeypatch, frozen):
         assert srwm_smt.train(config, tmp_path / "broken").results["step"] == 7
     resumed = srwm_smt.train(config, tmp_path / "broken")
     chex.assert_trees_all_equal(weights(resumed), weights(whole))
-    logs = [(tmp_path / name / "metrics.jsonl").read_text() for name in ("whole", "broken")]
+    logs = [logged(tmp_path / name) for name in ("whole", "broken")]
     assert logs[0] == logs[1]
-    assert "valid/folder2_second/occurrence_5" in logs[0]
+    assert "valid/folder2_second/occurrence_5" in logs[0][-1]
     start = whole._experiment.initial_params
     assert all((weights(whole)[x] != start[x]).any() for x in start if "blocks/3/norm" in x)
     page = (tmp_path / "whole/report.html").read_text()

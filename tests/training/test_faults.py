@@ -20,20 +20,20 @@ import pytest
 from srwm_smt import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import checkpoints, loop
-from tests.helpers import ROOT, damaged
+from tests.helpers import ROOT, damaged, logged
 from tests.training.regression import FIRST, PARAMS, PLAN, SECOND, train
 
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    """Its checkpoints are those of steps 4 and 7."""
+    """Its checkpoints are those of steps 6 and 7."""
     path = tmp_path_factory.mktemp("whole")
     return path, train(path)[1]
 
 
 def assert_ends_as(whole, path):
     chex.assert_trees_all_equal(train(path)[1], whole[1])
-    assert RunFolder.at(path).read_metrics() == RunFolder(whole[0]).read_metrics()
+    assert logged(path) == logged(whole[0])
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_signal_saves_the_step_and_ends_the_run(whole, tmp_path, number, endin
     handler = signal.getsignal(number)
     with pytest.raises(ending):
         train(tmp_path, validate=validate)
-    assert RunFolder(tmp_path).saved_steps() == [2]
+    assert RunFolder(tmp_path).saved_steps() == [1, 2]
     assert signal.getsignal(number) == handler
     assert_ends_as(whole, tmp_path)
 
@@ -88,33 +88,33 @@ train(sys.argv[1], validate=validate)
 
 def test_a_closed_terminal_saves_the_step(tmp_path):
     assert python(HANG_UP, tmp_path, start_new_session=True).returncode == 128 + signal.SIGHUP
-    assert RunFolder(tmp_path).saved_steps() == [2]
+    assert RunFolder(tmp_path).saved_steps() == [1, 2]
 
 
 def test_a_second_ctrl_c_does_not_wait(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, validate=lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
-    assert RunFolder(tmp_path).saved_steps() == []
+    assert RunFolder(tmp_path).saved_steps() == [1]
 
 
 @pytest.mark.parametrize("item", ["state", "deployed", "progress"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(whole, tmp_path, item, capsys):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints/7" / item)
-    with pytest.warns(RuntimeWarning, match="checkpoints/7 cannot be read.*step 4"):
+    with pytest.warns(RuntimeWarning, match="checkpoints/7 cannot be read.*step 6"):
         assert_ends_as(whole, copy)
-    assert "Resuming from step 4" in capsys.readouterr().out
+    assert "Resuming from step 6" in capsys.readouterr().out
     assert (copy / "damaged/7.1").is_dir()
 
 
 def test_with_every_checkpoint_damaged_nothing_is_touched(whole, tmp_path):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
-    for step in (4, 7):
+    for step in (6, 7):
         shutil.rmtree(copy / f"checkpoints/{step}/state")
-    with pytest.raises(InputError, match=r"7 cannot be read.*4 cannot be read"):
+    with pytest.raises(InputError, match=r"7 cannot be read.*6 cannot be read"):
         train(copy)
-    assert RunFolder(copy).saved_steps() == [4, 7]
-    assert RunFolder(copy).read_metrics() == RunFolder(whole[0]).read_metrics()
+    assert RunFolder(copy).saved_steps() == [6, 7]
+    assert logged(copy) == logged(whole[0])
 
 
 @pytest.mark.filterwarnings("ignore:The checkpoint")
@@ -171,8 +171,8 @@ def test_a_fault_that_is_no_damage_discards_nothing(whole, tmp_path, monkeypatch
     for read in (train, lambda path: checkpoints.read_deployed(RunFolder(path))):
         with pytest.raises(OSError, match=r"checkpoints/7/\w+ could not be read.*try again"):
             read(copy)
-    assert RunFolder(copy).saved_steps() == [4, 7]
-    assert RunFolder(copy).read_metrics() == RunFolder(whole[0]).read_metrics()
+    assert RunFolder(copy).saved_steps() == [6, 7]
+    assert logged(copy) == logged(whole[0])
 
 
 def test_a_file_that_is_missing_for_a_moment_is_no_damage(whole, tmp_path, monkeypatch, capsys):
@@ -185,9 +185,9 @@ def test_a_file_that_is_missing_for_a_moment_is_no_damage(whole, tmp_path, monke
 def test_altered_weights_that_orbax_reads_fail_the_checksum(whole, tmp_path):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints/7/deployed")
-    shutil.copytree(copy / "checkpoints/4/deployed", copy / "checkpoints/7/deployed")
+    shutil.copytree(copy / "checkpoints/6/deployed", copy / "checkpoints/7/deployed")
     with pytest.warns(RuntimeWarning, match="checksum of deployed"):
-        assert checkpoints.read_deployed(RunFolder(copy))[0].step == 4
+        assert checkpoints.read_deployed(RunFolder(copy))[0].step == 6
 
 
 @contextlib.contextmanager
@@ -210,14 +210,14 @@ def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path, room, mess
     large = PARAMS | {"c/w": jnp.asarray(np.random.default_rng(0).normal(size=200_000))}
     folder = RunFolder(tmp_path)
     loop.train(dataclasses.replace(PLAN, time_budget_seconds=1e-9), large, folder)
-    lines = folder.read_metrics()
+    lines = logged(folder)
     with pytest.raises(OSError, match=message), disk_with_room_for(room):
         loop.train(PLAN, large, folder)
     assert folder.saved_steps() == [1]
-    assert folder.read_metrics()[:1] == lines
+    assert logged(folder)[:1] == lines
     loop.train(PLAN, large, folder)
     assert "Resuming from step 1" in capsys.readouterr().out
-    assert sorted(x.name for x in folder.checkpoints.iterdir()) == ["4", "7"]
+    assert sorted(x.name for x in folder.checkpoints.iterdir()) == ["6", "7"]
 
 
 FILL_THE_DISK = """

@@ -19,7 +19,7 @@ from srwm_smt.training import mesh, optimizers
 from srwm_smt.training.batches import Prefetched
 from srwm_smt.training.checkpoints import read_deployed
 from srwm_smt.training.step import initial_state, make_step
-from tests.helpers import assert_close
+from tests.helpers import assert_close, logged
 from tests.training.regression import FIRST, PARAMS, SECOND, draw, loss, train
 
 
@@ -63,7 +63,7 @@ def test_stopping_after_every_step_changes_nothing(tmp_path, capsys):
         assert progress.step == step
         assert (f"Resuming from step {step - 1}" in capsys.readouterr().out) == (step > 1)
     chex.assert_trees_all_equal(deployed, undisturbed)
-    whole, parts = (RunFolder(tmp_path / name).read_metrics() for name in ("whole", "parts"))
+    whole, parts = (logged(tmp_path / name) for name in ("whole", "parts"))
     assert parts == whole
     assert sorted(path.name for path in (tmp_path / "parts/checkpoints").iterdir()) == ["6", "7"]
     assert list((tmp_path / "parts/tensorboard").glob("events.out.tfevents.*"))
@@ -71,10 +71,10 @@ def test_stopping_after_every_step_changes_nothing(tmp_path, capsys):
 
 def test_a_save_in_the_background_is_not_spoilt_by_the_next_step(tmp_path):
     _, undisturbed = train(tmp_path, checkpoint_seconds=0)
-    lines = RunFolder(tmp_path).read_metrics()
+    lines = logged(tmp_path)
     shutil.rmtree(tmp_path / "checkpoints/7")
     chex.assert_trees_all_equal(train(tmp_path)[1], undisturbed)
-    assert RunFolder(tmp_path).read_metrics() == lines
+    assert logged(tmp_path) == lines
 
 
 def test_lines_written_after_the_checkpoint_are_dropped(tmp_path):
@@ -83,7 +83,7 @@ def test_lines_written_after_the_checkpoint_are_dropped(tmp_path):
     with (tmp_path / "killed/metrics.jsonl").open("a") as lines:
         lines.write(json.dumps({"step": 2, "phase": "first", "first/loss": 9}) + '\n{"step": 3, "p')
     train(tmp_path / "killed")
-    whole, killed = (RunFolder(tmp_path / name).read_metrics() for name in ("whole", "killed"))
+    whole, killed = (logged(tmp_path / name) for name in ("whole", "killed"))
     assert killed == whole
 
 

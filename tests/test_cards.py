@@ -1,0 +1,43 @@
+"""Each bundled `:paper` config lowers, whole, for accelerators that this machine lacks."""
+
+import numpy as np
+import pytest
+
+from srwm_smt import config, load_config
+from srwm_smt.runs import methods
+from srwm_smt.runs.rehearsal import Rehearsal
+from srwm_smt.training import memory
+from tests import cards
+
+DATA = ("omniglot", "miniimagenet", "cifar100", "mnist", "sketchy", "tinystories")
+
+
+def own_files(name, folder):
+    rng = np.random.default_rng(0)
+    arrays = {"smt/tokens": rng.integers(99, size=40_000), "smt/vectors": rng.random((40, 65, 3))}
+    if name not in arrays:
+        return {}
+    np.save(folder / "own.npy", arrays[name])
+    return {"task.path": folder / "own.npy"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", config.bundled())
+def test_a_paper_config_lowers_for_each_card(name, real_data, request, tmp_path, monkeypatch):
+    if "procgen" in name:
+        request.getfixturevalue("envpool")
+    monkeypatch.setattr(memory, "capacity", lambda: np.inf)  # This machine's says nothing.
+    resolved = methods.resolve(load_config(f"{name}:paper", own_files(name, tmp_path)))
+    experiment = methods.experiment(resolved, real_data(*DATA))
+    phases = [phase for phase in experiment.phases() if phase.steps]
+    for kind in cards.CARDS:
+        with cards.as_if(kind) as card:
+            programs = Rehearsal(experiment, phases, done=0).programs
+            texts = {x.title: card.lower_traced(x.traced).as_text() for x in programs}
+        assert {"The evaluation", *(f"A step of {x.name}" for x in phases)} < set(texts)
+        step = texts[f"A step of {phases[-1].name}"]
+        if resolved.core.name in ("srwm", "deltanet"):
+            assert bool(cards.KERNEL_CALL.search(step)) == (kind != "T4"), kind
+        if name == "smt/tinystories":
+            for title in ("A step of smt", "The evaluation"):
+                assert (cards.CUDNN_CALL in texts[title]) == (kind in ("A100", "H100")), kind

@@ -1,0 +1,90 @@
+"""The commands as absl apps, and how they set up their process."""
+
+import json
+import os
+import subprocess
+import sys
+
+import jax
+import pytest
+
+from srwm_smt import InputError, cli, config, load_config
+from srwm_smt.cli import cores
+from tests.helpers import TINY
+
+FLAGS = "# A comment\n--config=smt/needle:smoke\n\n--config.seed=3\n--config.smt.steps=5\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [(FLAGS, "utf-8"), (FLAGS.replace("\n", "\r\n"), "utf-8-sig")]
+)
+def test_a_flag_file_holds_overrides_and_a_later_flag_wins(tmp_path, capsys, text, encoding):
+    (tmp_path / "flags").write_bytes(text.encode(encoding))
+    cli.main(["configs", "--config.seed=1", f"--flagfile={tmp_path}/flags", "--config.smt.steps=7"])
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["seed"], printed["smt"]["steps"], printed["smt"]["batch_size"]) == (3, 7, 16)
+
+
+@pytest.mark.parametrize("content", [None, FLAGS.encode("utf-16")])
+def test_a_flag_file_that_cannot_be_read_is_named(tmp_path, capsys, content):
+    if content:
+        (tmp_path / "flags").write_bytes(content)
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(["configs", f"--flagfile={tmp_path}/flags"])
+    assert "--flagfile cannot be read" in capsys.readouterr().err
+
+
+def test_jaxs_flags_take_effect():
+    try:
+        cli.main(["configs", "--jax_default_matmul_precision=highest"])
+        assert jax.config.jax_default_matmul_precision == "highest"
+    finally:
+        jax.config.update("jax_default_matmul_precision", None)
+
+
+NAN_LOSS = """
+import jax.numpy as jnp
+from srwm_smt import cli
+from srwm_smt.smt import core_objectives
+
+core_objectives.bptt_loss = lambda rnn, batch, key, **_: (jnp.log(-1.0 - batch.inputs.sum()), {})
+cli.main()
+"""
+
+
+def test_a_command_uses_every_core_and_jax_debug_nans_finds_the_operation(tmp_path):
+    flags = ["--config=smt/needle_bptt", *(f"--config.{k}={v}" for k, v in TINY.items())]
+    flags += [f"--workdir={tmp_path}", "--jax_debug_nans", "--jax_disable_most_optimizations"]
+    command = [sys.executable, "-c", NAN_LOSS, "train", *flags]
+    printed = subprocess.run(command, capture_output=True, text=True).stderr
+    count = cores.device_count([load_config("smt/needle_bptt", TINY)], len(os.sched_getaffinity(0)))
+    assert f"Devices: {count} × CPU" in printed
+    assert "FloatingPointError: invalid value (nan) encountered in log" in printed
+
+
+@pytest.mark.parametrize(
+    ("changes", "available", "count"),
+    [
+        ([{}], 1, 1),
+        ([{}], 2, 2),
+        ([{}], 6, 4),
+        ([{}], 64, 8),
+        ([{"dmt.batch_size": 7}], 2, 1),
+        ([{"smt.accumulate": 32}], 8, 2),
+        ([{"bptt.batch_size": 7}], 2, 2),
+        ([{}, {"smt.batch_size": 6}], 8, 2),
+    ],
+)
+def test_the_cpu_is_split_as_far_as_cores_and_batches_allow(changes, available, count):
+    assert cores.device_count([load_config("smt/needle", x) for x in changes], available) == count
+
+
+@pytest.mark.parametrize(("text", "steps"), [("", []), ("4", [4]), ("9-11", [9, 10, 11])])
+def test_profile_steps_name_both_ends(text, steps):
+    assert list(config.profiled_steps(load_config("smt/needle", {"profile_steps": text}))) == steps
+
+
+@pytest.mark.parametrize("text", ["0", "5-4", "3,6", "3:6", "-2", "true"])
+def test_other_profile_steps_are_refused(text):
+    with pytest.raises(InputError, match="profile_steps must be a step or FIRST-LAST"):
+        config.profiled_steps(load_config("smt/needle", {"profile_steps": text}))

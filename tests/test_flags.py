@@ -59,7 +59,8 @@ def test_a_command_uses_every_core_and_jax_debug_nans_finds_the_operation(tmp_pa
     printed = subprocess.run(command, capture_output=True, text=True).stderr
     count = cores.device_count([load_config("smt/needle_bptt", TINY)], len(os.sched_getaffinity(0)))
     assert f"Devices: {count} × CPU" in printed
-    assert "FloatingPointError: invalid value (nan) encountered in log" in printed
+    assert "FloatingPointError" in printed
+    assert 'File "<string>", line 6' in printed
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,14 @@ with cards.as_if("A100") as card:
 """
 
 import contextlib
+import importlib.util
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 from unittest import mock
 
 import jax
+from jax._src import dispatch
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 
@@ -54,8 +56,9 @@ CARDS = {
 def as_if(name: str) -> Iterator[Card]:
     """Inside it, our code and JAX's cuDNN checks take every device for the card of this name.
 
-    It serves a mesh of this machine's CPUs, `Card.mesh`, or none. Build models before it: what
-    is computed inside it takes the card's code, which a CPU may be unable to run.
+    It serves no mesh, one of this machine's CPUs, or a `shard_map` over `Card.mesh` under
+    `use_abstract_mesh`. Build models before it: what is computed inside it takes the card's code,
+    which a CPU may be unable to run.
     """
     card, seen_from = CARDS[name], devices.seen_from
 
@@ -64,19 +67,28 @@ def as_if(name: str) -> Iterator[Card]:
             raise RuntimeError(f"cuDNN has no attention kernel for a {card.kind}.")
         return _CUDNN_VERSION
 
-    ours = mock.patch.multiple(
-        devices,
-        default_platform=lambda: card.platform,
-        seen_from=lambda x: seen_from(x)._replace(kind=card.kind, capability=card.capability),
-    )
-    theirs = mock.patch.multiple(
-        cudnn,
-        check_cudnn_version=cudnn_version,
-        check_compute_capability=lambda least: card.capability >= float(least),
-    )
+    def needs_devices(jaxpr, needs=dispatch.jaxpr_has_prim_requiring_devices):
+        # JAX says so of every cuDNN call, though one inside `shard_map` lowers without them.
+        device = jax.sharding.get_abstract_mesh().abstract_device
+        return not (device and device.device_kind == card.kind) and needs(jaxpr)
+
+    def seen(arrays):
+        return seen_from(arrays)._replace(kind=card.kind, capability=card.capability)
+
+    patches = [
+        mock.patch.multiple(devices, default_platform=lambda: card.platform, seen_from=seen),
+        mock.patch.multiple(
+            cudnn,
+            check_cudnn_version=cudnn_version,
+            check_compute_capability=lambda least: card.capability >= float(least),
+        ),
+        mock.patch.object(dispatch, "jaxpr_has_prim_requiring_devices", needs_devices),
+    ]
+    if importlib.util.find_spec("jax._src.gpu_info"):  # A newer JAX's Triton lowering asks it.
+        patches += [mock.patch("jax._src.gpu_info.get_device_kind", return_value=card.kind)]
     jax.clear_caches()  # A trace holds the choices that were made for another device.
-    try:
-        with ours, theirs:
-            yield card
-    finally:
-        jax.clear_caches()
+    with contextlib.ExitStack() as stack:
+        stack.callback(jax.clear_caches)
+        for patch in patches:
+            stack.enter_context(patch)
+        yield card

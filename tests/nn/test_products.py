@@ -160,6 +160,11 @@ def test_cudnn_serves_inside_shard_map_and_not_where_xla_splits(check_vma):
         by_hand = jax.shard_map(gradient, mesh=rows.mesh, **specs)
         assert cards.CUDNN_CALL in card.lower(by_hand, *arguments).as_text()
         assert cards.CUDNN_CALL not in card.lower(run, *arguments).as_text()
+        absent = jax.NamedSharding(card.mesh(2), rows.spec)
+        shapes = (jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=absent) for x in arguments)
+        with jax.sharding.use_abstract_mesh(absent.mesh):
+            lowered = card.lower(jax.shard_map(gradient, **specs), *shapes)
+        assert cards.CUDNN_CALL in lowered.as_text()
 
 
 @pytest.mark.parametrize(

@@ -4,27 +4,38 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 KERNEL_SOURCES := $(wildcard srwm_smt/ops/cpu/*.cc srwm_smt/ops/cpu/*.h)
 
-# The newest JAX needs Python 3.12. PYENV_VERSION lets pyenv's shim find it.
-NEWEST_PYTHON ?= PYENV_VERSION=3.12 python3.12
+# Extras for `install` and `quickstart`, such as cuda or tpu.
+EXTRAS ?=
+PLAIN := $(VENV)/.plain
+INSTALL_INPUTS := pyproject.toml requirements.txt setup.py $(wildcard locks/*) $(KERNEL_SOURCES)
+ENVIRONMENTS := tools/environments.py
+
+# The newest JAX needs Python 3.12 or later. PYENV_VERSION lets pyenv's shim find it.
+NEWEST_PYTHON ?= PYENV_VERSION=3.13 python3.13
 NEWEST_VENV ?= .venv-newest
-# A version specifier, such as "<=0.12.2". Empty takes the latest release.
-NEWEST_JAX ?=
+INSTALL_NEWEST := $(NEWEST_PYTHON) $(ENVIRONMENTS) install $(NEWEST_VENV)
 NEWEST := PYTHONPATH=. JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 $(NEWEST_VENV)/bin/python
 PYTEST := -m pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: install quickstart lint test test-slow test-studies check-kernels check-kernels-tpu check-kernels-gpu check-steps
+.PHONY: install quickstart lint test test-slow test-studies
+.PHONY: lock check-bounds check-floors check-kernels check-kernels-tpu check-kernels-gpu check-steps
+
+# An environment that is up to date may still lack the extras.
+ifneq ($(EXTRAS),)
+.PHONY: $(INSTALLED) $(PLAIN)
+endif
 
 install: $(INSTALLED)
 
-# Built without isolation, so that the kernel matches the jaxlib it will run with.
-$(INSTALLED): pyproject.toml requirements.txt setup.py $(KERNEL_SOURCES)
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "setuptools>=77" -r requirements.txt
-	$(BIN)/python -m pip install --quiet --no-build-isolation --editable ".[dev,rl]"
+$(INSTALLED): $(INSTALL_INPUTS)
+	$(PYTHON) $(ENVIRONMENTS) install $(VENV) --editable ".[dev,rl$(EXTRAS:%=,%)]"
+	touch $@ $(PLAIN)
+
+$(PLAIN): $(INSTALL_INPUTS)
+	$(PYTHON) $(ENVIRONMENTS) install $(VENV) --editable ".$(EXTRAS:%=[%])"
 	touch $@
 
-quickstart: $(INSTALLED)
+quickstart: $(PLAIN)
 	$(BIN)/srwm-smt train --config=smt/needle --workdir=runs/needle
 
 lint: $(INSTALLED)
@@ -41,25 +52,32 @@ test-slow: $(INSTALLED)
 test-studies: $(INSTALLED)
 	$(BIN)/python $(PYTEST) -m study
 
-$(NEWEST_VENV)/bin/python:
-	$(NEWEST_PYTHON) -m venv $(NEWEST_VENV)
+# Keeps every pin that still fits. UPGRADE=1 takes the newest releases within the bounds.
+lock:
+	$(PYTHON) $(ENVIRONMENTS) lock $(VENV) $(if $(UPGRADE),--upgrade)
 
-# The lower bound keeps pip from trying every release of JAX where libtpu is missing.
-check-kernels-tpu: $(NEWEST_VENV)/bin/python
-	$(NEWEST) -m pip install --quiet --upgrade "jax[tpu]$(NEWEST_JAX)" "jax>=0.8.1" absl-py
+# HOLD="jax==0.12.1" holds a package back, to try the others.
+check-bounds:
+	$(NEWEST_PYTHON) $(ENVIRONMENTS) check-bounds $(HOLD:%='%')
+
+check-floors:
+	$(PYTHON) $(ENVIRONMENTS) check-floors
+
+check-kernels-tpu:
+	$(INSTALL_NEWEST) "jax[tpu]" absl-py
 	$(NEWEST) experiments/compile_kernels.py --platform=tpu
 
-check-kernels-gpu: $(NEWEST_VENV)/bin/python
-	$(NEWEST) -m pip install --quiet --upgrade "jax[cuda13-local]$(NEWEST_JAX)" nvidia-cuda-nvcc absl-py
+check-kernels-gpu:
+	$(INSTALL_NEWEST) "jax[cuda13-local]" nvidia-cuda-nvcc absl-py
 	$(NEWEST) experiments/compile_kernels.py --platform=cuda
 
 # The package is read from the checkout, so its CPU kernel is the one that `make install` built.
 check-kernels: $(INSTALLED) check-kernels-tpu check-kernels-gpu
-	$(NEWEST) -m pip install --quiet --upgrade -r requirements.txt pytest pytest-xdist
+	$(INSTALL_NEWEST) -r requirements.txt pytest pytest-xdist
 	$(NEWEST) $(PYTEST) tests/ops
 
-check-steps: $(NEWEST_VENV)/bin/python
-	$(NEWEST) -m pip install --quiet --upgrade "jax[cuda13-local]$(NEWEST_JAX)" nvidia-cuda-nvcc -r requirements.txt envpool
+check-steps:
+	$(INSTALL_NEWEST) "jax[cuda13-local]" nvidia-cuda-nvcc -r requirements.txt envpool
 	$(NEWEST) experiments/compile_steps.py --platform=cuda
-	$(NEWEST) -m pip install --quiet "jax[tpu]$(NEWEST_JAX)" "jax>=0.8.1"
+	$(INSTALL_NEWEST) "jax[tpu]"
 	$(NEWEST) experiments/compile_steps.py --platform=tpu

@@ -18,6 +18,7 @@ from srwm_smt.errors import InputError, summary
 
 PREFIX = "tfds:"
 
+_OLDEST_RELEASE = (4, 9, 10)
 _PUBLISHED_SPLITS = {"omniglot": splits.omniglot, "cifar100": splits.fc100}
 _TEXT_SPLITS = {"train": "train", "valid": "valid", "validation": "valid", "test": "test"}
 _REPEATS = ("small1", "small2")  # Omniglot's, of images in its other splits.
@@ -33,10 +34,25 @@ def home(data_dir: Path) -> Path:
     return Path(os.environ.get("TFDS_DATA_DIR") or data_dir / "tensorflow_datasets").expanduser()
 
 
+def _library() -> Any:
+    """tensorflow_datasets, which is optional and takes seconds to import."""
+    advice = 'Install the `tfds` extra. In a checkout of srwm_smt, run: pip install ".[tfds]"'
+    try:
+        import importlib_resources  # noqa: F401  TFDS would miss it only later.
+        import tensorflow_datasets
+    except ImportError as error:
+        raise InputError(f"A {PREFIX} data set cannot be read ({error}). {advice}") from None
+    found = tensorflow_datasets.__version__
+    if tuple(map(int, re.findall(r"\d+", found))) < _OLDEST_RELEASE:
+        raise InputError(
+            f"tensorflow-datasets {found} contacts cloud servers even when told not to. {advice}"
+        )
+    return tensorflow_datasets
+
+
 def prepare(name: str, folder: Path) -> None:
     """Has TFDS download and convert a set, unless `folder` holds it already."""
-    import tensorflow_datasets as tfds  # Not at the top: it takes seconds.
-
+    tfds = _library()
     with contextlib.suppress(InputError):
         _builder(name, folder)
         return
@@ -56,6 +72,7 @@ def prepare(name: str, folder: Path) -> None:
 
 
 def _builder(name: str, folder: Path) -> Any:
+    _library()
     from tensorflow_datasets.core import read_only_builder, registered
 
     try:
@@ -72,8 +89,7 @@ def _builder(name: str, folder: Path) -> Any:
 
 def _sources(builder: Any, **options: Any) -> dict[str, Any]:
     """Each split's examples, by index."""
-    import tensorflow_datasets as tfds
-
+    tfds = _library()
     if not builder.info.available_file_formats() & tfds.core.FileFormat.with_random_access():
         raise InputError(
             f"{builder.data_dir} holds TFRecord files, which only TensorFlow reads. Prepare the "
@@ -84,8 +100,7 @@ def _sources(builder: Any, **options: Any) -> dict[str, Any]:
 
 def _features(info: Any, kind: str) -> list[str]:
     """The names of the top-level features of a class of `tfds.features`."""
-    import tensorflow_datasets as tfds
-
+    tfds = _library()
     features = info.features.items() if hasattr(info.features, "items") else ()
     return [name for name, x in features if isinstance(x, getattr(tfds.features, kind))]
 
@@ -142,8 +157,7 @@ def reader(name: str, folder: Path) -> Reader:
 
 @contextlib.contextmanager
 def _listing(builder: Any) -> Iterator[Listing]:
-    import tensorflow_datasets as tfds
-
+    tfds = _library()
     where, features = builder.data_dir, builder.info.features
     image, label = _keys(builder.info, where)
     # We decode the images ourselves: TFDS would give a one-bit PNG the values 0 and 1.

@@ -22,9 +22,7 @@ def first_example(count: int) -> Any:
 
 
 def _varying_axes(x: Any) -> frozenset[str]:
-    aval: Any = jax.typeof(x)
-    # JAX 0.10 renamed `vma`.
-    return aval.manual_axis_type.varying if hasattr(aval, "manual_axis_type") else aval.vma
+    return jax.typeof(x).manual_axis_type.varying
 
 
 def vary_like(tree: Tree, others: Any) -> Tree:
@@ -44,9 +42,7 @@ def vary_like(tree: Tree, others: Any) -> Tree:
 
 def struct_like(shape: tuple[int, ...], x: jax.Array) -> jax.ShapeDtypeStruct:
     """A kernel's float32 result, varying over the mesh axes that `x` does."""
-    aval: Any = jax.typeof(x)
-    field = "manual_axis_type" if hasattr(aval, "manual_axis_type") else "vma"
-    return jax.ShapeDtypeStruct(shape, "float32", **{field: getattr(aval, field)})
+    return jax.ShapeDtypeStruct(shape, "float32", manual_axis_type=jax.typeof(x).manual_axis_type)
 
 
 def on_every_shard(function: Callable[[Any], Tree], arguments: Any) -> Tree:

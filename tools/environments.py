@@ -111,7 +111,8 @@ def check(folder: Path, requirements: str, *holds: str) -> None:
     print(f"Testing with\n{versions}", flush=True)
     # test_versions.py compares the real requirements with the locks.
     tests = ["--exitfirst", "-m", "not slow and not study", "--ignore=tests/test_versions.py"]
-    if subprocess.run([python, "-m", "pytest", "--numprocesses=2", *tests], cwd=folder).returncode:
+    pytest = [python, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=2"]
+    if subprocess.run([*pytest, *tests], cwd=folder).returncode:
         sys.exit(f"FAILED. The bounds must not admit this set, which is in {folder}:\n{versions}")
     print(f"PASSED. The bounds may admit this set:\n{versions}")
 

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from tests import groups
+
 os.environ["JAX_PLATFORMS"] = os.environ.get("SRWM_SMT_TEST_PLATFORMS") or "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 
@@ -15,6 +17,20 @@ jax.config.update("jax_disable_most_optimizations", True)
 # XLA's older CPU emitters compile three times as fast. XLA aborts on a flag that it has dropped.
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+def pytest_addoption(parser):
+    text = "Leave out the slow tests of each group in tests/groups.py that is not due."
+    parser.addoption("--changed", action="store_true", help=text)
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--changed"):
+        resting = groups.GROUPS.keys() - groups.due()
+        files = {file for name in resting for file in groups.files(groups.GROUPS[name].tests)}
+        left_out = {x for x in items if x.path in files and {"slow", "study"} & set(x.keywords)}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture

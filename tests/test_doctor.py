@@ -43,6 +43,7 @@ def test_this_machine_passes(capsys):
     for method in ("SMT and DMT", "few-shot SRWM"):
         wide, narrow = (rows[f"{method} in {x}"]["test/loss"] for x in ("float32", "bfloat16"))
         assert wide != narrow == pytest.approx(wide, rel=0.02)
+    assert rows["srwm, d = 64 (cpu)"]["error"] < 2e-5  # Far from a false alarm.
     assert rows["checkpoint round trip, BPTT"]["error"] == 0
     timings = rows["srwm, 16x50x16x16"]["timings"]
     assert [row["implementation"] for row in timings if row["total_ms"] > 0] == ["scan", "cpu"]

@@ -16,7 +16,7 @@ from srwm_smt.nn import convolution, products
 from srwm_smt.ops import devices, parity, selection
 from srwm_smt.ops.pallas import operators as pallas
 
-_BATCH, _HEADS = 2, 3
+_BATCH, _HEADS = 3, 3
 _TOLERANCE = 1e-3
 # An accelerator's float32 products also round their operands, to TF32 or bfloat16.
 _ROUNDED_TOLERANCE = 5e-2
@@ -53,7 +53,7 @@ def _compared(
 
 def _operator(implementation: str, name: str, length: int, d: int, options: dict[str, Any]) -> Row:
     arguments = parity.random_inputs(name, _BATCH, length, _HEADS, d)
-    reset = np.arange(_BATCH * length).reshape(_BATCH, length) % 23 == 3
+    reset = parity.sparse_resets(_BATCH, length)
     operator = functools.partial(getattr(ops, name), reset=reset, **options)
     if reason := _unavailable(getattr(ops, name), arguments, implementation):
         warnings.warn(reason, RuntimeWarning, stacklevel=1)

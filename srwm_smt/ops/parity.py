@@ -44,6 +44,17 @@ def random_inputs(
     raise unknown_name("operator", operator, ("srwm", "delta_rule"))
 
 
+def sparse_resets(batch: int, length: int) -> np.ndarray:
+    """[B, T], with none in the last sequence.
+
+    The SRWM's state is W − W₀. Soon after a reset it is so small that float32's rounding of W
+    would pass for a relative error, unless one sequence keeps the state that it was given.
+    """
+    reset = np.arange(batch * length).reshape(batch, length) % 23 == 3
+    reset[-1] = False
+    return reset
+
+
 def both_passes(function: Function) -> jax.stages.Wrapped:
     """(cotangents, *arguments) → the outputs, and the gradient of each argument, under `jit`."""
 

@@ -7,12 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from srwm_smt.errors import InputError, summary
 from srwm_smt.ops import api, devices, parity, selection
 
-_BATCH, _HEADS = 2, 3
+_BATCH, _HEADS = 3, 3
 _MOST_STEPS = 70  # Past a snapshot, in every kernel.
 _TOLERANCE = 1e-3
 
@@ -62,7 +61,7 @@ def _fault(implementation: str, problem: selection.Problem) -> str | None:
     sizes = {"d_out": problem.d_out, "gates": options.get("gates", 4)}
     arguments = parity.random_inputs(problem.operator, _BATCH, length, _HEADS, problem.d, **sizes)
     if problem.resets:
-        options["reset"] = np.arange(_BATCH * length).reshape(_BATCH, length) % 23 == 3
+        options["reset"] = parity.sparse_resets(_BATCH, length)
     operator = functools.partial(getattr(api, problem.operator), **options)
     kernel = functools.partial(operator, implementation=implementation, interpret=problem.interpret)
     scan = functools.partial(operator, implementation="scan")

@@ -64,7 +64,8 @@ test-all: $(INSTALLED)
 	$(BIN)/python -m tests.groups --record
 
 check-compilers: $(INSTALLED)
-	@if $(BIN)/python -m pip index versions libtpu >/dev/null 2>&1; then $(MAKE) check-kernels-tpu; \
+	@if $(BIN)/python -m pip index versions libtpu >/dev/null 2>&1; then \
+	  $(MAKE) check-kernels-tpu && $(BIN)/python -m tests.groups --record compilers; \
 	else echo "NOT CHECKED: the package index offers no libtpu, so the TPU kernels were only lowered." >&2; fi
 
 # Keeps every pin that still fits. UPGRADE=1 takes the newest releases within the bounds.

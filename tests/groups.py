@@ -3,8 +3,8 @@
 A clone does not say where a change began. So passed.json holds a digest of each group's files as
 they were when it last passed, and a group is due when its digest differs.
 
-    python -m tests.groups             # prints the groups that are due
-    python -m tests.groups --record    # what `make test-all` and `make test-changed` end with
+    python -m tests.groups                    # prints the groups that are due
+    python -m tests.groups --record [NAME]    # marks one as passed, or all that have tests
 """
 
 import hashlib
@@ -67,10 +67,14 @@ def due(root=ROOT):
     return [name for name, group in GROUPS.items() if passed.get(name) != digest(group, root)]
 
 
-def record(root=ROOT):
-    digests = {name: digest(group, root) for name, group in GROUPS.items()}
-    (root / PASSED).write_text(json.dumps(digests, indent=2) + "\n", "utf-8")
+def record(names, root=ROOT):
+    passed = json.loads((root / PASSED).read_text("utf-8"))
+    passed |= {name: digest(GROUPS[name], root) for name in names}
+    (root / PASSED).write_text(json.dumps(passed, indent=2, sort_keys=True) + "\n", "utf-8")
 
 
 if __name__ == "__main__":
-    record() if sys.argv[1:] == ["--record"] else print(*due(), sep="\n")
+    if sys.argv[1:2] == ["--record"]:
+        record(sys.argv[2:] or [name for name, group in GROUPS.items() if group.tests])
+    else:
+        print(*due(), sep="\n")

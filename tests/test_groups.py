@@ -30,7 +30,8 @@ def test_a_change_makes_due_the_groups_that_watch_it(tmp_path, file, added, due)
         shutil.copytree(groups.ROOT / folder, tmp_path / folder)
     (tmp_path / "tests").mkdir()
     (tmp_path / "README.md").write_text("```sh\nls\n```\n")
-    groups.record(tmp_path)
+    (tmp_path / groups.PASSED).write_text("{}")
+    groups.record(groups.GROUPS, tmp_path)
     with (tmp_path / file).open("a") as text:
         text.write(added)
     assert groups.due(tmp_path) == due

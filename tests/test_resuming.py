@@ -114,7 +114,7 @@ def test_a_run_in_a_bucket_resumes_and_opens_as_a_local_one(finished, bucket):  
     assert not (folder.path / ".lock").exists()
 
     (folder.checkpoints / "6/progress/metadata").write_text("")
-    with pytest.warns(RuntimeWarning, match="Using that of step 3"):
+    with pytest.warns(RuntimeWarning, match="Using that of step 5"):
         assert train(workdir).results["step"] == 6
     found = srwm_smt.sweep(
         load_config("smt/needle", SMALL | {"init_from": workdir}), f"{bucket}/sweep"

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
-from absl import app, flags, logging
+from absl import app, flags
 
 from srwm_smt import __version__
 from srwm_smt.cli.commands import COMMANDS
@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         if argv is None:  # The process is ours to set up.
             warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-            flags.FLAGS.verbosity = logging.WARNING  # Orbax has much to say at INFO.
+            flags.FLAGS["verbosity"].parse("warning")  # Orbax has much to say at INFO.
             app.run(lambda action: action(), flags_parser=_parse_own_process)
         else:
             _parse(argv)()

@@ -190,7 +190,7 @@ def stored_config(workdir: PathLike) -> ConfigDict:
     return ConfigDict(folder.read_config()["config"])
 
 
-def _read_exported(path: Path) -> tuple[ConfigDict, Progress, Params, Any]:
+def _read_exported(path: Path) -> tuple[ConfigDict, Progress, dict[str, Any], Any]:
     saved, record = tensor_files.read(path)
     try:
         check_format(record["format_version"], path)

@@ -263,12 +263,15 @@ class SMTExperiment(Experiment):
 
         params, found = mesh.shapes_on_one_device(params), []
 
-        def rehearse(jitted: Any, *args: Any, **options: Any) -> np.ndarray:
+        def rehearse(jitted: Any, *args: Any, **options: Any) -> Any:
             found.append(programs.trace("Sampling", fields[1:], jitted, params, *args, **options))
             return np.zeros(found[-1].traced.out_info.shape, found[-1].traced.out_info.dtype)
 
-        stand_ins = (functools.partial(rehearse, x) for x in (self._generate, self._predict))
-        Sampler(self.task, *stand_ins).for_report()
+        # The report's samples, from zeros, show which shapes they will ask for.
+        generate, predict = (
+            functools.partial(rehearse, x) for x in (self._generate, self._predict)
+        )
+        Sampler(self.task, generate, predict).for_report()
         yield from found
 
     def deployed(self, params: Params) -> networks.RNN:

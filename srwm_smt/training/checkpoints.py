@@ -1,14 +1,9 @@
-"""Checkpoints: `state`, `deployed` and `progress` for each step. Only this module knows Orbax."""
+"""Checkpoints: `state`, `deployed` and `progress` for each step. Only this module calls Orbax."""
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import json
-import logging
-import os
-import re
-import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,26 +18,11 @@ from etils import epath
 from srwm_smt import storage
 from srwm_smt.errors import DivergenceError, InputError, summary
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training import hosts, mesh
+from srwm_smt.training import checkpoint_faults, hosts, mesh
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import TrainState
 
 _KEPT = 2
-# What missing or altered bytes raise. Any other error says nothing about the checkpoint.
-_DAMAGE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    FileNotFoundError,
-    NotADirectoryError,
-)
-# TensorStore raises ValueError for everything. These of its codes blame the storage or the network,
-# as does any error of the system but a missing file.
-_STORAGE_FAULT = re.compile(
-    r"\b(UNAVAILABLE|DEADLINE_EXCEEDED|ABORTED|CANCELLED|PERMISSION_DENIED|UNAUTHENTICATED"
-    r"|RESOURCE_EXHAUSTED):|os_error_code='(?!2')|curl_code"
-)
 
 Read = TypeVar("Read")
 
@@ -80,7 +60,7 @@ class Writer(contextlib.ExitStack):
     def __init__(self, folder: RunFolder) -> None:
         super().__init__()
         self._folder = folder
-        self.enter_context(_quiet())
+        checkpoint_faults.quiet()
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(_KEPT), cleanup_tmp_directories=True
         )
@@ -126,59 +106,8 @@ class Writer(contextlib.ExitStack):
             )
             raise OSError(
                 f"A checkpoint could not be written to {self._folder.checkpoints} "
-                f"({_reason(error)}). Is the disk full?{kept}"
+                f"({checkpoint_faults.reason(error)}). Is the disk full?{kept}"
             ) from error
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Drops the tracebacks that Orbax's threads log of an error that it also raises."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and _is_orbax(record.pathname))
-
-    _ignore_abandoned_tasks()
-    logging.getLogger("absl").addFilter(is_news)
-    try:
-        yield
-    finally:
-        logging.getLogger("absl").removeFilter(is_news)
-
-
-@functools.cache
-def _ignore_abandoned_tasks() -> None:
-    """When one array fails, Orbax closes its event loop on the tasks of all the others.
-
-    Each then prints a traceback when it ends, as late as at exit, so this stays in force.
-    """
-    earlier = sys.unraisablehook
-
-    def hook(unraisable: Any) -> None:
-        code = getattr(unraisable.object, "cr_code", None)
-        # TensorStore reports a late result to that loop, from a thread with no Python frames.
-        is_late = unraisable.object is None and str(unraisable.exc_value) == "Event loop is closed"
-        if not (is_late or (code and _is_orbax(code.co_filename))):
-            earlier(unraisable)
-
-    sys.unraisablehook = hook
-    with_traceback = logging.Formatter().format
-    logging.getLogger("asyncio").addFilter(lambda record: not _is_orbax(with_traceback(record)))
-
-
-def _is_orbax(text: str) -> bool:
-    """Whether `text` names a source file of Orbax, or the database that it keeps arrays in."""
-    return os.path.join("orbax", "checkpoint") in text or "OCDBT" in text
-
-
-def _first_cause(error: BaseException) -> BaseException:
-    return _first_cause(error.__cause__) if error.__cause__ else error
-
-
-def _reason(error: Exception) -> str:
-    """The system's own words if there are any, which TensorStore puts after several paths."""
-    cause: Any = _first_cause(error)
-    code = re.search(r"os_error_code='(\d+)'", str(cause))
-    return os.strerror(int(code[1])) if code else summary(cause)
 
 
 def read_progress(folder: RunFolder) -> Progress:
@@ -241,57 +170,7 @@ def _newest(folder: RunFolder, read: Callable[[Path], Read], warn: bool = True) 
     raise InputError(" ".join(faults) or f"{folder.path} has no checkpoint yet.")
 
 
-def _reading(read: Callable[..., Read]) -> Callable[..., Read]:
-    """Makes `read(folder, ...)` raise `InputError` for damage, and `OSError` for any other fault.
-
-    A fault can pass for damage, as when `exists` says no for a file that it cannot reach. So
-    damage counts only if all files can be fetched, and a second reading finds it again.
-    """
-
-    @functools.wraps(read)
-    def told_apart(path: Path, *arguments: Any) -> Read:
-        try:
-            with _quiet():
-                with contextlib.suppress(InputError), _damage_as_input_error():
-                    return read(path, *arguments)
-                _fetch_all(path)
-                with _damage_as_input_error():
-                    return read(path, *arguments)
-        except InputError:
-            raise
-        except Exception as error:
-            raise OSError(
-                f"{path} could not be read ({_reason(error)}). Nothing was discarded: try again. "
-                "If the fault lasts, move that step's folder away to use the checkpoint before it."
-            ) from error
-
-    return told_apart
-
-
-@contextlib.contextmanager
-def _damage_as_input_error() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Orbax wraps an array's error in a bare Exception.
-        cause = _first_cause(error)
-        if isinstance(cause, _DAMAGE) and not _STORAGE_FAULT.search(str(cause)):
-            raise InputError(summary(error)) from error
-        raise
-
-
-def _fetch_all(path: Path) -> None:
-    """Reads every byte under `path`, for the errors alone. A missing file is none."""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        if path.is_dir():
-            for child in set(path.iterdir()) - {path}:  # A bucket may list a folder in itself.
-                _fetch_all(child)
-            return
-        with path.open("rb") as file:
-            while file.read(1 << 24):
-                pass
-
-
-@_reading
+@checkpoint_faults.reading
 def _progress(path: Path) -> tuple[Progress, dict[str, int]]:
     record = json.loads((path / "metadata").read_bytes())
     checksums = record.pop("checksums")
@@ -300,7 +179,7 @@ def _progress(path: Path) -> tuple[Progress, dict[str, int]]:
     return Progress(**record), {name: checksums[name] for name in ("state", "deployed")}
 
 
-@_reading
+@checkpoint_faults.reading
 def _arrays(path: Path, like: Any = None) -> Any:
     """By default in their saved shapes, whole on every device."""
     # A handler, since a checkpointer would wait for the other hosts.

@@ -185,7 +185,8 @@ def test_a_file_that_is_missing_for_a_moment_is_no_damage(whole, tmp_path, monke
 def test_altered_weights_that_orbax_reads_fail_the_checksum(whole, tmp_path):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
     shutil.rmtree(copy / "checkpoints/7/deployed")
-    shutil.copytree(copy / "checkpoints/6/deployed", copy / "checkpoints/7/deployed")
+    train(tmp_path / "early", time_budget_seconds=1e-9)
+    shutil.copytree(tmp_path / "early/checkpoints/1/deployed", copy / "checkpoints/7/deployed")
     with pytest.warns(RuntimeWarning, match="checksum of deployed"):
         assert checkpoints.read_deployed(RunFolder(copy))[0].step == 6
 

@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 
 from srwm_smt import DivergenceError
+from srwm_smt.nn import products
 from srwm_smt.ops import cpu
 from srwm_smt.ops.cpu import images
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import costs, hosts, loop, mesh, speed
 from srwm_smt.training.step import traced_step
+from tests import cards
 from tests.training.regression import FIRST, draw, train
 
 LONG = dataclasses.replace(FIRST, steps=12, eval_every=0)
@@ -114,7 +116,7 @@ def looped(w, x, step=product):
 
 
 @pytest.mark.parametrize(
-    ("function", "products"),
+    ("function", "count"),
     [
         (product, 1),
         (mesh.mapped(product), 1),
@@ -124,9 +126,20 @@ def looped(w, x, step=product):
         (lambda w, x: jax.lax.cond(x[0, 0] > 0, product, product, w, x), 1),
     ],
 )
-def test_flops_count_loops_and_devices_and_no_recomputation(function, products):
+def test_flops_count_loops_and_devices_and_no_recomputation(function, count):
     jaxpr = jax.make_jaxpr(function)(np.ones((5, 5)), np.ones((6, 5)))
-    assert costs.model_flops(jaxpr) == products * 2 * 6 * 5 * 5
+    assert costs.model_flops(jaxpr) == count * 2 * 6 * 5 * 5
+
+
+def test_fused_attention_costs_what_plain_attention_does():
+    x = jax.ShapeDtypeStruct((2, 64, 3, 8), jnp.bfloat16)
+    for fuse in (True, False):
+        attend = functools.partial(products.attention, visible=None, causal=False, fuse=fuse)
+        gradient = jax.grad(lambda *qkv, attend=attend: attend(*qkv).sum(), (0, 1, 2))
+        with cards.as_if("A100"):
+            jaxpr = jax.make_jaxpr(gradient)(x, x, x)
+        assert ("dot_product_attention_bwd" in str(jaxpr)) == fuse
+        assert costs.model_flops(jaxpr) == 6 * 2 * (2 * 3 * 64 * 64 * 8)
 
 
 def xla_convolve(x, kernel, bias, relu):

@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import pytest
 
 from srwm_smt import InputError, cli, config, load_config
-from srwm_smt.cli import cores
+from srwm_smt.cli import allocator, cores
 from tests.helpers import TINY
 
 FLAGS = "# A comment\n--config=smt/needle:smoke\n\n--config.seed=3\n--config.smt.steps=5\n"
@@ -78,6 +79,25 @@ def test_a_command_uses_every_core_and_jax_debug_nans_finds_the_operation(tmp_pa
 )
 def test_the_cpu_is_split_as_far_as_cores_and_batches_allow(changes, available, count):
     assert cores.device_count([load_config("smt/needle", x) for x in changes], available) == count
+
+
+@pytest.mark.parametrize(
+    ("platforms", "plugins", "is_tuned"),
+    [
+        ("", [], True),
+        ("", ["xla_cuda12"], False),
+        ("cpu", ["xla_cuda12"], True),
+        ("tpu", [], False),
+    ],
+)
+def test_the_allocator_is_tuned_only_for_a_cpu(monkeypatch, platforms, plugins, is_tuned):
+    monkeypatch.setattr(os, "environ", {"JAX_PLATFORMS": platforms})
+    monkeypatch.setattr(allocator.platform, "libc_ver", lambda: ("glibc", "2.36"))
+    monkeypatch.setattr(allocator.importlib.metadata, "entry_points", lambda group: plugins)
+    monkeypatch.setattr(allocator.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(allocator.ctypes, "CDLL", library := mock.Mock())
+    allocator.keep_freed_memory()
+    assert library.return_value.mallopt.called == is_tuned
 
 
 @pytest.mark.parametrize(("text", "steps"), [("", []), ("4", [4]), ("9-11", [9, 10, 11])])

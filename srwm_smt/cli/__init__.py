@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from absl import app, flags
 
 from srwm_smt import __version__
+from srwm_smt.cli.allocator import keep_freed_memory
 from srwm_smt.cli.commands import COMMANDS
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 
@@ -16,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Runs one command. A user's mistake ends in one message and exit status 2."""
     try:
         if argv is None:  # The process is ours to set up.
+            keep_freed_memory()
             warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
             flags.FLAGS["verbosity"].parse("warning")  # Orbax has much to say at INFO.
             app.run(lambda action: action(), flags_parser=_parse_own_process)

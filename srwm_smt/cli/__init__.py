@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
-from absl import app, flags
+from absl import app, flags, logging
 
 from srwm_smt import __version__
 from srwm_smt.cli.allocator import keep_freed_memory
@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if argv is None:  # The process is ours to set up.
             keep_freed_memory()
             warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-            flags.FLAGS["verbosity"].parse("warning")  # Orbax has much to say at INFO.
+            flags.FLAGS.verbosity = logging.WARNING  # type: ignore[assignment]  # Not Orbax's INFO.
             app.run(lambda action: action(), flags_parser=_parse_own_process)
         else:
             _parse(argv)()

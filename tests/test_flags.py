@@ -81,6 +81,10 @@ def test_the_cpu_is_split_as_far_as_cores_and_batches_allow(changes, available, 
     assert cores.device_count([load_config("smt/needle", x) for x in changes], available) == count
 
 
+def test_the_cpu_stays_whole_for_a_vision_net():
+    assert cores.device_count([load_config("fewshot/omniglot")], 8) == 1
+
+
 @pytest.mark.parametrize(
     ("platforms", "plugins", "is_tuned"),
     [

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from absl import app, flags, logging
 
 from srwm_smt import __version__
-from srwm_smt.cli.allocator import keep_freed_memory
 from srwm_smt.cli.commands import COMMANDS
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 
@@ -17,7 +16,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Runs one command. A user's mistake ends in one message and exit status 2."""
     try:
         if argv is None:  # The process is ours to set up.
-            keep_freed_memory()
             warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
             flags.FLAGS.verbosity = logging.WARNING  # type: ignore[assignment]  # Not Orbax's INFO.
             app.run(lambda action: action(), flags_parser=_parse_own_process)

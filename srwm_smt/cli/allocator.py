@@ -6,23 +6,29 @@ import importlib.util
 import os
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
+_ARENA_BYTES = 64 << 20
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(*, one_arena: bool = True) -> None:
     """Tells glibc to reuse large blocks, so that a step does not fault its scratch space in anew.
 
+    Only with `one_arena` does that hold for blocks over 64 MB, but then threads wait for each
+    other, and search a heap that the compiler has left full of holes. Call it before JAX starts.
+
     It does nothing with another C library, if the user has set any MALLOC_ variable, or where JAX
-    may take an accelerator, whose many host threads would queue for the one arena.
+    may take an accelerator.
     """
-    if _may_use_accelerator():
-        return
-    if platform.libc_ver()[0] != "glibc" or any(name.startswith("MALLOC_") for name in os.environ):
+    is_chosen = any(name.startswith("MALLOC_") for name in os.environ)
+    if is_chosen or platform.libc_ver()[0] != "glibc" or _may_use_accelerator():
         return
     mallopt = ctypes.CDLL(None).mallopt
     mallopt(_M_MMAP_MAX, 0)
     mallopt(_M_TRIM_THRESHOLD, -1)  # Never. The largest count, 2 GB, is less than some steps need.
-    mallopt(_M_ARENA_MAX, 1)  # Other arenas map their large blocks whatever the settings.
+    if one_arena:
+        mallopt(_M_ARENA_MAX, 1)
+    else:
+        mallopt(_M_TOP_PAD, _ARENA_BYTES)  # Or an arena gives back a heap that falls empty.
 
 
 def _may_use_accelerator() -> bool:

@@ -8,6 +8,7 @@ from absl import flags
 
 import srwm_smt
 from srwm_smt import doctor
+from srwm_smt.cli.allocator import keep_freed_memory
 from srwm_smt.cli.parsing import Arguments, Command
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json
@@ -253,6 +254,7 @@ def _define_bench(values: flags.FlagValues) -> None:
 def _bench(arguments: Arguments) -> None:
     from srwm_smt.bench import suite, table  # Not for every command: it loads JAX.
 
+    keep_freed_memory()
     given = arguments.flags
     path = Path(given.json).expanduser() if given.json not in (None, "", "-") else None
     if path and (path.is_dir() or not path.parent.is_dir()):
@@ -276,6 +278,7 @@ def _define_doctor(values: flags.FlagValues) -> None:
 
 
 def _doctor(arguments: Arguments) -> None:
+    keep_freed_memory()
     rows = doctor.examine(arguments.flags.only)
     record = {"passed": doctor.passed(rows), "checks": rows}
     print(to_json(record, indent=2) if arguments.flags.json else doctor.table(rows))

@@ -13,6 +13,7 @@ import optax
 from jax.sharding import Mesh, PartitionSpec
 
 from srwm_smt.errors import InputError
+from srwm_smt.ops.devices import target_platform
 from srwm_smt.training import mesh
 from srwm_smt.training.batches import Batches
 from srwm_smt.training.parameters import Params
@@ -22,6 +23,9 @@ Metrics = dict[str, jax.Array]
 
 STATISTICS = "statistics"
 """Under this name among its metrics, a loss may return new values for untrained `Params`."""
+
+# The order that needs least memory stays in the cache, and keeps a CPU's devices in step.
+_CPU_OPTIONS = {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,7 +156,9 @@ def make_step(phase: Phase, like: TrainState) -> Any:
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         return TrainState(state.step + 1, params, opt_state), metrics
 
-    return jax.jit(step, donate_argnums=0, out_shardings=(shardings, shardings.step))
+    options = _CPU_OPTIONS if target_platform() == "cpu" else None
+    outputs = (shardings, shardings.step)
+    return jax.jit(step, donate_argnums=0, out_shardings=outputs, compiler_options=options)
 
 
 class TracedStep(NamedTuple):

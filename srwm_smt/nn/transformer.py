@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 
 from srwm_smt.nn import products
 from srwm_smt.nn.basic import dropout, linear, split_key, unit_rms
+from srwm_smt.ops import devices
 
 _ROTARY_BASE = 10_000.0
 _EVERY_POSITION = slice(None)
@@ -80,9 +81,22 @@ class Block(nnx.Module):
         """
         normed, positions = self.attention_norm(h), np.arange(h.shape[1])
         q = self.queries(normed[:, keep], positions[keep])
-        k, v = self.keys_and_values(normed, positions)
-        y = products.attention(q, k, v, visible, causal=self.causal, fuse=self.fused_attention)
-        return self.finish(h[:, keep], y, key)
+        k = self._keys(normed, positions)
+        attend = functools.partial(
+            products.attention, q, k, visible=visible, causal=self.causal, fuse=self.fused_attention
+        )
+        if self.head_size <= h.shape[-1] or devices.target_platform() != "cpu":
+            return self.finish(h[:, keep], attend(self._split_heads(self.value(normed))), key)
+        # (A x W_v) W_o = (A x)(W_v W_o), which is less work where a head is wider than x.
+        x = jnp.broadcast_to(normed[:, :, None].astype(k.dtype), (*k.shape[:3], h.shape[-1]))
+        y = products.dense(jax.lax.collapse(attend(x), 2), self._value_times_out().astype(k.dtype))
+        return self._add(h[:, keep], y, key)
+
+    def _value_times_out(self) -> jax.Array:
+        """Each head's W_v W_o, as [H·D, D]."""
+        value = self.value.kernel[...].reshape(-1, self.heads, self.head_size).swapaxes(0, 1)
+        out = self.out.kernel[...].reshape(self.heads, self.head_size, -1)
+        return jax.lax.collapse(value @ out, 0, 2)
 
     def queries(self, normed: jax.Array, positions: np.ndarray) -> jax.Array:
         """[B, L, D] at `positions` [L] → [B, L, H, d]."""
@@ -92,13 +106,18 @@ class Block(nnx.Module):
         self, normed: jax.Array, positions: np.ndarray
     ) -> tuple[jax.Array, jax.Array]:
         """As `queries`."""
-        keys = rotary(self._split_heads(self.key(normed)), positions)
-        return keys, self._split_heads(self.value(normed))
+        return self._keys(normed, positions), self._split_heads(self.value(normed))
+
+    def _keys(self, normed: jax.Array, positions: np.ndarray) -> jax.Array:
+        return rotary(self._split_heads(self.key(normed)), positions)
 
     def finish(self, h: jax.Array, y: jax.Array, key: jax.Array | None = None) -> jax.Array:
         """Adds attention's result y [B, L, H, d] to h [B, L, D], and then the feedforward's."""
+        return self._add(h, self.out(y.reshape(*y.shape[:2], -1)), key)
+
+    def _add(self, h: jax.Array, attended: jax.Array, key: jax.Array | None) -> jax.Array:
         first_key, second_key = split_key(key, 2)
-        h = h + dropout(self.out(y.reshape(*y.shape[:2], -1)), self.dropout, first_key)
+        h = h + dropout(attended, self.dropout, first_key)
         fed = self.down(jax.nn.gelu(self.up(self.feedforward_norm(h)), approximate=False))
         return h + dropout(fed, self.dropout, second_key)
 

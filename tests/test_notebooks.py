@@ -54,7 +54,8 @@ def install_cell(tmp_path, monkeypatch):
                     archive.writestr(*metadata("srwm_smt", "1", *requires))
             else:
                 assert command[4].endswith("srwm_smt.whl")
-                asked.extend(command[5:])
+                assert command[5:7] == ["--upgrade", "flax"]
+                asked.extend(command[7:])
                 on_install()
             return subprocess.CompletedProcess(command, 0)
 

@@ -25,7 +25,7 @@ class Group(NamedTuple):
     watches: str
 
 
-_INSTALL = "pyproject.toml requirements.txt setup.py tools/*.py tests/installs.py"
+_INSTALL = "Makefile pyproject.toml requirements.txt setup.py tools/*.py tests/installs.py"
 _KERNELS = "srwm_smt/ops/**/*"
 GROUPS = {
     "kernels": Group("tests/ops/*.py", _KERNELS),

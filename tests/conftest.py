@@ -53,6 +53,13 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def _plain_allocator(monkeypatch):
+    """A command that a test calls would otherwise stop the worker from ever freeing memory."""
+    for module in ("cores", "commands"):
+        monkeypatch.setattr(f"srwm_smt.cli.{module}.keep_freed_memory", lambda **options: None)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Gives the data folder, or skips the test unless that holds these subfolders."""

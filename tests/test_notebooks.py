@@ -152,5 +152,5 @@ def test_with_colabs_versions_each_notebook_runs_from_its_install_cell(
 
     after = colab.versions()
     changed = {name for name in before if after[name] != before[name]}
-    assert changed == {"absl-py", "flax", "jax", "jaxlib"}
+    assert changed == {"absl-py", "chardet", "flax", "jax", "jaxlib", "requests"}
     assert colab.fallback_warnings() == []

@@ -52,7 +52,7 @@ class BuildKernels(build_ext):
 setup(
     packages=[*find_packages(include=["srwm_smt", "srwm_smt.*"]), *CONFIGS],
     package_dir=CONFIGS,
-    package_data={"srwm_smt": ["py.typed", "reports/*.html"]},
+    package_data={"srwm_smt": ["py.typed", "data/*.txt", "reports/*.html"]},
     include_package_data=False,
     ext_modules=[
         Extension(

@@ -5,7 +5,9 @@ import fcntl
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import pooch
 import pytest
 
 from srwm_smt import InputError, storage
@@ -49,12 +51,14 @@ def test_shards_sum_up_in_turn(tmp_path):
 
 
 def test_two_downloads_fetch_a_file_once(tmp_path, monkeypatch):
-    def fetch(url, partial, version):
-        with partial.open("a") as file:
-            file.write(url)
+    calls = []
+
+    def fetch(_, url, partial, pooch):
+        calls.append(url)
+        Path(partial).write_text(url)
         time.sleep(0.3)
 
-    monkeypatch.setattr(download, "_fetch", fetch)
+    monkeypatch.setattr(pooch.HTTPDownloader, "__call__", fetch)
     with ThreadPoolExecutor(2) as threads:
-        list(threads.map(lambda x: download.download(x, tmp_path / "file", id), "ab"))
-    assert (tmp_path / "file").read_text() in ("a", "b")
+        list(threads.map(lambda x: download.download(x, "file", tmp_path), "ab"))
+    assert [(tmp_path / "file").read_text()] == calls

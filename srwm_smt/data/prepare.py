@@ -1,18 +1,32 @@
-"""Gets a data set ready: what `srwm-smt data` does."""
+"""Downloads and checks a data set, for `srwm-smt data`."""
 
-import functools
 from pathlib import Path
 
-from srwm_smt.data import archives, folders, image_sets, published, text_files, tfds
+from srwm_smt.data import folders, image_sets, published, text_files, tfds
 from srwm_smt.data.download import download
-from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.errors import unknown_name
 from srwm_smt.storage import PathLike
 
 _DECODED_AS = (32, 3)  # The size and channels that the `:cpu` variants read.
 
 
 def prepare_data(name: str, *, data_dir: PathLike | None = None, mirror: str = "") -> Path:
-    """Does what `srwm-smt data NAME` does, and returns the folder of that set's files."""
+    """Downloads a data set's missing files, reads them all, and prints a summary.
+
+    This is what `srwm-smt data NAME` does.
+
+    Args:
+        name: "omniglot", "miniimagenet", "fc100", "mnist", "sketchy", "tinystories", or
+            "tfds:NAME" for a set of tensorflow-datasets.
+        data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else the cache folder.
+        mirror: a URL that serves the publisher's files under the same names.
+
+    Returns:
+        The folder that holds the set's files.
+
+    Raises:
+        InputError: If a file is damaged, or is missing and cannot be downloaded.
+    """
     data_dir = folders.data_dir(data_dir)
     print(prepare(name, data_dir, mirror))
     publication = published.PUBLICATIONS.get(name)
@@ -20,7 +34,7 @@ def prepare_data(name: str, *, data_dir: PathLike | None = None, mirror: str = "
 
 
 def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
-    """Downloads what is missing, from `mirror` if given, reads it all, and says what is there."""
+    """As `prepare_data`, but returns the summary."""
     if name.startswith(tfds.PREFIX):
         home = tfds.home(data_dir)
         tfds.prepare(name, home)
@@ -30,10 +44,10 @@ def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
     if name not in published.PUBLICATIONS:
         raise unknown_name("data set", name, [*published.PUBLICATIONS, f"{tfds.PREFIX}NAME"])
     publication = published.PUBLICATIONS[name]
-    folder, url = data_dir / publication.folder, mirror.rstrip("/") or publication.url
+    folder, url = data_dir / publication.folder, mirror or publication.url
     for file in publication.files:
         if url and not published.find(folder, file):
-            download(f"{url}/{file}", folder / file, functools.partial(_check_whole, file))
+            download(url, file, folder)
     if name in published.IMAGE_SETS:
         return _decode(name, published.reader(name, data_dir))
     tokens = sum(len(text_files.read_tokens(path)) for path in published.locate(name, data_dir))
@@ -46,15 +60,3 @@ def _decode(name: str, reader: image_sets.Reader) -> str:
     return (
         f"{name}: {len(pixels):,} images of {len(classes):,} classes, in {reader.sources[0].parent}"
     )
-
-
-def _check_whole(name: str, path: Path) -> None:
-    """Reads a download to its end, so that its checksums are tested."""
-    if not path.stat().st_size:
-        raise InputError(f"{path} is empty.")
-    if name.endswith((".zip", ".tar.gz")):
-        with archives.open_files(path) as files:
-            for file in files:
-                file.read()
-    elif name.endswith(".gz"):
-        archives.gunzip(path.read_bytes(), path)

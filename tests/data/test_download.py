@@ -1,16 +1,21 @@
 """`srwm-smt data` against a loopback server."""
 
+import hashlib
 import http.server
+import re
 import threading
+import types
 
+import pooch
 import pytest
 
 from srwm_smt import InputError, cli
-from srwm_smt.data import download, prepare
+from srwm_smt.data import download, prepare, published
 from tests.data.test_published import MNIST
 
 STORY = b"Once upon a time.\n<|endoftext|>\n" * 8192
 STORIES = {"TinyStories-train.txt": STORY, "TinyStories-valid.txt": b"The end."}
+PAGES = ("page", "redirect")
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -19,21 +24,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         fault = server.faults.pop(0) if server.faults else None
-        content, tag = server.files[self.path[1:]], f'"{server.version}"'
-        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-        server.starts.append(start)
-        if fault == "no ranges" or self.headers.get("If-Range", tag) != tag:
-            start = 0
-        if isinstance(fault, int) or start >= len(content):
-            return self.send_error(fault or 416)
-        self.send_response(206 if start else 200)
-        if start:
-            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
-        self.send_header("Content-Type", "text/html" if fault == "page" else "text/plain")
-        self.send_header("Content-Length", len(content) - start)
-        self.send_header("ETag", tag)
+        content = b"" if fault == "empty" else server.files[self.path[1:]]
+        server.requests.append(self.path)
+        if fault in (404, 503):
+            return self.send_error(fault)
+        self.send_response(302 if fault == "redirect" else 200)
+        self.send_header("Location", self.path)
+        self.send_header("Content-Type", f"text/{'html' if fault in PAGES else 'plain'}")
+        self.send_header("Content-Length", len(content))
         self.end_headers()
-        self.wfile.write(content[start : start + 2**16] if fault == "cut" else content[start:])
+        self.wfile.write(content[: 2**16] if fault == "cut" else content)
 
     def log_message(self, *_):
         pass
@@ -41,10 +41,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(download, "_FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(pooch.core, "time", types.SimpleNamespace(sleep=lambda _: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.files, server.faults, server.starts, server.version = STORIES | MNIST, [], [], 1
+        server.files, server.faults, server.requests = STORIES | MNIST, [], []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -55,7 +55,10 @@ def visible(folder):
     return {x.name: x.read_bytes() for x in folder.iterdir() if not x.name.startswith(".")}
 
 
-def test_the_command_downloads_once_and_says_what_is_there(server, tmp_path, capsys):
+def test_the_command_downloads_once_and_says_what_is_there(server, tmp_path, capsys, monkeypatch):
+    lines = (f"{name} {hashlib.sha256(x).hexdigest()}\n" for name, x in MNIST.items())
+    (tmp_path / "checksums").write_text("".join(lines))
+    monkeypatch.setattr(download, "_CHECKSUMS", tmp_path / "checksums")
     for _ in range(2):
         cli.main(
             ["data", "mnist", "tinystories", f"--data_dir={tmp_path}", f"--mirror={server.url}/"]
@@ -64,46 +67,36 @@ def test_the_command_downloads_once_and_says_what_is_there(server, tmp_path, cap
         assert "mnist: 6 images of 2 classes" in printed
         assert f"tinystories: {18 * 8192 + 9:,} tokens" in printed
     assert (visible(tmp_path / "mnist"), visible(tmp_path / "tinystories")) == (MNIST, STORIES)
-    assert len(server.starts) == 6
+    assert len(server.requests) == 6
+    modes = {(tmp_path / "mnist" / name).stat().st_mode for name in MNIST}
+    assert modes == {(tmp_path / "checksums").stat().st_mode}
 
 
-@pytest.mark.parametrize(
-    ("faults", "starts"),
-    [
-        (["cut", 503, "cut"], [0, 1, 1, 2, 0]),
-        (["cut", "no ranges"], [0, 1, 0]),
-        (["cut", 416], [0, 1, 0, 0]),
-        (["cut", 503, 503, 503] * 2, [0, 1, 1, 1, 1, 2, 2, 2, 2, 0]),
-    ],
-)
-def test_a_broken_transfer_goes_on(server, tmp_path, faults, starts):
+def test_every_download_but_tinystories_has_a_checksum():
+    listed = re.findall(r"^(\S+) [0-9a-f]{64}$", download._CHECKSUMS.read_text(), re.MULTILINE)
+    files = {name for x in published.PUBLICATIONS.values() if x.url for name in x.files}
+    assert set(listed) == files - STORIES.keys()
+
+
+@pytest.mark.parametrize("faults", [["cut", 503, "cut"], ["redirect"] * 5])
+def test_a_broken_transfer_is_retried_and_a_redirect_is_followed(server, tmp_path, faults):
     server.faults = list(faults)
     prepare.prepare("tinystories", tmp_path, server.url)
     assert visible(tmp_path / "tinystories") == STORIES
-    assert server.starts == [blocks * 2**16 for blocks in starts]
 
 
-@pytest.mark.parametrize("changed", [False, True])
-def test_a_later_command_resumes_unless_the_file_has_changed(server, tmp_path, changed):
-    server.faults = ["cut", *[503] * 4]
-    with pytest.raises(InputError, match=r"HTTP 503.*save it as .*TinyStories-train\.txt"):
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [(404, "404"), (503, "503"), ("cut", "Incomplete"), ("page", "a web page"), ("empty", "empty")],
+)
+def test_a_failed_download_leaves_no_file_and_can_be_repeated(server, tmp_path, fault, cause):
+    server.faults = [fault] * (1 + download._RETRIES)
+    message = rf"train\.txt could not be downloaded .*{cause}.*save it as .*TinyStories-train\.txt"
+    with pytest.raises(InputError, match=message):
         prepare.prepare("tinystories", tmp_path, server.url)
     assert not visible(tmp_path / "tinystories")
-    if changed:
-        server.files["TinyStories-train.txt"], server.version = STORY.upper(), 2
     prepare.prepare("tinystories", tmp_path, server.url)
-    assert server.starts[-2] == 2**16
-    assert visible(tmp_path / "tinystories") == {name: server.files[name] for name in STORIES}
-
-
-@pytest.mark.parametrize(("fault", "cause"), [(404, "404"), ("page", "a web page")])
-def test_a_refusal_is_not_tried_again(server, tmp_path, fault, cause):
-    server.faults = [fault]
-    with pytest.raises(
-        InputError, match=f"TinyStories-train.txt could not be downloaded .*{cause}"
-    ):
-        prepare.prepare("tinystories", tmp_path, server.url)
-    assert (len(server.starts), visible(tmp_path / "tinystories")) == (1, {})
+    assert visible(tmp_path / "tinystories") == STORIES
 
 
 @pytest.mark.parametrize(
@@ -116,7 +109,7 @@ def test_a_refusal_is_not_tried_again(server, tmp_path, fault, cause):
 )
 def test_a_damaged_download_is_not_kept(server, tmp_path, name, file):
     server.files[file] = b"PK, and then nothing of use"
-    with pytest.raises(InputError, match=f"not the data set: {file} cannot be read"):
+    with pytest.raises(InputError, match=f"{file} could not be downloaded .*SHA256 .* not match"):
         prepare.prepare(name, tmp_path, server.url)
     assert not any(x.stat().st_size for x in tmp_path.glob("*/*"))
 

@@ -4,9 +4,8 @@ import dataclasses
 import importlib.metadata
 import itertools
 import json
-import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +73,7 @@ class RunFolder:
         return sorted(int(x.name) for x in steps)
 
     def set_aside_checkpoints(self, after: int) -> None:
-        """Moves those of later steps to damaged/, so that these steps can be saved again."""
+        """Moves later checkpoints to damaged/, so that their steps can be saved again."""
         for step in (step for step in self.saved_steps() if step > after):
             places = (self.path / "damaged" / f"{step}.{i}" for i in itertools.count(1))
             place = next(place for place in places if not place.exists())
@@ -101,24 +100,29 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: its config.json is not a run's.")
         check_format(record["format_version"], self.path)
         if not isinstance(record.get("config"), dict):
-            raise InputError(f"{self.path / 'config.json'} has lost its config section.")
+            raise InputError(f"{self.path / 'config.json'} has no config section.")
         return record
 
     def write_config(
-        self, config: dict[str, Any], data_dir: Path, additions: Sequence[str] = ()
+        self,
+        config: dict[str, Any],
+        data_dir: Path,
+        additions: Sequence[str] = (),
+        encodings: Mapping[str, str] | None = None,
     ) -> None:
-        """Writes config.json: the resolved config, what it ran on, and what code was added."""
+        """Writes config.json: the resolved config, and the versions, data and code it used."""
         record = {
             "format_version": FORMAT_VERSION,
             "versions": {name: _version(name) for name in _PACKAGES},
             "data_dir": str(data_dir),
             "additions": list(additions),
+            "encodings": dict(encodings or {}),
             "config": config,
         }
         self.write("config.json", record)
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl, less a last one that a kill cut short."""
+        """The lines of metrics.jsonl, without a last line that a kill truncated."""
         if not self.metrics.exists():
             return []
         content = self.metrics.read_bytes()
@@ -134,7 +138,7 @@ class RunFolder:
     def read(self, name: str) -> Any:
         """The content of a JSON file, or None if it is not there."""
         path = self.path / name
-        return _parse(path.read_bytes(), str(path)) if storage.is_file(path) else None
+        return _parse(path.read_bytes(), str(path)) if path.is_file() else None
 
     def write(self, name: str, content: Any) -> None:
         """Writes a JSON file."""
@@ -142,7 +146,7 @@ class RunFolder:
 
 
 def check_format(version: int, path: Path) -> None:
-    """Refuses what a later release wrote."""
+    """Raises if a later release wrote `path` in a newer format."""
     if version > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this release reads up to "
@@ -152,21 +156,13 @@ def check_format(version: int, path: Path) -> None:
 
 def to_json(content: Any, indent: int | None = None) -> str:
     """Strict JSON, in which a number that is not finite is null."""
-
-    def finite(x: Any) -> Any:
-        if isinstance(x, dict):
-            return {key: finite(value) for key, value in x.items()}
-        if isinstance(x, list | tuple):
-            return [finite(value) for value in x]
-        return None if isinstance(x, float) and not math.isfinite(x) else x
-
-    return json.dumps(finite(content), indent=indent)
+    return json.dumps(json.loads(json.dumps(content), parse_constant=lambda _: None), indent=indent)
 
 
 def _metrics_line(text: str, where: str) -> dict[str, Any]:
     line = _parse(text, where)
     if not (isinstance(line, dict) and isinstance(line.get("step"), int) and "phase" in line):
-        raise InputError(f"{where} has no step or no phase. Mend or remove that line.")
+        raise InputError(f"{where} has no step or no phase. Fix or remove that line.")
     return line
 
 

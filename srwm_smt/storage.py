@@ -1,7 +1,6 @@
-"""Paths on a disk or in a Cloud Storage bucket, files that are written whole, and locks."""
+"""Paths on a disk or in a Cloud Storage bucket, atomic writes, and locks."""
 
 import contextlib
-import importlib.util
 import itertools
 import os
 import threading
@@ -31,14 +30,14 @@ def as_path(path: PathLike) -> Path:
     if is_remote(text):
         return _in_bucket(text)
     if "://" in text or text.startswith("gs:/"):  # `Path("gs://…")` drops a slash.
-        raise InputError(f"A path is local, or text that starts with {_BUCKET}, got {text}.")
+        raise InputError(
+            f"A path must be local, or a string that starts with {_BUCKET}; got {text}."
+        )
     return Path(text).expanduser()
 
 
 def _in_bucket(text: str) -> Any:
-    if not importlib.util.find_spec("gcsfs"):
-        raise InputError(f"{text} lies in a bucket, which needs `pip install gcsfs`.")
-    import fsspec  # Not for every command.
+    import fsspec  # Imported late, to keep local commands quick.
     from etils import epath
     from etils.epath import gpath
 
@@ -53,17 +52,12 @@ def _in_bucket(text: str) -> Any:
 
 
 def absolute(path: PathLike) -> Path:
-    """`as_path`, in the form that means the same from any working folder."""
+    """`as_path`, made absolute."""
     return as_path(path) if is_remote(path) else as_path(path).resolve()
 
 
-def is_file(path: Path) -> bool:
-    """`Path.is_file`, which etils lacks."""
-    return path.exists() and not path.is_dir()
-
-
 def write_whole(path: Path, content: str | bytes) -> None:
-    """Replaces a file in one move, so that a kill or a full disk leaves the old one or the new."""
+    """Replaces a file atomically: a kill or a full disk leaves the old content or the new."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
     with writing(path):
         if is_remote(path):  # An object appears only once it is whole.
@@ -83,7 +77,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Names `path` in a failure to write, which a full disk's error does not."""
+    """Adds `path` to the message of an `OSError`. A full disk's error names no file."""
     try:
         yield
     except OSError as error:
@@ -92,7 +86,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def lock(path: Path, refusal: str = "") -> Iterator[Callable[[], None]]:
-    """Keeps other processes out, in a way that a killed one does not leave behind.
+    """An inter-process lock that is freed even if its holder is killed.
 
     Args:
         path: the lock's file. In a bucket, or on a disk with no locks, it holds a lease.
@@ -101,37 +95,28 @@ def lock(path: Path, refusal: str = "") -> Iterator[Callable[[], None]]:
     Yields:
         A function that raises if another process has taken the lock since.
     """
-    with contextlib.ExitStack() as held:
-        if not is_remote(path) and held.enter_context(_kernel_lock(path, refusal)):
-            yield lambda: None
-        else:
-            held.close()
-            yield held.enter_context(_lease(path, refusal))
+    if not is_remote(path):
+        import filelock  # Imported late, to keep `--help` quick.
+
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:  # Not `FileLock`, which would erase another's lease.
+            try:
+                is_ours = filelock.lock_descriptor(file.fileno(), blocking=not refusal)
+            except OSError:  # The disk has no locks: ENOLCK on NFS, ENOSYS on Lustre, and others.
+                pass
+            else:
+                if not is_ours:
+                    raise InputError(refusal)
+                try:
+                    yield lambda: None
+                finally:  # Merely closing the file would leave the lock to any forked child.
+                    filelock.unlock_descriptor(file.fileno())
+                return
+    yield from _lease(path, refusal)
 
 
-@contextlib.contextmanager
-def _kernel_lock(path: Path, refusal: str) -> Iterator[bool]:
-    """Gives False on a disk with no locks. The kernel drops this lock with the process."""
-    import filelock  # Not for every command.
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab") as file:  # Appending keeps another's lease.
-        try:
-            is_ours = filelock.lock_descriptor(file.fileno(), blocking=not refusal)
-        except OSError:  # ENOLCK on NFS, ENOSYS on Lustre, and other codes elsewhere.
-            is_ours = None
-        if is_ours is False:
-            raise InputError(refusal)
-        try:
-            yield bool(is_ours)
-        finally:
-            if is_ours:  # Closing would leave it to any forked child.
-                filelock.unlock_descriptor(file.fileno())
-
-
-@contextlib.contextmanager
 def _lease(path: Path, refusal: str) -> Iterator[Callable[[], None]]:
-    """The holder keeps changing a file, so no two clocks need agree."""
+    """A lock whose holder keeps rewriting the file, so that clocks need not agree."""
     name, released = uuid.uuid4().hex.encode(), threading.Event()
 
     def read() -> bytes:

@@ -16,8 +16,8 @@ _SUFFIX = ".safetensors"
 
 
 def write(path: PathLike, arrays: Mapping[str, Any], record: dict[str, Any]) -> None:
-    """Replaces the file whole."""
-    if storage.as_path(path).suffix != _SUFFIX:  # So that a slip overwrites no other kind.
+    """Replaces the file atomically."""
+    if storage.as_path(path).suffix != _SUFFIX:  # So that a typo overwrites no other file.
         raise InputError(f"The file's name must end in {_SUFFIX}, got {path}.")
     arrays, text = {k: np.asarray(x, order="C") for k, x in arrays.items()}, json.dumps(record)
     metadata = {"srwm_smt": text, "checksum": _checksum(arrays, text)}
@@ -25,20 +25,20 @@ def write(path: PathLike, arrays: Mapping[str, Any], record: dict[str, Any]) -> 
 
 
 def read(path: PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """What `write` was given."""
-    if not storage.is_file(path := storage.as_path(path)):
+    """Returns the arrays and the record that `write` was given."""
+    if not (path := storage.as_path(path)).is_file():
         raise InputError(f"There is no file {path}.")
     content = path.read_bytes()
     try:
         arrays = safetensors.numpy.load(content)
-        # The library gives the metadata of local files alone.
+        # The library gives the metadata of local files only.
         metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         text, checksum = (metadata["__metadata__"][name] for name in ("srwm_smt", "checksum"))
         if checksum != _checksum(arrays, text):
             raise ValueError("its checksum does not match")
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path} is damaged, or no {_SUFFIX} file that srwm_smt wrote ({summary(error)})."
+            f"{path} is damaged, or was not written by srwm_smt ({summary(error)})."
         ) from None
     return arrays, json.loads(text)
 

@@ -17,7 +17,8 @@ FLAGS = "# A comment\n--config=smt/needle:smoke\n\n--config.seed=3\n--config.smt
 
 
 @pytest.mark.parametrize(
-    ("text", "encoding"), [(FLAGS, "utf-8"), (FLAGS.replace("\n", "\r\n"), "utf-8-sig")]
+    ("text", "encoding"),
+    [(FLAGS, "utf-8"), *((FLAGS.replace("\n", "\r\n"), x) for x in ("utf-8-sig", "utf-16"))],
 )
 def test_a_flag_file_holds_overrides_and_a_later_flag_wins(tmp_path, capsys, text, encoding):
     (tmp_path / "flags").write_bytes(text.encode(encoding))
@@ -26,8 +27,17 @@ def test_a_flag_file_holds_overrides_and_a_later_flag_wins(tmp_path, capsys, tex
     assert (printed["seed"], printed["smt"]["steps"], printed["smt"]["batch_size"]) == (3, 7, 16)
 
 
-@pytest.mark.parametrize("content", [None, FLAGS.encode("utf-16")])
-def test_a_flag_file_that_cannot_be_read_is_named(tmp_path, capsys, content):
+def test_a_flag_file_may_include_another(tmp_path, capsys):
+    (tmp_path / "inner").write_text(FLAGS)
+    (tmp_path / "outer").write_text(f"--flagfile={tmp_path}/inner\n--config.seed=4")
+    cli.main(["configs", "--flagfile", f"{tmp_path}/outer"])
+    printed = json.loads(capsys.readouterr().out)
+    assert (printed["seed"], printed["smt"]["steps"]) == (4, 5)
+
+
+@pytest.mark.parametrize("content", [None, "--x=Café".encode("cp1252"), b"--flagfile=flags"])
+def test_a_flag_file_that_cannot_be_read_is_named(tmp_path, capsys, content, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     if content:
         (tmp_path / "flags").write_bytes(content)
     with pytest.raises(SystemExit, match="2"):

@@ -68,6 +68,8 @@ def test_the_config_file_is_resolved_and_versioned(workdir):
     assert record["format_version"] == 1
     assert record["versions"]["numpy"] == np.__version__
     assert record["config"]["smt"]["steps"] == 3
+    assert record["encodings"] == {record["config"]["task"]["path"]: "utf-8"}
+    assert record["config"]["task"]["encoding"] == ""
 
 
 def test_sample_continues_a_prompt_by_its_seed(workdir, capsys):

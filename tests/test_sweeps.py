@@ -87,7 +87,7 @@ def test_a_diverged_cell_is_tried_again_under_a_mended_config(trained, tmp_path)
 
 
 def test_a_users_text_stays_text(trained, tmp_path):
-    labels = ["=1+1", "<b>$\\frac$", "../up", "A", "a", "x" * 300]
+    labels = ["=1+1", "<b>$\\frac$", "../up", "a\rb", "A", "a", "x" * 300]
     found = srwm_smt.sweep(CONFIG, tmp_path, over={"note": {label: {} for label in labels}})
     assert [row["note"] for row in table(tmp_path)] == ["'=1+1", *labels[1:]]
     assert "<b>" not in found.report.read_text()
@@ -112,7 +112,7 @@ def test_a_cells_folder_names_its_place_in_any_order():
         ({"over": {"seed": [1]}}, "is an axis twice"),
         ({"over": {"x": {"a": {RATE: 1}}}, "tune": {RATE: [2]}}, "set by two axes"),
         ({"over": {"status": {"a": {}}}}, "is a column"),
-        ({"select": "test/loss"}, "Only a validation figure"),
+        ({"select": "test/loss"}, "select must be a validation metric"),
         ({"shard": (2, 2)}, "got 2/2"),
     ],
 )

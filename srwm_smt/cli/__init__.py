@@ -35,7 +35,7 @@ def _parse_own_process(argv: Sequence[str]) -> Callable[[], None]:
 
 
 def _parse(argv: Sequence[str]) -> Callable[[], None]:
-    """What the arguments ask for."""
+    """Returns the action that the arguments ask for."""
     name, *rest = argv or ["--help"]
     if name in ("--help", "-h", "help"):
         return functools.partial(print, _usage())

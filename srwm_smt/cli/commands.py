@@ -1,6 +1,10 @@
-"""The commands. Figures and samples go to standard output, and progress to standard error."""
+"""The commands. Results and samples go to standard output, and progress to standard error.
+
+Modules that are slow to import, such as those that load JAX, are imported where they are used.
+"""
 
 import collections
+import functools
 import re
 from pathlib import Path
 
@@ -9,77 +13,41 @@ from absl import flags
 import srwm_smt
 from srwm_smt import doctor
 from srwm_smt.cli.allocator import keep_freed_memory
-from srwm_smt.cli.parsing import Arguments, Command
+from srwm_smt.cli.parsing import Arguments, Command, Flag
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json
 from srwm_smt.storage import absolute
 
-_DATA_DIR_HELP = "Where data sets are. By default SRWM_SMT_DATA_DIR, else the cache folder."
-
-
-def _required(arguments: Arguments, name: str) -> str:
-    if not arguments.flags[name].value:
-        raise InputError(f"--{name} is required. {arguments.flags[name].help}")
-    return str(arguments.flags[name].value)
-
-
-def _define_config(values: flags.FlagValues, folder: str) -> None:
-    text = "A Python file, or a name from `srwm-smt configs`. Add :smoke, :cpu (the default) or "
-    flags.DEFINE_string("config", None, text + ":paper to choose the size.", flag_values=values)
-    flags.DEFINE_string("workdir", None, f"The {folder} folder to write.", flag_values=values)
-    flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
-
-
-def _define_train(values: flags.FlagValues) -> None:
-    _define_config(values, "run")
-    text = "Train on many hosts, which JAX detects on Cloud TPU and under Slurm."
-    flags.DEFINE_bool("distributed", False, text, flag_values=values)
-    text = "HOST:PORT of the first host. This and the next two imply --distributed."
-    flags.DEFINE_string("coordinator", None, text, flag_values=values)
-    flags.DEFINE_integer("host_count", None, "How many processes train.", 1, flag_values=values)
-    flags.DEFINE_integer("host_index", None, "Which this is, from 0.", 0, flag_values=values)
-    text = "Seconds after which a silent host ends the others."
-    flags.DEFINE_integer("host_timeout", 100, text, 1, flag_values=values)
+_COUNT = functools.partial(flags.DEFINE_integer, lower_bound=1)
+_INDEX = functools.partial(flags.DEFINE_integer, lower_bound=0)
+_DATA_DIR = Flag("data_dir", "Where data sets are. By default SRWM_SMT_DATA_DIR, else the cache.")
+_CONFIG = Flag(
+    "config",
+    "A Python file, or a name from `srwm-smt configs`. Add :smoke, :cpu (the default) or :paper "
+    "to choose the size.",
+    required=True,
+)
+_RUN = [
+    Flag("workdir", "A run folder, or an exported file.", required=True),
+    Flag("config", "The run's config file, if that registers a part."),
+    _DATA_DIR,
+]
 
 
 def _train(arguments: Arguments) -> None:
     given = arguments.flags
-    name, workdir = _required(arguments, "config"), _required(arguments, "workdir")
-    from srwm_smt.cli import cores  # Not for every command: these load JAX.
+    from srwm_smt.cli import cores
     from srwm_smt.training import hosts
 
     place = given.coordinator, given.host_count, given.host_index
     if given.distributed or any(x is not None for x in place):
         hosts.join(*place, given.host_timeout)  # Before a config file can start JAX's backend.
-    config = srwm_smt.load_config(name, arguments.overrides)
+    config = srwm_smt.load_config(given.config, arguments.overrides)
     cores.use_all([config])
-    run = srwm_smt.train(config, workdir, data_dir=given.data_dir)
+    run = srwm_smt.train(config, given.workdir, data_dir=given.data_dir)
     if hosts.is_lead():
         print(to_json(run.results, indent=2))
-        print(f"Report: {absolute(RunFolder.at(workdir).report)}")
-
-
-def _define_sweep(values: flags.FlagValues) -> None:
-    _define_config(values, "sweep")
-    for name, purpose in (("over", "compare"), ("tune", "pick the best of")):
-        text = f"FIELD=A,B,C: values to {purpose}."
-        flags.DEFINE_multi_string(name, [], text, flag_values=values)
-    flags.DEFINE_list("seeds", "", "By default the config's own.", flag_values=values)
-    flags.DEFINE_string(
-        "select",
-        "",
-        "The figure that picks: by default valid/loss, or valid/score.",
-        flag_values=values,
-    )
-    flags.DEFINE_float(
-        "success",
-        0,
-        "The test/accuracy, or test/score / 100, that a seed must reach.",
-        flag_values=values,
-    )
-    flags.DEFINE_string(
-        "shard", "0/1", "I/N: train every N-th cell from the I-th.", flag_values=values
-    )
+        print(f"Report: {absolute(RunFolder.at(given.workdir).report)}")
 
 
 def _axes(texts: list[str]) -> dict[str, list[str]]:
@@ -87,7 +55,7 @@ def _axes(texts: list[str]) -> dict[str, list[str]]:
     for text in texts:
         name, equals, values = text.removeprefix("config.").partition("=")
         if not equals:
-            raise InputError(f"An axis is FIELD=A,B,C, got {text!r}.")
+            raise InputError(f"--over and --tune must be FIELD=A,B,C, got {text!r}.")
         axes.setdefault(name, []).extend(flags.ListParser().parse(values))
     return axes
 
@@ -95,16 +63,16 @@ def _axes(texts: list[str]) -> dict[str, list[str]]:
 def _sweep(arguments: Arguments) -> None:
     given = arguments.flags
     if not (shard := re.fullmatch(r"(\d+)/(\d+)", given.shard)):
-        raise InputError(f"--shard is INDEX/COUNT, such as 0/4, got {given.shard!r}.")
-    from srwm_smt.cli import cores  # Not for every command: these load JAX.
+        raise InputError(f"--shard must be INDEX/COUNT, such as 0/4, got {given.shard!r}.")
+    from srwm_smt.cli import cores
     from srwm_smt.sweeps import grid
 
-    config = srwm_smt.load_config(_required(arguments, "config"), arguments.overrides)
+    config = srwm_smt.load_config(given.config, arguments.overrides)
     over, tune = _axes(given.over), _axes(given.tune)
     cores.use_all(cell.config(config) for cell in grid.cells(config, over, tune, [0]))
     found = srwm_smt.sweep(
         config,
-        _required(arguments, "workdir"),
+        given.workdir,
         over=over,
         tune=tune,
         seeds=given.seeds,
@@ -118,19 +86,11 @@ def _sweep(arguments: Arguments) -> None:
     print(f"Report: {absolute(found.report)}")
 
 
-def _define_run(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("workdir", None, "A run folder, or an exported file.", flag_values=values)
-    flags.DEFINE_string(
-        "config", None, "The run's config file, if that registers a part.", flag_values=values
-    )
-    flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
-
-
 def _load(arguments: Arguments) -> "srwm_smt.Run":
-    from srwm_smt.cli import cores  # Not for every command: these load JAX.
+    from srwm_smt.cli import cores
     from srwm_smt.runs.run import stored_config
 
-    workdir = _required(arguments, "workdir")
+    workdir = arguments.flags.workdir
     if arguments.flags.config:
         srwm_smt.load_config(arguments.flags.config)
     cores.use_all([stored_config(workdir)])  # As in training, so that sums round alike.
@@ -141,25 +101,19 @@ def _evaluate(arguments: Arguments) -> None:
     print(to_json(_load(arguments).evaluate(), indent=2))
 
 
-def _define_export(values: flags.FlagValues) -> None:
-    _define_run(values)
-    flags.DEFINE_string("output", None, "The .safetensors file to write.", flag_values=values)
-
-
 def _export(arguments: Arguments) -> None:
-    output = _required(arguments, "output")
-    _load(arguments).export(output)
-    print(f"Weights: {absolute(output)}")
+    _load(arguments).export(arguments.flags.output)
+    print(f"Weights: {absolute(arguments.flags.output)}")
 
 
 def _configs(arguments: Arguments) -> None:
-    from srwm_smt import config as configs  # Not for every command: it loads ml_collections.
+    from srwm_smt import config as configs
 
     names = [name for name in (arguments.flags.config, *arguments.words) if name]
     if not names and arguments.overrides:
         raise InputError("Name the config that these overrides are for.")
     for name in names:
-        from srwm_smt.runs import methods  # Not for the list: it loads JAX.
+        from srwm_smt.runs import methods
 
         config = methods.resolve(configs.load_config(name, arguments.overrides))
         print(to_json(config.to_dict(), indent=2))
@@ -169,24 +123,6 @@ def _configs(arguments: Arguments) -> None:
         print(
             "\nTimes are of the default variant, :cpu, on two cores. :smoke takes under a minute."
         )
-
-
-def _define_configs(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("config", None, "A config to print as JSON.", flag_values=values)
-
-
-def _define_sample(values: flags.FlagValues) -> None:
-    _define_run(values)
-    flags.DEFINE_string(
-        "prompt", "", "Text, numbers, or the file of an image to complete.", flag_values=values
-    )
-    flags.DEFINE_string("output", "", "The PNG to write, for a run on images.", flag_values=values)
-    flags.DEFINE_integer("length", 400, "Tokens to generate.", flag_values=values)
-    flags.DEFINE_float(
-        "temperature", None, "0 is greedy. By default 0.8, or 1 for images.", flag_values=values
-    )
-    flags.DEFINE_integer("top_k", 0, "Keep the k likeliest tokens; 0, all.", flag_values=values)
-    flags.DEFINE_integer("seed", 0, "The random seed.", flag_values=values)
 
 
 def _sample(arguments: Arguments) -> None:
@@ -203,31 +139,13 @@ def _sample(arguments: Arguments) -> None:
     print(f"Images: {path.resolve()}")
 
 
-def _define_report(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("workdir", None, "One more run folder.", flag_values=values)
-    flags.DEFINE_string(
-        "output",
-        None,
-        "The page to write. By default report.html: in the run's folder, or for several runs in "
-        "the current folder.",
-        flag_values=values,
-    )
-
-
 def _report(arguments: Arguments) -> None:
     folders = [folder for folder in (arguments.flags.workdir, *arguments.words) if folder]
     print(f"Report: {absolute(srwm_smt.report(folders, arguments.flags.output))}")
 
 
-def _define_data(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("data_dir", None, _DATA_DIR_HELP, flag_values=values)
-    flags.DEFINE_string(
-        "mirror", "", "A URL to fetch the files from, in the publisher's place.", flag_values=values
-    )
-
-
 def _data(arguments: Arguments) -> None:
-    from srwm_smt.data import published  # Not for every command.
+    from srwm_smt.data import published
 
     if not arguments.words:
         raise InputError(f"Name a data set: {', '.join(published.PUBLICATIONS)} or tfds:NAME.")
@@ -237,22 +155,8 @@ def _data(arguments: Arguments) -> None:
         )
 
 
-def _define_bench(values: flags.FlagValues) -> None:
-    flags.DEFINE_list("operators", "srwm,delta_rule", "Which to time.", flag_values=values)
-    flags.DEFINE_list(
-        "shapes",
-        "",
-        "Sizes as BxTxHxd, such as 8x1024x16x16. By default the papers' and long sequences.",
-        flag_values=values,
-    )
-    flags.DEFINE_integer("rounds", 3, "Rounds of timing.", lower_bound=1, flag_values=values)
-    flags.DEFINE_string(
-        "json", None, "Also write JSON to this file; with -, print it alone.", flag_values=values
-    )
-
-
 def _bench(arguments: Arguments) -> None:
-    from srwm_smt.bench import suite, table  # Not for every command: it loads JAX.
+    from srwm_smt.bench import suite, table
 
     keep_freed_memory()
     given = arguments.flags
@@ -268,15 +172,6 @@ def _bench(arguments: Arguments) -> None:
         path.write_text(record + "\n", encoding="utf-8")
 
 
-def _define_doctor(values: flags.FlagValues) -> None:
-    flags.DEFINE_list(
-        "only", list(doctor.GROUPS), "The groups of checks to run.", flag_values=values
-    )
-    flags.DEFINE_bool(
-        "json", False, "Print JSON, with each failure's traceback.", flag_values=values
-    )
-
-
 def _doctor(arguments: Arguments) -> None:
     keep_freed_memory()
     rows = doctor.examine(arguments.flags.only)
@@ -290,67 +185,113 @@ COMMANDS = {
     "configs": Command(
         "Lists the bundled configs, or prints one with every field resolved.",
         "[NAME] [--config.FIELD=VALUE ...]",
-        _define_configs,
         _configs,
+        [Flag("config", "A config to print as JSON.")],
         takes_overrides=True,
         takes_words=True,
     ),
     "train": Command(
         "Trains a config, or resumes it, and writes results and a report.",
         "--config=NAME --workdir=DIR [--config.FIELD=VALUE ...]",
-        _define_train,
         _train,
+        [
+            _CONFIG,
+            Flag("workdir", "The run folder to write.", required=True),
+            _DATA_DIR,
+            Flag("distributed", "Train on the hosts of a Cloud TPU or Slurm job.", False),
+            Flag("coordinator", "HOST:PORT of host 0. This and the next two imply --distributed."),
+            Flag("host_count", "How many processes train.", None, _COUNT),
+            Flag("host_index", "This process's index, from 0.", None, _INDEX),
+            Flag("host_timeout", "Seconds until a silent host stops the others.", 100, _COUNT),
+        ],
         takes_overrides=True,
     ),
     "sweep": Command(
         "Trains a config over values and seeds, and writes a table and a report.",
         "--config=NAME --workdir=DIR [--over=FIELD=A,B ...] [--tune=FIELD=A,B ...] [--seeds=0,1]",
-        _define_sweep,
         _sweep,
+        [
+            _CONFIG,
+            Flag("workdir", "The sweep folder to write.", required=True),
+            _DATA_DIR,
+            Flag("over", "FIELD=A,B,C: values to compare.", [], flags.DEFINE_multi_string),
+            Flag("tune", "FIELD=A,B,C: values to pick the best of.", [], flags.DEFINE_multi_string),
+            Flag("seeds", "By default the config's own.", []),
+            Flag("select", "The metric to pick by: by default valid/loss, or valid/score.", ""),
+            Flag("success", "The test/accuracy, or test/score / 100, that a seed must reach.", 0.0),
+            Flag("shard", "I/N: train every N-th cell from the I-th.", "0/1"),
+        ],
         takes_overrides=True,
     ),
     "eval": Command(
-        "Evaluates a run's checkpoint and prints the figures as JSON.",
+        "Evaluates a run's checkpoint and prints the metrics as JSON.",
         "--workdir=DIR",
-        _define_run,
         _evaluate,
+        _RUN,
     ),
     "sample": Command(
-        "Prints a prompt and what the trained RNN makes follow it, or draws images.",
+        "Prints a prompt and the trained RNN's continuation, or draws images.",
         "--workdir=DIR [--prompt=TEXT] [--output=FILE.png]",
-        _define_sample,
         _sample,
+        [
+            *_RUN,
+            Flag("prompt", "Text, numbers, or the file of an image to complete.", ""),
+            Flag("output", "The PNG to write, for a run on images.", ""),
+            Flag("length", "Tokens to generate.", 400),
+            Flag(
+                "temperature",
+                "0 is greedy. By default 0.8, or 1 for images.",
+                None,
+                flags.DEFINE_float,
+            ),
+            Flag("top_k", "Keep the k likeliest tokens; 0 keeps all.", 0),
+            Flag("seed", "The random seed.", 0),
+        ],
     ),
     "export": Command(
         "Writes a run's weights and config as one file, which `eval` and `sample` also open.",
         "--workdir=DIR --output=FILE.safetensors",
-        _define_export,
         _export,
+        [*_RUN, Flag("output", "The .safetensors file to write.", required=True)],
     ),
     "report": Command(
         "Writes one HTML page about a run, or comparing several.",
         "DIR [DIR ...]",
-        _define_report,
         _report,
+        [
+            Flag("workdir", "One more run folder."),
+            Flag(
+                "output",
+                "The page to write. By default DIR/report.html, or ./report.html for several runs.",
+            ),
+        ],
         takes_words=True,
     ),
     "data": Command(
         "Downloads a data set, or says which file to put where, and checks it.",
         "omniglot|miniimagenet|fc100|mnist|sketchy|tinystories|tfds:NAME ...",
-        _define_data,
         _data,
+        [_DATA_DIR, Flag("mirror", "A URL that serves the publisher's files.", "")],
         takes_words=True,
     ),
     "bench": Command(
         "Times every implementation of the operators that this machine can run.",
         "[--shapes=BxTxHxd,...] [--json=FILE]",
-        _define_bench,
         _bench,
+        [
+            Flag("operators", "Which to time.", ["srwm", "delta_rule"]),
+            Flag("shapes", "BxTxHxd, as in 8x1024x16x16. By default the papers' and longer.", []),
+            Flag("rounds", "Rounds of timing.", 3, _COUNT),
+            Flag("json", "Also write JSON to this file; with -, print it alone."),
+        ],
     ),
     "doctor": Command(
         "Checks that this machine can train, and prints a table for a bug report.",
         "[--only=GROUP,...] [--json]",
-        _define_doctor,
         _doctor,
+        [
+            Flag("only", "The groups of checks to run.", list(doctor.GROUPS)),
+            Flag("json", "Print JSON, with each failure's traceback.", False),
+        ],
     ),
 }

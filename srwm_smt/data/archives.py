@@ -1,39 +1,26 @@
-"""Lists and reads the files of a folder, or of a zip, tar or 7z archive, alike."""
+"""One interface to the files in a folder and in a zip, tar or 7z archive."""
 
 import contextlib
 import functools
 import gzip
 import io
 import itertools
-import lzma
 import os
 import shutil
 import tarfile
 import tempfile
 import types
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from srwm_smt.errors import InputError, summary
 
-# zipfile raises RuntimeError for a password, and its subclass for an unknown compression.
-_DAMAGE = (
-    OSError,
-    EOFError,
-    RuntimeError,
-    UnicodeError,
-    lzma.LZMAError,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 _7Z = b"7z\xbc\xaf\x27\x1c"
 
-# Past these limits, unpacking would fill the memory or the disk. Pictures hardly compress.
+# Past these limits, unpacking would fill the memory or the disk. Images hardly compress.
 LARGEST_FILE = 1 << 30
 MOST_FILES = 5_000_000
 MOST_GROWTH = 200
@@ -52,7 +39,9 @@ def reading(where: object) -> Iterator[None]:
     """Turns a failure to read into an error that names `where`."""
     try:
         yield
-    except _DAMAGE as error:
+    except InputError:
+        raise
+    except Exception as error:  # Each format and each codec raises its own kinds.
         raise InputError(
             f"{where} cannot be read ({summary(error)}). It may be cut short, damaged or "
             "another kind of file: fetch it again."
@@ -94,7 +83,7 @@ def _is_clutter(name: str) -> bool:
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The files under `folder` in order, through links, less hidden ones."""
+    """The files under `folder` in order, following links and skipping hidden files."""
     if folder.resolve() in above:  # A link to a folder that holds it.
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
@@ -105,7 +94,7 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def open_files(source: Path, pattern: str = "*") -> Iterator[list[File]]:
-    """The files in `source`, sorted, less hidden ones and those that file managers add.
+    """The files in `source`, sorted, without hidden files and those that file managers add.
 
     With a `pattern`, only those whose path ends in a match of it.
     """
@@ -146,7 +135,7 @@ def _readers(
         names = [name for name in archive.namelist() if not name.endswith(("/", "\\"))]
         return {name: functools.partial(_unzip, archive, name) for name in names}
 
-    # The others can be read only from their start, so their files go to scratch space.
+    # tar and 7z have no random access, so their files are unpacked into one temporary file.
     scratch = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
     def read(start: int, size: int) -> bytes:
@@ -208,10 +197,6 @@ def _unpack_7z(
             archive.extract(targets=names, factory=factory)
     except py7zr.PasswordRequired:
         raise InputError(f"{source} has a password. Unpack it yourself.") from None
-    except InputError:
-        raise
-    except Exception as error:  # Each of its codecs fails in its own way.
-        raise OSError(summary(error)) from error
     return starts
 
 

@@ -6,21 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from srwm_smt.data.folders import decoded_path, written_aside
+from srwm_smt.data.folders import cached, check_is_file
 from srwm_smt.data.streams import Rows, Stream, divide
 from srwm_smt.errors import InputError, summary, unknown_name
 
 _BIN_TYPES = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
 _NUMBERS_AT_ONCE = 1 << 20
 _FEWEST_TOKENS, _FEWEST_ROWS = 200, 3
-# What is saved under these names by mistake, by its first bytes.
+# Formats that are often given by mistake, by their first bytes.
 _OTHER_FORMATS = {b"PK\x03\x04": "a zip, as .npz and PyTorch files are", b"\x1f\x8b\x08": "gzipped"}
 
 
 def _open(path: Path, bin_type: str = "") -> np.ndarray:
     """Memory-maps a .npy file, or given `bin_type`, bare little-endian numbers too."""
-    if not path.is_file():
-        raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}.")
+    check_is_file(path)
     with path.open("rb") as file:
         start = file.read(6)
     if not start:
@@ -61,13 +60,13 @@ def _token_ids(path: Path, bin_type: str) -> np.ndarray:
 
 
 def id_range(path: Path, bin_type: str) -> tuple[int, int]:
-    """The least and the greatest token id in a file. A large one takes a while, so it is cached."""
+    """The smallest and largest token id in a file. Cached, since it reads the whole file."""
     ids = _token_ids(path, bin_type)
-    cached = decoded_path([path], f"id-range-1-{bin_type}")
-    if not cached.exists():
-        with written_aside(cached) as partial:
-            partial.write_text(json.dumps([int(ids.min()), int(ids.max())]))
-    least, greatest = json.loads(cached.read_text())
+
+    def write(out: Path) -> None:
+        out.write_text(json.dumps([int(ids.min()), int(ids.max())]))
+
+    least, greatest = json.loads(cached([path], f"id-range-1-{bin_type}", write).read_text())
     return least, greatest
 
 
@@ -80,7 +79,8 @@ def token_splits(
         for file in filter(None, (path, targets_path)):
             if (greatest := id_range(file, bin_type)[1]) >= vocabulary:
                 raise InputError(
-                    f"{file} holds the id {greatest}; task.vocabulary is {vocabulary}."
+                    f"{file} holds the id {greatest}, so task.vocabulary must be larger than that; "
+                    f"got {vocabulary}."
                 )
         parts.append(_token_part(path, targets_path, separator, bin_type))
     return _divide(parts, files[0][0])
@@ -141,7 +141,7 @@ def vector_splits(path: Path, test_path: Path | None) -> dict[str, Stream | Rows
 
 
 def moments(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the deviation of each feature of [N, T, D]. A constant's deviation is 1."""
+    """Each feature's mean and standard deviation over [N, T, D]. A constant feature gets 1."""
     count = max(sum((~np.isnan(block[..., 0])).sum() for block in _blocks(vectors)), 1)
     mean = sum(np.nansum(block, (0, 1), np.float64) for block in _blocks(vectors)) / count
     squares = sum(np.nansum(np.square(block - mean), (0, 1)) for block in _blocks(vectors))
@@ -152,5 +152,7 @@ def moments(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _divide(parts: list, path: Path) -> dict[str, Stream | Rows]:
     least, unit = (_FEWEST_ROWS, "rows") if isinstance(parts[0], Rows) else (_FEWEST_TOKENS, "ids")
     if len(parts[0]) < least:
-        raise InputError(f"{path} is too small: training and held-out parts need {least} {unit}.")
+        raise InputError(
+            f"{path} is too small: the splits need {least} {unit}, got {len(parts[0])}."
+        )
     return divide(*parts)

@@ -4,10 +4,11 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from srwm_smt.data.archives import walk
+from srwm_smt.errors import InputError
 
 
 def cache_dir() -> Path:
@@ -21,19 +22,32 @@ def data_dir(given: str | os.PathLike[str] | None = None, fallback: str = "") ->
     return Path(folder).expanduser().resolve()
 
 
-def decoded_path(sources: Sequence[Path], recipe: str) -> Path:
-    """Where files or folders are cached once decoded by `recipe`. A change gives a new path."""
+def check_is_file(path: Path) -> None:
+    """Raises an error that says what is at `path` instead."""
+    if not path.is_file():
+        raise InputError(f"{path} {'is a folder' if path.is_dir() else 'does not exist'}.")
+
+
+def cached(sources: Sequence[Path], recipe: str, write: Callable[[Path], object]) -> Path:
+    """The cache's file or folder for `sources` as decoded by `recipe`.
+
+    It calls `write` with a path to fill, unless the same sources and recipe are cached already.
+    """
     digest = hashlib.sha256(ascii(recipe).encode())
     for source in map(Path.resolve, sources):
         for file in walk(source) if source.is_dir() else [source]:
             stat = file.stat() if file.exists() else file.lstat()
             digest.update(ascii((file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
-    return cache_dir() / "decoded" / digest.hexdigest()[:24]
+    path = cache_dir() / "decoded" / digest.hexdigest()[:24]
+    if not path.exists():
+        with written_aside(path) as partial:
+            write(partial)
+    return path
 
 
 @contextlib.contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
-    """Gives a path for a new file or folder, which becomes `path` whole or not at all."""
+    """Yields a temporary path for a new file or folder, and renames it to `path` on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         yield Path(scratch) / path.name

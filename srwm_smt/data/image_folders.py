@@ -1,6 +1,5 @@
 """A user's own images: a folder or an archive with one subfolder for each class."""
 
-import collections
 import contextlib
 import functools
 import unicodedata
@@ -9,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from srwm_smt.data import archives, images
-from srwm_smt.data.image_sets import SPLITS, Listing, Picture, Reader
+from srwm_smt.data.image_sets import SPLITS, Picture, Reader
 from srwm_smt.data.splits import Split
 from srwm_smt.errors import InputError
 
@@ -24,41 +23,36 @@ def reader(source: Path) -> Reader:
     return Reader("folder", [source], functools.partial(_listing, source), split)
 
 
-@contextlib.contextmanager
-def _listing(source: Path) -> Iterator[Listing]:
-    with archives.open_files(source) as files:
-        found = [file for file in files if file.path.suffix.lower() in images.SUFFIXES]
-        depth = _class_depth([file.path.parts for file in found])
-        tops = {
-            file.path.parts[depth].lower() for file in found if len(file.path.parts) > depth + 1
-        }
-        has_splits = tops <= _SPLIT_FOLDERS.keys()
-        classes, used = collections.defaultdict(list), set()
-        for file in found:
-            # One spelling of accents, so that a copy from a Mac splits as the original does.
-            folders = [unicodedata.normalize("NFC", x) for x in file.path.parts[depth:-1]]
-            if len(folders) > has_splits:
-                name = folders[0]
-                if has_splits:
-                    name = f"{_SPLIT_FOLDERS[name.lower()]}/{folders[1]}"
-                classes[name].append(Picture(file.where, file.read))
-                used.add(file.path)
-        if not classes:
-            raise InputError(
-                f"{source} has no classes. It needs a subfolder for each, with images in it: "
-                f"{', '.join(sorted(images.SUFFIXES))}."
-            )
-        if skipped := [file for file in files if file.path not in used]:
-            warnings.warn(
-                f"Skipped {len(skipped)} of {len(files)} files, which are no images in a class's "
-                f"folder. The first is {skipped[0].where}.",
-                stacklevel=2,
-            )
-        yield classes
+def _listing(source: Path, stack: contextlib.ExitStack) -> Iterator[Picture]:
+    files = stack.enter_context(archives.open_files(source))
+    found = [file for file in files if file.path.suffix.lower() in images.SUFFIXES]
+    depth = _class_depth([file.path.parts for file in found])
+    tops = {file.path.parts[depth].lower() for file in found if len(file.path.parts) > depth + 1}
+    has_splits, used = tops <= _SPLIT_FOLDERS.keys(), set()
+    for file in found:
+        # macOS decomposes accents in names. Undo that, so that a copy gets the same split.
+        folders = [unicodedata.normalize("NFC", x) for x in file.path.parts[depth:-1]]
+        if len(folders) > has_splits:
+            name = folders[0]
+            if has_splits:
+                name = f"{_SPLIT_FOLDERS[name.lower()]}/{folders[1]}"
+            yield Picture(name, file.where, file.read)
+            used.add(file.path)
+    if not used:
+        raise InputError(
+            f"{source} has no classes. It needs a subfolder for each, with images in it: "
+            f"{', '.join(sorted(images.SUFFIXES))}."
+        )
+    if skipped := [file for file in files if file.path not in used]:
+        warnings.warn(
+            f"Skipped {len(skipped)} of {len(files)} files, which are not images inside a class "
+            f"folder. The first is {skipped[0].where}.",
+            stacklevel=2,
+        )
 
 
 def _class_depth(paths: Sequence[tuple[str, ...]]) -> int:
-    """How many lone folders wrap the classes, as an archive's usually does."""
+    """How many single folders enclose the class folders. An archive usually has one."""
     depth = 0
     while len({path[depth] for path in paths if len(path) > depth + 1}) == 1 and any(
         len(path) > depth + 2 for path in paths

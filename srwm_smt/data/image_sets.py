@@ -1,12 +1,13 @@
 """Labelled images: decoded once into the cache, then read by class."""
 
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
 import functools
 import itertools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,14 +21,11 @@ _DECODED_AT_ONCE = 256
 
 
 class Picture(NamedTuple):
-    """`read` gives anything that `images.pixels` takes, and `where` names it in a message."""
+    """`read` returns anything that `images.pixels` takes, and `where` names it in an error."""
 
+    label: str
     where: str
     read: Callable[[], Any]
-
-
-Listing = Mapping[str, Sequence[Picture]]
-"""The pictures of each class."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +33,16 @@ class Reader:
     """A data set, before any of it is read.
 
     Attributes:
-        kind: names the way of reading, for the cache.
+        kind: part of the cache key.
         sources: its files and folders.
-        listing: opens them.
+        listing: yields their images, and leaves the archives that it opens on the stack.
         split: class names → those of each split; None if the set has no split of its own.
-        grey: whether one channel holds all there is.
+        grey: whether the images are greyscale.
     """
 
     kind: str
     sources: Sequence[Path]
-    listing: Callable[[], contextlib.AbstractContextManager[Listing]]
+    listing: Callable[[contextlib.ExitStack], Iterable[Picture]]
     split: Callable[[Sequence[str]], dict[str, list[str]] | None]
     grey: bool = False
 
@@ -52,13 +50,17 @@ class Reader:
 def decode(reader: Reader, size: int, channels: int) -> tuple[np.ndarray, dict[str, range]]:
     """Returns memory-mapped pixels [N, size, size, channels or 1], and each class's rows."""
     channels = 1 if reader.grey else channels
-    cached = folders.decoded_path(reader.sources, f"images-1-{reader.kind}-{size}-{channels}")
-    if not cached.exists():
-        with reader.listing() as listing, folders.written_aside(cached) as partial:
-            partial.mkdir()
-            counts = {name: len(pictures) for name, pictures in listing.items()}
-            (partial / "classes.json").write_text(json.dumps(counts))
-            _write(list(itertools.chain(*listing.values())), partial / "pixels", size, channels)
+
+    def write(folder: Path) -> None:
+        folder.mkdir()
+        classes = collections.defaultdict(list)
+        with contextlib.ExitStack() as stack:
+            for picture in reader.listing(stack):
+                classes[picture.label].append(picture)
+            _write(list(itertools.chain(*classes.values())), folder / "pixels", size, channels)
+        (folder / "classes.json").write_text(json.dumps({k: len(x) for k, x in classes.items()}))
+
+    cached = folders.cached(reader.sources, f"images-1-{reader.kind}-{size}-{channels}", write)
     counts = json.loads((cached / "classes.json").read_text())
     bounds = itertools.pairwise(itertools.accumulate(counts.values(), initial=0))
     rows = {name: range(*bound) for name, bound in zip(counts, bounds, strict=True)}

@@ -1,19 +1,20 @@
 """Published data sets: where their files come from, and how their images are read."""
 
 import collections
-import contextlib
+import csv
 import functools
 import json
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from srwm_smt.data import archives, splits
-from srwm_smt.data.image_sets import Listing, Picture, Reader
+from srwm_smt.data.image_sets import Picture, Reader
 from srwm_smt.errors import InputError
 
 
@@ -78,7 +79,7 @@ def find(folder: Path, file: str) -> Path | None:
 
 
 def locate(name: str, data_dir: Path, count: int | None = None) -> list[Path]:
-    """A set's files or its first `count`, packed or not, or an error that says how to get them."""
+    """The paths of a set's files, or of the first `count`. The error says how to get one."""
     publication, found = PUBLICATIONS[name], []
     for file in publication.files[:count]:
         if not (place := find(data_dir / publication.folder, file)):
@@ -104,64 +105,55 @@ def _lines(file: archives.File) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-@contextlib.contextmanager
-def _omniglot(sources: Sequence[Path]) -> Iterator[Listing]:
-    classes = collections.defaultdict(list)
-    with contextlib.ExitStack() as stack:
-        for source in sources:
-            files = stack.enter_context(archives.open_files(source))
-            drawings = [f for f in files if f.path.match("*/character[0-9][0-9]/*.png")]
-            if not drawings:
-                raise InputError(f"{source} is not Omniglot: no ALPHABET/characterNN/*.png in it.")
-            for file in drawings:
-                classes["/".join(file.path.parts[-3:-1])].append(Picture(file.where, file.read))
-        for name, pictures in classes.items():
-            if len(pictures) != 20:
-                raise InputError(
-                    f"Omniglot's {name} has 20 drawings, but {len(pictures)} are in "
-                    f"{sources[0].parent}: the first is {pictures[0].where}."
-                )
-        yield classes
+def _rows(table: archives.File) -> Iterator[list[str]]:
+    """The filled cells of each row of a CSV file, in lower case."""
+    lines = [x for x in map(str.lower, _lines(table)) if not x.startswith("sep=")]
+    with archives.reading(table.where):
+        dialect = csv.Sniffer().sniff("\n".join(lines[:20]), ",;\t| ")
+        for row in csv.reader(lines, dialect, skipinitialspace=True):
+            yield [cell.strip() for cell in row if cell.strip()]
 
 
-@contextlib.contextmanager
-def _miniimagenet(sources: Sequence[Path]) -> Iterator[Listing]:
-    classes = collections.defaultdict(list)
-    with archives.open_files(sources[0]) as files:
-        by_name = {file.path.name.lower(): file for file in files}
-        for table in (_named(files, f"{x}.csv", sources[0]) for x in ("train", "val", "test")):
-            for line in _lines(table):
-                fields = re.findall(r"[\w.=]+", line.lower())
-                if not fields or "filename" in fields or fields == ["sep="]:
-                    continue
-                name, label = (
-                    next((x for x in fields if ("." in x) == dot), "") for dot in (True, False)
-                )
-                if name not in by_name or not label:
-                    problem = "whose image is missing" if name and label else "not filename,label"
-                    raise InputError(f"{table.where} has the line {line!r}, {problem}.")
-                classes[label].append(Picture(by_name[name].where, by_name[name].read))
-        yield classes
+def _omniglot(sources: Sequence[Path], stack: ExitStack) -> list[Picture]:
+    pictures = []
+    for source in sources:
+        files = stack.enter_context(archives.open_files(source, "*/character[0-9][0-9]/*.png"))
+        if not files:
+            raise InputError(f"{source} is not Omniglot: no ALPHABET/characterNN/*.png in it.")
+        pictures += [Picture("/".join(x.path.parts[-3:-1]), x.where, x.read) for x in files]
+    for name, count in collections.Counter(x.label for x in pictures).items():
+        if count != 20:
+            raise InputError(f"{name} in {sources[0].parent} must have 20 drawings, got {count}.")
+    return pictures
 
 
-@contextlib.contextmanager
-def _cifar100(sources: Sequence[Path]) -> Iterator[Listing]:
-    classes = collections.defaultdict(list)
-    with archives.open_files(sources[0]) as files:
-        named = functools.partial(_named, files, source=sources[0])
-        coarse, fine = (_lines(named(f"{kind}_label_names.txt")) for kind in ("coarse", "fine"))
-        for file in (named("train.bin"), named("test.bin")):
-            content = np.frombuffer(file.read(), np.uint8)
-            if not len(content) or len(content) % _CIFAR_RECORD:
-                raise InputError(f"{file.where} is cut short: a record has {_CIFAR_RECORD} bytes.")
-            records = content.reshape(-1, _CIFAR_RECORD)
-            if records[:, 0].max() >= len(coarse) or records[:, 1].max() >= len(fine):
-                raise InputError(f"{file.where} has a label that the lists of names lack.")
-            for record in records:
-                image = record[2:].reshape(3, 32, 32).transpose(1, 2, 0)
-                name = f"{coarse[record[0]]}/{fine[record[1]]}"
-                classes[name].append(Picture(file.where, image.copy))
-    yield classes
+def _miniimagenet(sources: Sequence[Path], stack: ExitStack) -> Iterator[Picture]:
+    files = stack.enter_context(archives.open_files(sources[0]))
+    by_name = {file.path.name.lower(): file for file in files}
+    for table in (_named(files, f"{x}.csv", sources[0]) for x in ("train", "val", "test")):
+        for row in (row for row in _rows(table) if row and "filename" not in row):
+            name = next((x for x in row if "." in x), "")
+            label = next((x for x in row if x != name and not x.isdigit()), "")  # Not a row number.
+            if name not in by_name or not label:
+                problem = "whose image is missing" if name and label else "not filename,label"
+                raise InputError(f"{table.where} has the row {row}, {problem}.")
+            yield Picture(label, by_name[name].where, by_name[name].read)
+
+
+def _cifar100(sources: Sequence[Path], stack: ExitStack) -> Iterator[Picture]:
+    files = stack.enter_context(archives.open_files(sources[0]))
+    named = functools.partial(_named, files, source=sources[0])
+    coarse, fine = (_lines(named(f"{kind}_label_names.txt")) for kind in ("coarse", "fine"))
+    for file in (named("train.bin"), named("test.bin")):
+        content = np.frombuffer(file.read(), np.uint8)
+        if not len(content) or len(content) % _CIFAR_RECORD:
+            raise InputError(f"{file.where} is cut short: a record has {_CIFAR_RECORD} bytes.")
+        records = content.reshape(-1, _CIFAR_RECORD)
+        if records[:, 0].max() >= len(coarse) or records[:, 1].max() >= len(fine):
+            raise InputError(f"{file.where} has a label that is not in *_label_names.txt.")
+        for record in records:
+            image = record[2:].reshape(3, 32, 32).transpose(1, 2, 0)
+            yield Picture(f"{coarse[record[0]]}/{fine[record[1]]}", file.where, image.copy)
 
 
 def read_idx(path: Path, rank: int) -> np.ndarray:
@@ -176,27 +168,20 @@ def read_idx(path: Path, rank: int) -> np.ndarray:
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 
-@contextlib.contextmanager
-def _mnist(sources: Sequence[Path]) -> Iterator[Listing]:
-    classes = collections.defaultdict(list)
+def _mnist(sources: Sequence[Path], _: ExitStack) -> Iterator[Picture]:
     for image_file, label_file in zip(sources[::2], sources[1::2], strict=True):
         digits, labels = read_idx(image_file, 3), read_idx(label_file, 1)
         if len(digits) != len(labels):
             raise InputError(f"{image_file} has {len(digits)} images for {len(labels)} labels.")
         for digit, label in zip(digits, labels, strict=True):
-            classes[str(label)].append(Picture(str(image_file), digit.copy))
-    yield classes
+            yield Picture(str(label), str(image_file), digit.copy)
 
 
-@contextlib.contextmanager
-def _sketchy(sources: Sequence[Path]) -> Iterator[Listing]:
-    classes = collections.defaultdict(list)
-    with archives.open_files(sources[0], _SKETCHES) as files:
-        for file in files:
-            classes[file.path.parent.name].append(Picture(file.where, file.read))
-        if len(classes) < 3:
-            raise InputError(f"{sources[0]} is not Sketchy: it lacks categories of {_SKETCHES}.")
-        yield classes
+def _sketchy(sources: Sequence[Path], stack: ExitStack) -> list[Picture]:
+    files = stack.enter_context(archives.open_files(sources[0], _SKETCHES))
+    if len({file.path.parent.name for file in files}) < 3:
+        raise InputError(f"{sources[0]} is not Sketchy: it lacks categories of {_SKETCHES}.")
+    return [Picture(file.path.parent.name, file.where, file.read) for file in files]
 
 
 IMAGE_SETS: dict[str, tuple[Callable, Callable]] = {

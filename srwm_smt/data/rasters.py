@@ -15,7 +15,7 @@ _LEAST_INK = 48
 
 @dataclasses.dataclass(frozen=True)
 class Raster:
-    """Square images of ink on a blank ground, which is token 0.
+    """Square images of ink on a blank background, which is token 0.
 
     With `patch` 1, a token is a pixel's ink, to 255. Else it holds a bit for each pixel of a
     `patch` × `patch` square.
@@ -69,7 +69,7 @@ MNIST, SKETCHY = Raster(28, 1, dark_ink=False), Raster(64, 2, dark_ink=True)
 
 
 def mnist(data_dir: Path) -> dict[str, Stream]:
-    """The last twelfth of the training images validates."""
+    """The last twelfth of the training images is the validation set."""
     train, test = (published.read_idx(x, 3) for x in published.locate("mnist", data_dir)[::2])
     cut = len(train) - len(train) // 12
     parts = {"train": train[:cut], "valid": train[cut:], "test": test}
@@ -77,7 +77,7 @@ def mnist(data_dir: Path) -> dict[str, Stream]:
 
 
 def sketchy(data_dir: Path) -> dict[str, Stream]:
-    """A tenth of the categories validates and a tenth tests, since sketches share photos."""
+    """Validation and test each get 10% of the categories, since sketches share source photos."""
     pixels, rows = image_sets.decode(published.reader("sketchy", data_dir), SKETCHY.side, 1)
     held_out = max(len(rows) // 10, 1)
     return {

@@ -96,7 +96,7 @@ miniimagenet = _by_group(_MINIIMAGENET, 100, "Mini-ImageNet")
 
 
 def by_chance(names: Sequence[str], valid: int, test: int) -> Split:
-    """Holds out so many classes, chosen by a hash of their names: the same for every seed."""
+    """Holds out `valid` and `test` classes, chosen by a hash of their names, not by a seed."""
     order = sorted(names, key=lambda name: hashlib.sha256(ascii(name).encode()).digest())
     parts = {"train": order[test + valid :], "valid": order[test:][:valid], "test": order[:test]}
     return {split: sorted(part) for split, part in parts.items()}

@@ -9,7 +9,7 @@ import numpy as np
 
 from srwm_smt.data.sequences import ALL, Sequences, Window, cut_windows
 
-_HELD_OUT_SHARE = 0.05
+_HELD_OUT_FRACTION = 0.05
 _MOST_HELD_OUT_TOKENS = 10_000_000
 # How far to look for a document's beginning near a given position.
 _SEARCH_TOKENS = 4096
@@ -18,7 +18,7 @@ _SCANNED_AT_ONCE = 1 << 20
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    """Documents end to end, as `inputs` and `targets` [N]. A negative target is none.
+    """Documents end to end, as `inputs` and `targets` [N]. A negative target is not scored.
 
     A document begins at each input that is the `separator`, or else every `period` inputs.
     """
@@ -36,9 +36,9 @@ class Stream:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def split_off(self, share: float) -> tuple["Stream", "Stream"]:
-        """Cuts about this share from the end, between documents if a boundary is near."""
-        size = min(int(len(self) * share), _MOST_HELD_OUT_TOKENS)
+    def split_off(self, fraction: float) -> tuple["Stream", "Stream"]:
+        """Cuts about this fraction from the end, between documents if a boundary is near."""
+        size = min(int(len(self) * fraction), _MOST_HELD_OUT_TOKENS)
         cut = self._document_near(len(self) - size, size // 2)
         first, second = (
             dataclasses.replace(self, inputs=self.inputs[part], targets=self.targets[part])
@@ -91,7 +91,7 @@ class Stream:
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """A sequence in each row: tokens [N, T] or vectors [N, T, D]. Negative, or NaN, is none."""
+    """A sequence in each row: tokens [N, T] or vectors [N, T, D]. Negative or NaN is padding."""
 
     inputs: np.ndarray
     targets: np.ndarray
@@ -99,9 +99,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def split_off(self, share: float) -> tuple["Rows", "Rows"]:
-        """Cuts this share of the rows from the end, and at least one."""
-        cut = len(self) - max(int(len(self) * share), 1)
+    def split_off(self, fraction: float) -> tuple["Rows", "Rows"]:
+        """Cuts this fraction of the rows from the end, and at least one."""
+        cut = len(self) - max(int(len(self) * fraction), 1)
         return self._rows(slice(cut)), self._rows(slice(cut, None))
 
     def windows(
@@ -124,11 +124,11 @@ Part = TypeVar("Part", Stream, Rows)
 
 
 def divide(whole: Part, test: Part | None = None, valid: Part | None = None) -> dict[str, Part]:
-    """The three splits. Each that is not given takes a twentieth from the end."""
+    """The three splits. Each that is not given takes 5% from the end."""
     if test is None:
-        whole, test = whole.split_off(_HELD_OUT_SHARE)
+        whole, test = whole.split_off(_HELD_OUT_FRACTION)
     if valid is None:
-        whole, valid = whole.split_off(_HELD_OUT_SHARE)
+        whole, valid = whole.split_off(_HELD_OUT_FRACTION)
     return {"train": whole, "valid": valid, "test": test}
 
 
@@ -154,13 +154,13 @@ class Stored:
 
 
 def _spread(total: int, count: int) -> np.ndarray:
-    """`count` of the numbers below `total`, evenly apart; all if `count` is 0 or too many."""
+    """`count` of the numbers below `total`, evenly spaced; all if `count` is 0 or too many."""
     count = min(count or total, total)
     return np.arange(count) * total // count
 
 
 def _masked(inputs: np.ndarray, targets: np.ndarray, mask: np.ndarray | bool = True) -> Sequences:
-    """Turns the values that stand for none into masks, and into zeros."""
+    """Turns negative ids and NaNs into masks, and replaces them with zeros."""
     inputs, targets = np.asarray(inputs), np.asarray(targets)
     if inputs.dtype.kind == "f":
         real, asked = (~np.isnan(x).any(-1) for x in (inputs, targets))

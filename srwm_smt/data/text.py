@@ -1,19 +1,21 @@
 """The splits of a text, for next-byte prediction."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from srwm_smt.data import published, tfds
 from srwm_smt.data.streams import Stream, divide
-from srwm_smt.data.text_files import SEPARATOR, read_tokens
+from srwm_smt.data.text_files import SEPARATOR, detect_encoding, read_tokens
 from srwm_smt.errors import InputError
 
 _FEWEST_BYTES = 200
 
 
 def from_files(path: Path, test_path: Path | None, encoding: str = "") -> dict[str, Stream]:
-    """A text file, and perhaps another to test on."""
+    """The splits of a text file. `test_path`, if given, is the test set."""
     tokens = {"train": read_tokens(path, encoding)}
     if test_path:
         tokens["test"] = read_tokens(test_path, encoding)
@@ -29,17 +31,27 @@ def tinystories(data_dir: Path, test_path: Path | None, encoding: str = "") -> d
     return from_files(train, test_path or own[0], encoding)
 
 
-def from_tfds(name: str, folder: Path, feature: str, test_path: Path | None) -> dict[str, Stream]:
-    """A set of tensorflow-datasets, with those of its own splits that it has."""
+def from_tfds(
+    name: str, folder: Path, feature: str, test_path: Path | None, encoding: str = ""
+) -> dict[str, Stream]:
+    """A set of tensorflow-datasets, which keeps its own validation and test splits."""
     tokens = tfds.text_tokens(name, folder, feature)
-    return _divide(tokens | ({"test": read_tokens(test_path)} if test_path else {}), name)
+    return _divide(tokens | ({"test": read_tokens(test_path, encoding)} if test_path else {}), name)
+
+
+def encodings(task: Mapping[str, Any]) -> dict[str, str]:
+    """The encoding of each text file that a config's `task` section names, by path."""
+    if task.get("name") != "text":
+        return {}
+    paths = ["" if task.get("dataset") else task["path"], task["test_path"]]
+    return {path: task["encoding"] or detect_encoding(Path(path)) for path in paths if path}
 
 
 def _divide(tokens: dict[str, np.ndarray], where: object) -> dict[str, Stream]:
     if len(tokens["train"]) < _FEWEST_BYTES:
         raise InputError(
-            f"{where} holds {len(tokens['train']) - 1} bytes of text. Training and held-out parts "
-            f"need at least {_FEWEST_BYTES}."
+            f"{where} holds {len(tokens['train']) - 1} bytes of text. The training, validation "
+            f"and test splits need at least {_FEWEST_BYTES}."
         )
     streams = {split: Stream.of_next_tokens(x, SEPARATOR) for split, x in tokens.items()}
     return divide(streams.pop("train"), **streams)

@@ -1,16 +1,17 @@
 """Reads a text file, however it was saved, as one stream of UTF-8 bytes."""
 
-import codecs
 import io
+import itertools
 import re
-import warnings
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
+import chardet
 import numpy as np
 
-from srwm_smt.data.folders import decoded_path, written_aside
+from srwm_smt.data.folders import cached, check_is_file
 from srwm_smt.errors import InputError
 
 SEPARATOR = 0xFF
@@ -20,12 +21,9 @@ MARKER = "<|endoftext|>"
 """What separates documents in a file."""
 
 _BLOCK_SIZE = 1 << 20
-_LEGACY_ENCODING = "cp1252"
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+# Real books score over 0.25, and the misreadings that we have seen in short texts under 0.045.
+_LEAST_CONFIDENCE = 0.045
+_ADVICE = "It may be damaged or compressed. If not, name its encoding with --config.task.encoding."
 
 
 def encode(text: str) -> np.ndarray:
@@ -46,16 +44,19 @@ def read_tokens(path: Path, encoding: str = "") -> np.ndarray:
     """Returns the file as a memory-mapped [N] uint8 array, a separator before each document.
 
     Line endings become "\\n"; byte-order marks, and white space around a document, are dropped.
-    An empty `encoding` means UTF-8, UTF-16 or UTF-32, else Windows-1252 with a warning.
+    An empty `encoding` is detected. The encoding is printed to standard error.
     """
-    if not path.is_file():
-        problem = "is a folder, not a text file" if path.is_dir() else "does not exist"
-        raise InputError(f"{path} {problem}.")
-    cached = decoded_path([path], f"text-1-{encoding}")
-    if not cached.exists():
-        with written_aside(cached) as partial:
-            _convert(path, partial, encoding)
-    return np.memmap(cached, np.uint8, mode="r")
+    check_is_file(path)
+    encoding = encoding or detect_encoding(path)
+    print(f"Reading {path} as {encoding}.", file=sys.stderr)
+    tokens = cached([path], f"text-2-{encoding}", lambda out: _convert(path, out, encoding))
+    return np.memmap(tokens, np.uint8, mode="r")
+
+
+def detect_encoding(path: Path) -> str:
+    """The name of the codec that chardet finds for a file. It is cached with the tokens."""
+    check_is_file(path)
+    return cached([path], "encoding-1", lambda out: out.write_text(_chardet(path))).read_text()
 
 
 def write_documents(documents: Iterable[str], path: Path) -> None:
@@ -65,45 +66,39 @@ def write_documents(documents: Iterable[str], path: Path) -> None:
             _copy_documents(io.StringIO(document, newline=None), out)
 
 
-def _convert(source: Path, destination: Path, named: str) -> None:
-    encoding = named or _detect_encoding(source)
+def _chardet(path: Path) -> str:
+    def is_plain(block: bytes) -> bool:  # UTF-16 and ISO-2022 may use only bytes below 128.
+        return block.isascii() and b"\0" not in block and b"\x1b$" not in block
+
+    # chardet scores only the start of its input, so a long English preface would decide for it.
+    with path.open("rb") as file:
+        blocks = itertools.dropwhile(is_plain, iter(lambda: file.read(1024), b""))
+        sample = b"".join(itertools.islice(blocks, 8))
+    # Supersets, since the rest of the file may hold other letters. ISO-8859-15 is often picked for
+    # a sample of Windows-1252, and would turn later quotation marks into control characters.
+    found = chardet.detect(
+        sample,
+        prefer_superset=True,
+        compat_names=False,
+        exclude_encodings=["iso8859-15"],
+        no_match_encoding=None,
+    )
+    if not found["encoding"] or found["confidence"] < _LEAST_CONFIDENCE:
+        raise InputError(f"{path} is not recognisable text in any encoding. {_ADVICE}")
+    return found["encoding"]
+
+
+def _convert(source: Path, destination: Path, encoding: str) -> None:
     try:
         with source.open(encoding=encoding) as text, destination.open("wb") as out:
             _copy_documents(text, out)
     except LookupError:
-        raise InputError(f"Unknown text encoding {encoding!r}.") from None
+        raise InputError(f"Unknown text encoding {encoding!r} in task.encoding.") from None
     except UnicodeError as error:
-        raise InputError(
-            f"{source} is not {encoding} text: {getattr(error, 'reason', error)}. It may be "
-            "damaged or compressed. If it has another encoding, name it with "
-            "--config.task.encoding."
-        ) from None
+        reason = getattr(error, "reason", error)
+        raise InputError(f"{source} is not {encoding} text: {reason}. {_ADVICE}") from None
     if not destination.stat().st_size:
         raise InputError(f"{source} holds no text.")
-    if encoding == _LEGACY_ENCODING and not named:
-        warnings.warn(
-            f"{source} is not UTF-8, so it was read as Windows-1252. If that is wrong, "
-            "name its encoding with --config.task.encoding.",
-            stacklevel=2,
-        )
-
-
-def _detect_encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        block = file.read(_BLOCK_SIZE)
-        for marks, encoding in _BYTE_ORDER_MARKS:
-            if block.startswith(marks):
-                return encoding
-        # With no mark, UTF-16 shows as zeros in the high byte of each Latin letter.
-        even, odd = block[::2].count(0), block[1::2].count(0)
-        if max(even, odd) > 10 * min(even, odd) + len(block) / 4:
-            return "utf-16-be" if even > odd else "utf-16-le"
-        while block and block.isascii():
-            block = file.read(_BLOCK_SIZE)
-        # The first letter beyond ASCII decides, so that one damaged byte later in a UTF-8 file
-        # is an error and does not garble all the rest.
-        letter = (block + file.read(3)).lstrip(bytes(range(128)))[:4]
-    return _LEGACY_ENCODING if letter.decode(errors="replace")[:1] == "\ufffd" else "utf-8"
 
 
 def _copy_documents(text: IO[str], out: IO[bytes]) -> None:

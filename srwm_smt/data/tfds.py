@@ -1,6 +1,5 @@
 """Labelled images and texts of tensorflow-datasets, read without TensorFlow."""
 
-import collections
 import contextlib
 import functools
 import os
@@ -13,7 +12,7 @@ import numpy as np
 
 from srwm_smt.data import folders, splits, text_files
 from srwm_smt.data.archives import reading
-from srwm_smt.data.image_sets import Listing, Picture, Reader
+from srwm_smt.data.image_sets import Picture, Reader
 from srwm_smt.errors import InputError, summary
 
 PREFIX = "tfds:"
@@ -21,7 +20,7 @@ PREFIX = "tfds:"
 _OLDEST_RELEASE = (4, 9, 10)
 _PUBLISHED_SPLITS = {"omniglot": splits.omniglot, "cifar100": splits.fc100}
 _TEXT_SPLITS = {"train": "train", "valid": "valid", "validation": "valid", "test": "test"}
-_REPEATS = ("small1", "small2")  # Omniglot's, of images in its other splits.
+_REPEATS = ("small1", "small2")  # These Omniglot splits repeat images of its others.
 
 
 def short_name(name: str) -> str:
@@ -38,7 +37,7 @@ def _library() -> Any:
     """tensorflow_datasets, which is optional and takes seconds to import."""
     advice = 'Install the `tfds` extra. In a checkout of srwm_smt, run: pip install ".[tfds]"'
     try:
-        import importlib_resources  # noqa: F401  TFDS would miss it only later.
+        import importlib_resources  # noqa: F401  Or TFDS would fail later, less clearly.
         import tensorflow_datasets
     except ImportError as error:
         raise InputError(f"A {PREFIX} data set cannot be read ({error}). {advice}") from None
@@ -76,7 +75,7 @@ def _builder(name: str, folder: Path) -> Any:
     from tensorflow_datasets.core import read_only_builder, registered
 
     try:
-        # From files alone, so that nothing asks a server.
+        # From local files, so that no server is contacted.
         return read_only_builder.builder_from_files(name.removeprefix(PREFIX), data_dir=folder)
     except registered.DatasetNotFoundError:
         raise InputError(
@@ -106,7 +105,7 @@ def _features(info: Any, kind: str) -> list[str]:
 
 
 def has_images(name: str, folder: Path) -> bool:
-    """Whether the set is one for `reader`."""
+    """Whether the set has an image feature."""
     return bool(_features(_builder(name, folder).info, "Image"))
 
 
@@ -124,27 +123,28 @@ def text_tokens(name: str, folder: Path, feature: str = "") -> dict[str, np.ndar
     feature = feature or (texts[0] if len(texts) == 1 else "text")
     if feature not in texts:
         raise InputError(
-            f"{name} has no text feature {feature!r}. task.feature chooses among these: {texts}."
+            f"{name} has no text feature {feature!r}. task.feature must be one of {texts}."
         )
     sources = _sources(builder)
     if "train" not in sources:
         raise InputError(f"{name} has no train split, only: {', '.join(sources)}.")
+
+    def write(split: str, path: Path) -> None:
+        with reading(where := f"The split {split} of {builder.data_dir}"):
+            text_files.write_documents((x[feature].decode() for x in sources[split]), path)
+        if not path.stat().st_size:
+            raise InputError(f"{where} holds no text.")
+
     tokens: dict[str, np.ndarray] = {}
     for split in sorted(sources.keys() & _TEXT_SPLITS.keys()):
-        cached = folders.decoded_path([Path(builder.data_dir)], f"text-1-{split}-{feature}")
-        if not cached.exists():
-            where = f"The split {split} of {builder.data_dir}"
-            with reading(where), folders.written_aside(cached) as partial:
-                texts_of = (example[feature].decode() for example in sources[split])
-                text_files.write_documents(texts_of, partial)
-                if not partial.stat().st_size:
-                    raise InputError(f"{where} holds no text.")
+        recipe = f"text-1-{split}-{feature}"
+        cached = folders.cached([Path(builder.data_dir)], recipe, functools.partial(write, split))
         tokens[_TEXT_SPLITS[split]] = np.memmap(cached, np.uint8, "r")
     return tokens
 
 
 def reader(name: str, folder: Path) -> Reader:
-    """Pools the set's splits, for few-shot learning splits by class."""
+    """Pools the set's splits, because few-shot learning splits by class."""
     builder = _builder(name, folder)
     source, published = Path(builder.data_dir), _PUBLISHED_SPLITS.get(builder.name)
 
@@ -155,8 +155,7 @@ def reader(name: str, folder: Path) -> Reader:
     return Reader("tfds", [source], listing, split, grey=builder.name == "omniglot")
 
 
-@contextlib.contextmanager
-def _listing(builder: Any) -> Iterator[Listing]:
+def _listing(builder: Any, _: contextlib.ExitStack) -> Iterator[Picture]:
     tfds = _library()
     where, features = builder.data_dir, builder.info.features
     image, label = _keys(builder.info, where)
@@ -170,7 +169,7 @@ def _listing(builder: Any) -> Iterator[Listing]:
     def content(split: str, index: int) -> bytes:
         return bytes(record(split, index)[image])
 
-    classes = collections.defaultdict(list)
+    is_labelled = False
     for split in sorted(sources):
         if builder.name == "omniglot" and split in _REPEATS:
             continue
@@ -178,10 +177,10 @@ def _listing(builder: Any) -> Iterator[Listing]:
             if (example := record(split, index))[label] >= 0:  # An unlabelled image has -1.
                 name = _class_name(builder.name, features, example, label)
                 read = functools.partial(content, split, index)
-                classes[name].append(Picture(f"Record {index} of {split} in {where}", read))
-    if not classes:
+                yield Picture(name, f"Record {index} of {split} in {where}", read)
+                is_labelled = True
+    if not is_labelled:
         raise InputError(f"{where} has no labelled images.")
-    yield classes
 
 
 def _keys(info: Any, where: str) -> tuple[str, str]:
@@ -195,7 +194,7 @@ def _keys(info: Any, where: str) -> tuple[str, str]:
 
 
 def _class_name(dataset: str, features: Any, example: dict[str, Any], label: str) -> str:
-    """As the publisher's files name it, where a published split depends on that."""
+    """The publisher's name for the class, if a published split depends on it."""
 
     def text(key: str) -> str:
         return features[key].int2str(int(example[key]))

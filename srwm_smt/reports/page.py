@@ -29,10 +29,15 @@ _HEADLINE = (
 
 
 def report(workdirs: PathLike | Sequence[PathLike], output: PathLike | None = None) -> Path:
-    """Writes a report from the runs' logs, and returns its path.
+    """Writes an HTML report on one run, or a comparison of several, from their logs.
 
-    By default one run's goes to report.html in its folder, and a comparison to report.html
-    in the current folder.
+    Args:
+        workdirs: a run folder, or several.
+        output: the file to write, or a folder for report.html. By default that is the run's own
+            folder, or for a comparison the current one.
+
+    Returns:
+        The path of the report.
     """
     paths = [workdirs] if isinstance(workdirs, str | os.PathLike) else workdirs
     folders = [RunFolder.at(path) for path in paths]

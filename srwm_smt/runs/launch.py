@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt.data import folders
+from srwm_smt.data import folders, text
 from srwm_smt.errors import InputError
 from srwm_smt.reports import report
 from srwm_smt.run_folder import RunFolder
@@ -110,7 +110,8 @@ def _taken(
                 resuming.config_for(folder, config)  # Another run may have come and gone.
                 if folder.saved_steps() and not resuming.is_unchanged(folder, config):
                     (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
-                folder.write_config(config.to_dict(), data_dir, additions)
+                encodings = text.encodings(config.get("task", {}))
+                folder.write_config(config.to_dict(), data_dir, additions, encodings)
         with hosts.together():
             folder.check_is_shared()
         yield check_lock

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt import storage
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import methods
@@ -18,7 +17,7 @@ def config_for(folder: RunFolder, config: ConfigDict) -> ConfigDict:
 
     It refuses to overwrite someone's files, or to resume a run under another config.
     """
-    if storage.is_file(folder.path):
+    if folder.path.is_file():
         raise InputError(f"{folder.path} is a file, not a folder.")
     if not folder.holds_run_files():
         return config

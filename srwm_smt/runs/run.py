@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from srwm_smt import config as configs
-from srwm_smt import storage, tensor_files
+from srwm_smt import tensor_files
 from srwm_smt.data import folders
 from srwm_smt.errors import InputError, summary
 from srwm_smt.fewshot.classify import Classification, classify
@@ -172,7 +172,7 @@ def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
     If its config file registers a part, `load_config` that file first.
     """
     folder = RunFolder.at(workdir)
-    if storage.is_file(folder.path):
+    if folder.path.is_file():
         return _load_exported(folder.path, folders.data_dir(data_dir))
     record = folder.read_config()
     data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
@@ -185,7 +185,7 @@ def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
 def stored_config(workdir: PathLike) -> ConfigDict:
     """That of a run folder or an exported file. Reading it does not start JAX's devices."""
     folder = RunFolder.at(workdir)
-    if storage.is_file(folder.path):
+    if folder.path.is_file():
         return _read_exported(folder.path)[0]
     return ConfigDict(folder.read_config()["config"])
 

@@ -79,7 +79,7 @@ def _text(
     def read() -> dict[str, Stream]:
         if dataset:
             folder = _file(path) or tfds.home(data_dir)
-            return text.from_tfds(dataset, folder, feature, _file(test_path))
+            return text.from_tfds(dataset, folder, feature, _file(test_path), encoding)
         if path:
             return text.from_files(Path(path), _file(test_path), encoding)
         return text.tinystories(data_dir, _file(test_path), encoding)
@@ -130,7 +130,7 @@ def _vectors(
 
 
 def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
-    """The unset fields that shape a model and follow from a user's arrays.
+    """Values for the unset fields that are computed from a user's arrays and size the model.
 
     A run's config stores them, so that its model opens without the data.
     """

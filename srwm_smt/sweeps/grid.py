@@ -19,7 +19,7 @@ _LONGEST_NAME = 120
 
 
 class Cell(NamedTuple):
-    """`labels` has the cell's place on each axis, and its seed last."""
+    """`labels` has the cell's value on each axis, and its seed last."""
 
     folder: str
     labels: dict[str, Any]

@@ -56,47 +56,59 @@ def sweep(
     shard: tuple[int, int] = (0, 1),
     data_dir: PathLike | None = None,
 ) -> Sweep:
-    """Trains each cell that has not ended, then sums up all that the folder holds of the grid.
+    """Trains a config over a grid of values and seeds, and summarises the results.
+
+    Each combination is a cell, with its own run folder. Finished and diverged cells are skipped,
+    and the others start or resume.
 
     Args:
         config: as for `train`.
         workdir: gets results.csv, report.html and a run folder for each cell in cells/.
         over: the axes to compare: a list of values for each field. An axis of any other name
             is a dict from a label to overrides that change together.
-        tune: such axes, on which the best place is picked for each place on `over`.
+        tune: axes of the same form, whose best values are picked for each combination on `over`.
         seeds: by default the config's own.
-        select: the validation figure that picks. The lowest loss or drift wins, else the highest.
+        select: the validation metric to pick by: the lowest for a loss or drift, else the highest.
             By default `valid/loss`, or for agents `valid/score`.
         success: a seed succeeds if it finishes with at least this `test/accuracy`, or for agents
             this `test/score` / 100.
         shard: (i, n) trains every n-th cell from the i-th, for one of n machines.
         data_dir: as for `train`.
+
+    Returns:
+        A `Sweep`: `cells` has the rows of results.csv, `settings` has each combination's mean
+        and standard deviation over seeds, and `report` is the path of report.html.
+
+    Raises:
+        InputError: If any cell's config is invalid. All are checked before the first trains.
     """
     base = config if isinstance(config, ConfigDict) else configs.load_config(config)
     over, tune, (index, count) = over or {}, tune or {}, shard
     root = RunFolder.at(workdir).path
     select = select or ("valid/score" if base.get("experiment") == "rl" else "valid/loss")
     if not select.startswith("valid/"):
-        raise InputError(f"Only a validation figure may pick a setting, not {select!r}.")
+        raise InputError(
+            f"select must be a validation metric, starting with valid/; got {select!r}."
+        )
     if not 0 <= index < count:
-        raise InputError(f"A shard is an index from 0 and a larger count, got {index}/{count}.")
+        raise InputError(f"shard must be INDEX/COUNT with 0 <= INDEX < COUNT; got {index}/{count}.")
     configs.check_range(ConfigDict({"success": success}), ["success"], 0, 1)
     if jax.process_count() > 1:
-        raise InputError("A sweep's hosts work alone: give each a shard, without jax.distributed.")
-    _check_folder_is_a_sweeps(root)
+        raise InputError("A sweep cannot run under jax.distributed. Give each host a shard.")
+    _check_is_sweep_folder(root)
     cells = grid.cells(base, over, tune, list(seeds) or [base.seed])
     # All are checked first, so that a mistake in the last does not wait for the others.
     resolved = [methods.resolve(cell.config(base)) for cell in cells]
     if taken := sorted({*over, *tune} & _COLUMNS):
-        raise InputError(f"{taken[0]!r} is a column of the results. Name that axis otherwise.")
+        raise InputError(f"{taken[0]!r} is a column of the results. Rename that axis.")
     folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]
     jobs = [(x, resuming.config_for(x, y)) for x, y in zip(folders, resolved, strict=True)]
 
-    def sum_up() -> Sweep:
+    def summarise() -> Sweep:
         with _one_at_a_time(root):
             rows = [cell.labels | _outcome(*job) for cell, job in zip(cells, jobs, strict=True)]
             write_whole(root / "results.csv", _as_csv(rows))
-            _check_figure(select, rows)
+            _check_metric(select, rows)
             settings = summary.settings(rows, list(over), list(tune), select, success)
             page = render(
                 storage.absolute(root).name, rows, settings, [*over, *tune], select, success
@@ -109,8 +121,8 @@ def sweep(
         if _outcome(*jobs[i])["status"] not in ("finished", "diverged"):
             print(f"Cell {i + 1} of {len(jobs)}: {cells[i].folder}", file=sys.stderr)
             _train(*jobs[i], data_dir)
-            sum_up()
-    return sum_up()
+            summarise()
+    return summarise()
 
 
 def _one_at_a_time(root: Path) -> contextlib.AbstractContextManager:
@@ -118,9 +130,9 @@ def _one_at_a_time(root: Path) -> contextlib.AbstractContextManager:
     return contextlib.nullcontext() if storage.is_remote(root) else storage.lock(root / ".lock")
 
 
-def _check_folder_is_a_sweeps(root: Path) -> None:
+def _check_is_sweep_folder(root: Path) -> None:
     ours = (root / "cells").is_dir()
-    if storage.is_file(root) or (
+    if root.is_file() or (
         not ours and any((root / x).exists() for x in ("results.csv", "report.html", "config.json"))
     ):
         raise InputError(f"{root} holds something other than a sweep. Choose another folder.")
@@ -148,19 +160,19 @@ def _outcome(folder: RunFolder, config: ConfigDict) -> Row:
     return row
 
 
-def _check_figure(select: str, rows: Sequence[Row]) -> None:
+def _check_metric(select: str, rows: Sequence[Row]) -> None:
     known = {name for row in rows for name in row if name.startswith("valid/")}
     if known and select not in known:
-        raise unknown_name("validation figure", select, known)
+        raise unknown_name("validation metric", select, known)
 
 
 def _as_csv(rows: Sequence[Row]) -> str:
     def inert(value: Any) -> Any:
-        """A spreadsheet would run text that starts as a formula does."""
+        """Escapes text that a spreadsheet would run as a formula."""
         is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
         return f"'{value}" if is_formula else value
 
     names, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
     lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in lines)
+    csv.writer(text).writerows(map(inert, line) for line in lines)
     return text.getvalue()

@@ -1,4 +1,4 @@
-"""Joins the seeds of each setting, and picks among tuned settings by validation."""
+"""Averages each setting over its seeds, and picks the best tuned setting by validation."""
 
 import math
 import statistics
@@ -11,8 +11,8 @@ Row = dict[str, Any]
 def settings(
     cells: Sequence[Row], over: Sequence[str], tune: Sequence[str], select: str, success: float
 ) -> list[Row]:
-    """A row for each place on the axes. Its figures are over the seeds that finished."""
-    rows = [place | _joined(seeds, success) for place, seeds in _grouped(cells, [*over, *tune])]
+    """A row for each combination of values, with metrics averaged over the finished seeds."""
+    rows = [place | _over_seeds(seeds, success) for place, seeds in _grouped(cells, [*over, *tune])]
     sign = 1 if "loss" in select or "drift" in select else -1
 
     def rank(row: Row) -> tuple[float, float]:
@@ -34,14 +34,14 @@ def _grouped(rows: Sequence[Row], axes: Sequence[str]) -> list[tuple[Row, list[R
     return list(groups.values())
 
 
-def _share(cell: Row) -> float:
+def _success_metric(cell: Row) -> float:
     return cell.get("test/accuracy") or (cell.get("test/score") or 0) / 100
 
 
-def _joined(seeds: Sequence[Row], success: float) -> Row:
+def _over_seeds(seeds: Sequence[Row], success: float) -> Row:
     finished = [cell for cell in seeds if cell["status"] == "finished"]
     diverged = sum(cell["status"] == "diverged" for cell in seeds)
-    succeeded = sum(not success or _share(cell) >= success for cell in finished)
+    succeeded = sum(not success or _success_metric(cell) >= success for cell in finished)
     ended = len(finished) + diverged
     row: Row = {"seeds": len(seeds), "finished": len(finished), "diverged": diverged}
     row["success_share"] = succeeded / ended if ended else None

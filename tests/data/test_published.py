@@ -73,8 +73,12 @@ def test_cifar100_and_its_faults(tmp_path):
         b'\xef\xbb\xbf"Filename";"Label"\r\n"n1a.jpg";"n1"\r\n"n1b.jpg";"n1"\r\n;\r\n',
         "filename\tlabel\rn1a.jpg\tn1\rn1b.jpg\tn1".encode("utf-16"),
         b"label,filename\nn1,n1a.jpg\nn1,n1b.jpg\n",
+        b"sep=;\nfilename;label\nn1a.jpg;n1\n\nn1b.jpg;n1\n",
+        b'filename, label\n"n1a.jpg", "n1"\n"n1b.jpg", "n1"\n',
+        b",filename,label\n0,n1a.jpg,n1\n1,n1b.jpg,n1\n",
+        b"n1a.jpg,n1\nn1b.jpg,n1\n",
     ],
-    ids=["plain", "spreadsheet", "utf-16", "swapped"],
+    ids=["plain", "spreadsheet", "utf-16", "swapped", "sep", "spaces", "indexed", "no header"],
 )
 def test_miniimagenet_and_a_missing_image(tmp_path, table):
     files = {"train.csv": table, "val.csv": b"filename,label\n", "test.csv": b"filename,label\n"}

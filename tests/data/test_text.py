@@ -39,11 +39,71 @@ def test_every_saved_form_gives_the_same_tokens(tmp_path, monkeypatch, form, blo
     assert read_tokens(saved(tmp_path, SAVED_AS[form])).tobytes() == TOKENS
 
 
-def test_a_legacy_encoding_is_guessed_aloud_or_named(tmp_path):
-    with pytest.warns(UserWarning, match="read as Windows-1252"):
-        assert read_tokens(saved(tmp_path, TEXT.encode("cp1252"))).tobytes() == TOKENS
+BOOKS = {
+    "russian": "Жил-был старик со своею старухой у самого синего моря. Они жили в ветхой "
+    "землянке ровно тридцать лет и три года. Старик ловил неводом рыбу, старуха "
+    "пряла свою пряжу.\n",
+    "simplified": "从前有一座山，山里有一座庙，庙里有一个老和尚。他每天给小和尚"
+    "讲故事，讲的是这个国家很久以前发生的事情。\n",
+    "traditional": "從前有一座山，山裡有一座廟，廟裡有一個老和尚。他每天給小和尚"
+    "講故事，講的是這個國家很久以前發生的事情。\n",
+    "japanese": "昔々、ある所におじいさんとおばあさんが住んでいました。おじい"
+    "さんは山へ柴刈りに、おばあさんは川へ洗濯に行きました。\n",
+    "french": "Il était une fois, près de la forêt, une fillette que sa grand-mère aimait "
+    "beaucoup. « Où vas-tu ? » lui demanda le loup, d’un cœur léger.\n",
+}
+
+LEGACY = {
+    "russian": ["cp1251", "koi8-r", "cp866"],
+    "simplified": ["gb18030"],
+    "traditional": ["big5"],
+    "japanese": ["shift_jis", "euc_jp", "iso2022_jp"],
+    "french": ["cp1252", "mac_roman"],
+}
+UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-32"]
+PREFACE = "This book is for the use of anyone anywhere.\n"
+
+
+@pytest.mark.parametrize("preface", [0, 1000])
+@pytest.mark.parametrize(
+    ("language", "encoding"), [(x, y) for x in BOOKS for y in LEGACY[x] + UNICODE]
+)
+def test_a_book_reads_the_same_in_each_encoding(tmp_path, language, encoding, preface):
+    book = PREFACE * preface + BOOKS[language] * 200
+    path = saved(tmp_path, book.encode(encoding))
+    assert read_tokens(path).tobytes() == b"\xff" + book.strip().encode()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_first_accent_after_megabytes_of_ascii_is_read(tmp_path, encoding):
+    book = PREFACE * 100_000 + "At the café, she said nothing.\n" + PREFACE * 1000 + "“Naïve.”"
+    assert read_tokens(saved(tmp_path, book.encode(encoding))).tobytes()[1:] == book.encode()
+
+
+def test_the_encoding_is_printed_and_can_be_overridden(tmp_path, capsys):
+    path = saved(tmp_path, TEXT.encode("cp1252"))
+    for _ in range(2):  # Also from the cache.
+        assert read_tokens(path).tobytes() == TOKENS
+        assert capsys.readouterr().err == f"Reading {path} as cp1252.\n"
+    assert text_files.decode(read_tokens(path, "cp1251")[1:]).startswith("Cafй")
+    assert "as cp1251" in capsys.readouterr().err
     path = saved(tmp_path, "昔々".encode("shift_jis"))
     assert read_tokens(path, "shift_jis").tobytes() == b"\xff" + "昔々".encode()
+
+
+def test_tokens_that_the_first_release_cached_are_not_served(tmp_path):
+    path = saved(tmp_path, BOOKS["russian"].encode("cp1251"))
+    folders.cached([path], "text-1-", lambda out: out.write_bytes(b"\xffnonsense"))
+    assert read_tokens(path).tobytes()[1:] == BOOKS["russian"].strip().encode()
+
+
+def test_the_training_and_test_files_have_an_encoding_each(tmp_path):
+    book = BOOKS["russian"] * 9
+    train, test = (saved(tmp_path, book.encode(x), x) for x in ("cp1251", "koi8-r"))
+    assert bytes(text.from_files(train, test)["test"].targets) == book.strip().encode()
+    task = {"name": "text", "path": str(train), "test_path": str(test), "encoding": ""}
+    assert text.encodings(task) == {str(train): "cp1251", str(test): "koi8-r"}
+    assert text.encodings(task | {"dataset": "tfds:x", "encoding": "cp866"}) == {str(test): "cp866"}
 
 
 @pytest.mark.parametrize(
@@ -54,9 +114,13 @@ def test_a_legacy_encoding_is_guessed_aloud_or_named(tmp_path):
         (gzip.compress(TEXT.encode(), mtime=0), "", "is not .* text: .* compressed"),
         ("café “".encode()[:-1], "", "is not utf-8 text: unexpected end of data"),
         (b"a long enough line\0 of text " * 9, "", "holds a NUL character"),
+        ("Zoë left. ".encode("cp1252") * 99, "", r"not recognisable .*task\.encoding"),
+        (b"\xe9 " + BOOKS["russian"].encode() * 99, "", "not recognisable"),
+        (BOOKS["french"].encode() * 99 + b"\xe9 ", "", "is not utf-8 text"),
         (b"caf\xe9", "utf-8", "is not utf-8 text"),
         (b"text", "utf-9", "Unknown text encoding 'utf-9'"),
     ],
+    ids=range(10),
 )
 def test_unusable_files_are_named(tmp_path, content, encoding, message):
     with pytest.raises(InputError, match=message):

@@ -75,7 +75,7 @@ def test_a_text_set_keeps_its_own_splits_and_gives_a_files_tokens(data_dir):
     np.testing.assert_array_equal(parts["valid"].targets, story[1:])
     rest = np.concatenate([parts["train"].inputs, parts["test"].inputs])
     np.testing.assert_array_equal(rest, np.tile(story, 40)[:-1])
-    with pytest.raises(InputError, match=r"task\.feature chooses among these: .*'story'"):
+    with pytest.raises(InputError, match=r"task\.feature must be one of .*'story'"):
         text.from_tfds("tfds:fables", tfds.home(data_dir), "", None)
 
 

@@ -86,6 +86,7 @@ def test_a_diverged_cell_is_tried_again_under_a_mended_config(trained, tmp_path)
         assert found.cells[0]["status"] == status
 
 
+@pytest.mark.filterwarnings("ignore:Glyph 13")
 def test_a_users_text_stays_text(trained, tmp_path):
     labels = ["=1+1", "<b>$\\frac$", "../up", "a\rb", "A", "a", "x" * 300]
     found = srwm_smt.sweep(CONFIG, tmp_path, over={"note": {label: {} for label in labels}})

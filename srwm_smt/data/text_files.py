@@ -1,9 +1,10 @@
-"""Reads a text file, however it was saved, as one stream of UTF-8 bytes."""
+"""Reads a text file in any encoding as one stream of UTF-8 bytes."""
 
 import io
 import itertools
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
@@ -28,7 +29,7 @@ _ADVICE = "It may be damaged or compressed. If not, name its encoding with --con
 
 def encode(text: str) -> np.ndarray:
     """The tokens of a prompt, [T] int32: a separator, then its UTF-8 bytes."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n")
     documents = re.split(rf"\s*{re.escape(MARKER)}\s*", text)
     stream = b"".join(bytes([SEPARATOR]) + part.encode(errors="replace") for part in documents)
     return np.frombuffer(stream, np.uint8).astype(np.int32)
@@ -43,8 +44,8 @@ def decode(tokens: np.ndarray) -> str:
 def read_tokens(path: Path, encoding: str = "") -> np.ndarray:
     """Returns the file as a memory-mapped [N] uint8 array, a separator before each document.
 
-    Line endings become "\\n"; byte-order marks, and white space around a document, are dropped.
-    An empty `encoding` is detected. The encoding is printed to standard error.
+    Line endings become "\\n" and accents are composed (NFC). Byte-order marks, and white space
+    around a document, are dropped. An empty `encoding` is detected. Either way it is printed.
     """
     check_is_file(path)
     encoding = encoding or detect_encoding(path)
@@ -109,7 +110,8 @@ def _copy_documents(text: IO[str], out: IO[bytes]) -> None:
         block = text.read(_BLOCK_SIZE)
         if "\0" in block:
             raise UnicodeError("it holds a NUL character")
-        *finished, tail = (pending + block.replace("\ufeff", "")).split(MARKER)
+        joined = unicodedata.normalize("NFC", pending + block.replace("\ufeff", ""))
+        *finished, tail = joined.split(MARKER)
         settled = (tail[: 1 - len(MARKER)] if block else tail).rstrip()
         pending = tail[len(settled) :]
         for i, part in enumerate([*map(str.rstrip, finished), settled]):

@@ -137,7 +137,7 @@ def text_tokens(name: str, folder: Path, feature: str = "") -> dict[str, np.ndar
 
     tokens: dict[str, np.ndarray] = {}
     for split in sorted(sources.keys() & _TEXT_SPLITS.keys()):
-        recipe = f"text-1-{split}-{feature}"
+        recipe = f"text-2-{split}-{feature}"
         cached = folders.cached([Path(builder.data_dir)], recipe, functools.partial(write, split))
         tokens[_TEXT_SPLITS[split]] = np.memmap(cached, np.uint8, "r")
     return tokens

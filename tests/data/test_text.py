@@ -21,6 +21,7 @@ SAVED_AS = {
     "utf-16": TEXT.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
     "utf-16 with no mark": TEXT.encode("utf-16-le"),
+    "decomposed accents": TEXT.replace("\xe9", "e\u0301").encode(),
     "utf-32": TEXT.encode("utf-32"),
     "no last marker": TEXT.removesuffix("\n<|endoftext|>\n").encode(),
     "spare markers and lines": f"\n<|endoftext|> \n{TEXT}\n\n<|endoftext|>".encode(),
@@ -155,6 +156,7 @@ def test_a_prompt_is_tokenised_as_a_file_is():
     assert bytes(tokens.tolist()) == TOKENS
     assert text_files.decode(tokens[1:]) == prompt.replace("\r", "")
     assert text_files.encode("Once ").tolist() == [SEPARATOR, *b"Once "]
+    assert text_files.encode("e\u0301").tolist() == [SEPARATOR, *"\xe9".encode()]
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Loads configs by name or path, overrides their fields and checks their values."""
+"""Loads configs by name or path, and overrides their fields."""
 
 import ast
 import inspect
@@ -17,47 +17,31 @@ from ml_collections import ConfigDict
 from srwm_smt.errors import InputError, unknown_name
 
 VARIANTS = ("smoke", "cpu", "paper")
-FREE_FIELDS = (
-    "log_every",
-    "checkpoint_seconds",
-    "time_budget_seconds",
-    "profile_steps",
-    "shard_state",
-    "eval.batch_size",
-)
-"""They change what a run computes by rounding at most."""
-
 _DEFAULT_VARIANT = "cpu"
+
+
+def _whole_number(text: str) -> int:
+    is_scientific = re.fullmatch(r"[-+]?[\d.]+[eE][-+]?\d+", text) and float(text).is_integer()
+    return int(float(text)) if is_scientific else flags.IntegerParser().parse(text)
+
+
 _PARSERS: dict[type, tuple[Any, str]] = {
     bool: (flags.BooleanParser().parse, "true or false"),
-    int: (flags.IntegerParser().parse, "a whole number"),
+    int: (_whole_number, "a whole number"),
     float: (flags.FloatParser().parse, "a number"),
     str: (str, "text"),
 }
 
 
-def common(experiment: str) -> ConfigDict:
-    """The fields that every config has."""
-    return ConfigDict(
-        {
-            "experiment": experiment,
-            "seed": 0,
-            "init_from": "",
-            "dtype": "float32",
-            "shard_state": False,
-            "log_every": 10,
-            "checkpoint_seconds": 300.0,
-            "time_budget_seconds": 0.0,
-            "profile_steps": "",
-        }
-    )
+class Config(ConfigDict):
+    """A `ConfigDict` in which 1e5 is a whole number, and `phases` takes a list or text."""
 
-
-def core_fields(name: str, **sizes: int) -> dict[str, Any]:
-    """The `core` section: a core's name, and the settings of the built-in ones."""
-    settings: dict[str, Any] = {"layers": 2, "heads": 2, "ff_width": 0, "dropout": 0.0, "gates": 4}
-    settings |= {"writes": "yqkb", "radius": 0.0, "softmax_input": False, "implementation": "auto"}
-    return {"name": name, **settings, **sizes}
+    def __setitem__(self, name: str, value: Any) -> None:
+        if isinstance(value, float) and value.is_integer() and type(self.get(name)) is int:
+            value = int(value)
+        if name == "phases" and "experiment" in self and isinstance(value, str | list):
+            value = tuple(value.replace(",", " ").split() if isinstance(value, str) else value)
+        super().__setitem__(name, value)
 
 
 def bundled() -> dict[str, Path]:
@@ -78,12 +62,15 @@ def described(file: Path) -> tuple[str, str]:
 def load_config(
     name: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
 ) -> ConfigDict:
-    """Returns a config, locked so that a misspelt field is an error.
+    """Loads a config, locked so that a misspelt field is an error.
 
     Args:
         name: a bundled name or the path of a Python file that defines `get_config(variant)`,
             then optionally a colon and the variant: "smt/needle:smoke".
         overrides: values by dotted field name, such as {"smt.steps": 100}.
+
+    Returns:
+        An `ml_collections.ConfigDict`.
     """
     name, colon, variant = str(name).rpartition(":")
     if not colon or os.sep in variant:
@@ -131,7 +118,7 @@ def parsed(config: ConfigDict, name: str, value: Any) -> Any:
     fields = flatten(config)
     if name not in fields:
         raise _unknown_field(name, fields)
-    return _as_type_of(fields[name], name, value)
+    return value if name == "phases" else _as_type_of(fields[name], name, value)
 
 
 def _unknown_field(name: str, fields: Iterable[str]) -> InputError:
@@ -152,6 +139,9 @@ def _as_type_of(old: Any, name: str, value: Any) -> Any:
         return value
     parse, expected = _PARSERS[type(old)]
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    value = (
+        int(value) if type(old) is int and isinstance(value, float) and value % 1 == 0 else value
+    )
     kind = {int: numbers.Integral, float: numbers.Real}.get(type(old), type(old))
     try:
         if isinstance(value, str):
@@ -161,23 +151,6 @@ def _as_type_of(old: Any, name: str, value: Any) -> Any:
     except ValueError:
         pass
     raise InputError(f"{name} must be {expected}, got {value!r}.")
-
-
-def check_common(config: ConfigDict) -> None:
-    """Raises on an unusable value in one of the `common` fields or `core_fields`."""
-    check_choice(config, "dtype", ("float32", "bfloat16"))
-    check_range(config, ["seed"], 0, 2**32 - 1)
-    check_range(config, ["log_every"], 1)
-    profiled_steps(config)
-    check_range(config, ["checkpoint_seconds", "time_budget_seconds", "core.ff_width"], 0)
-    check_range(config, ["core.heads"], 1)
-    check_range(config, ["core.layers"], int(config.core.name != "feedforward"))
-    check_range(config, ["core.dropout"], 0, 0.999)
-    check_range(config, ["core.radius"], 0)
-    if config.core.gates not in (1, 4):
-        raise InputError(f"core.gates must be 4 or 1, got {config.core.gates}.")
-    if not set(config.core.writes) <= set("yqkb"):
-        raise InputError(f"core.writes must be letters from 'yqkb', got {config.core.writes!r}.")
 
 
 def profiled_steps(config: ConfigDict) -> range:
@@ -193,17 +166,8 @@ def profiled_steps(config: ConfigDict) -> range:
     return steps
 
 
-def check_choice(config: ConfigDict, name: str, choices: Iterable[str]) -> None:
-    """Raises unless the field is one of `choices`."""
-    if config[name] not in choices:
-        raise unknown_name(name, config[name], choices)
-
-
-def check_range(
-    config: ConfigDict, names: Iterable[str], least: float, most: float = math.inf
-) -> None:
-    """Raises unless each field is finite and lies from `least` to `most`."""
-    for name in names:
-        if not (least <= config[name] <= most and math.isfinite(config[name])):
-            limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
-            raise InputError(f"{name} must be finite and {limits}, got {config[name]}.")
+def check_range(name: str, value: float, least: float, most: float = math.inf) -> None:
+    """Raises unless `value` is finite and lies from `least` to `most`."""
+    if not (least <= value <= most and math.isfinite(value)):
+        limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise InputError(f"{name} must be finite and {limits}, got {value}.")

@@ -13,11 +13,15 @@ class DivergenceError(ArithmeticError):
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
-    """Returns the error for a name that is not among `known`, with the nearest one suggested."""
-    choices = sorted(known)
+    """Returns the error for a name that is not among `known`."""
+    return InputError(f"Unknown {kind} {name!r}. {suggestion(name, known)}")
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or else all of them."""
+    choices = sorted(set(known))
     nearest = difflib.get_close_matches(str(name), choices, n=1)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
-    return InputError(f"Unknown {kind} {name!r}. {hint}")
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
 
 
 def summary(error: Exception) -> str:

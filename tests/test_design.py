@@ -14,7 +14,7 @@ from srwm_smt.cli.commands import COMMANDS
 from tests.helpers import ROOT
 
 PACKAGE, PUBLIC = ROOT / "srwm_smt", ROOT / "tests/public.txt"
-HELPERS = {"errors", "storage", "registry", "config", "run_folder", "tensor_files"}
+HELPERS = {"errors", "storage", "registry", "config", "fields", "run_folder", "tensor_files"}
 METHOD = {"ops", "nn", "data", "training"}
 RUNS = METHOD | {"smt", "fewshot", "rl", "reports"}
 # Beside itself and the helpers.

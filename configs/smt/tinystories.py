@@ -13,8 +13,7 @@ from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    files = dict.fromkeys(("path", "test_path", "encoding", "dataset", "feature"), "")
-    config = recipes.natural("text", variant, prompt="Once upon a time", **files)
+    config = recipes.natural("text", variant)
     config.bptt.start_share = 1.0  # On text, half of those are inside a document.
     if variant == "cpu":
         config.task.length = 512

@@ -11,10 +11,7 @@ from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    files = dict.fromkeys(("path", "targets_path", "test_path", "test_targets_path"), "")
-    config = recipes.natural(
-        "tokens", variant, length=512, vocabulary=0, separator=-1, bin_type="uint16", **files
-    )
+    config = recipes.natural("tokens", variant, length=512)
     # A batch's logits number sequences × length × vocabulary.
     config.eval.update(batch_size=4, test_sequences=512)
     return recipes.smoke(config) if variant == "smoke" else config

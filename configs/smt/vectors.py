@@ -12,7 +12,7 @@ from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    config = recipes.natural("vectors", variant, path="", test_path="", mean=[], deviation=[])
+    config = recipes.natural("vectors", variant)
     if variant == "paper":
         return config
 

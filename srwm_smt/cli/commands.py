@@ -113,10 +113,15 @@ def _configs(arguments: Arguments) -> None:
     if not names and arguments.overrides:
         raise InputError("Name the config that these overrides are for.")
     for name in names:
+        from srwm_smt import fields
         from srwm_smt.runs import methods
 
         config = methods.resolve(configs.load_config(name, arguments.overrides))
-        print(to_json(config.to_dict(), indent=2))
+        if not arguments.flags.describe:
+            print(to_json(config.to_dict(), indent=2))
+            continue
+        for field, info in fields.declared(methods.schema(config)).items():
+            print(f"{field} = {config[field]!r}\n    {fields.described(info)}")
     if not names:
         for name, file in configs.bundled().items():
             print("{:36}{:>9}  {}".format(name, *configs.described(file)))
@@ -186,7 +191,10 @@ COMMANDS = {
         "Lists the bundled configs, or prints one with every field resolved.",
         "[NAME] [--config.FIELD=VALUE ...]",
         _configs,
-        [Flag("config", "A config to print as JSON.")],
+        [
+            Flag("config", "A config to print as JSON."),
+            Flag("describe", "Print each field's meaning and limits in place of JSON.", False),
+        ],
         takes_overrides=True,
         takes_words=True,
     ),

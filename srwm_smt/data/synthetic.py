@@ -40,10 +40,7 @@ def needle(
 
     That is the only target. With probability `label_noise` it is a random symbol instead.
     """
-    _require(
-        length >= 4 and symbols >= 1, f"length ≥ 4 and symbols ≥ 1, got {length} and {symbols}"
-    )
-    _require(0 <= label_noise <= 1, f"label_noise from 0 to 1, got {label_noise}")
+    _require(length >= 4, f"length ≥ 4, got {length}")
     inputs = rng.integers(1, symbols + 1, (count, length), dtype=np.int32)
     rows, where = np.arange(count), rng.integers(1, length // 2, count)
     inputs[rows, where - 1] = inputs[:, -1] = 0
@@ -58,10 +55,7 @@ def copy(
     rng: np.random.Generator, count: int, *, length: int, symbols: int, reverse: bool
 ) -> Sequences:
     """length / 2 symbols and a 0, from which on the targets are that string."""
-    _require(
-        length % 2 == 0 and symbols >= 1,
-        f"an even length and symbols ≥ 1, got {length} and {symbols}",
-    )
+    _require(length % 2 == 0, f"an even length, got {length}")
     string = rng.integers(1, symbols + 1, (count, length // 2))
     stream = np.hstack([string, np.zeros((count, 1), int), string[:, ::-1] if reverse else string])
     return _next_tokens(stream, np.arange(length) >= length // 2)
@@ -71,10 +65,7 @@ def stack(
     rng: np.random.Generator, count: int, *, length: int, symbols: int, depth: int
 ) -> Sequences:
     """A symbol is pushed or a 0 pops, with even odds where both can. A pop's target is the top."""
-    _require(
-        length >= 2 and min(symbols, depth) >= 1,
-        f"length ≥ 2, symbols ≥ 1 and depth ≥ 1, got {length}, {symbols} and {depth}",
-    )
+    _require(length >= 2, f"length ≥ 2, got {length}")
     inputs, targets = rng.integers(1, symbols + 1, (2, count, length))
     rows, held, height = np.arange(count), np.zeros((count, depth + 1), int), np.zeros(count, int)
     for t in range(length):
@@ -99,7 +90,6 @@ def keys_values(
     Keys are distinct strings of 1…n, and values are strings of n + 1…2n.
     """
     size = string_length
-    _require(min(symbols, pairs, size) >= 1, "symbols, pairs and string_length ≥ 1")
     _require(pairs <= symbols**size < 2**63, f"{pairs} distinct keys, and fewer than 2^63 possible")
     expected = 2 * size * (pairs + 1) - 1
     _require(length == expected, f"length {expected}, which follows from pairs and string_length")
@@ -125,10 +115,6 @@ def modular(
 
     Each sequence draws its a and b below difficulty · n.
     """
-    _require(
-        symbols >= 1 and 0 < difficulty <= 1,
-        f"symbols ≥ 1 and 0 < difficulty ≤ 1, got {symbols} and {difficulty}",
-    )
     _require(length == 2 * examples - 1, f"length {2 * examples - 1}, which follows from examples")
     a, b = rng.integers(math.ceil(round(difficulty * symbols, 9)), size=(2, count, 1))
     u = rng.integers(symbols, size=(count, examples))

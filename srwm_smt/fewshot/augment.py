@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 
-from srwm_smt.training import mesh
+from srwm_smt.ops import sharding
 
 
 def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array) -> jax.Array:
@@ -17,9 +17,11 @@ def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array
     """
     map_key, flip_key = jax.random.split(key)
     count, size = images.shape[:2]
-    moves = mesh.own_draw(functools.partial(jax.random.uniform, minval=-1), map_key, (count, 2, 3))
+    moves = sharding.own_draw(
+        functools.partial(jax.random.uniform, minval=-1), map_key, (count, 2, 3)
+    )
     affine = jnp.eye(2, 3) + strength * moves
-    flip = jnp.where(mirrored & mesh.own_draw(jax.random.bernoulli, flip_key, (count,)), -1, 1)
+    flip = jnp.where(mirrored & sharding.own_draw(jax.random.bernoulli, flip_key, (count,)), -1, 1)
     affine = affine.at[:, :, 1].multiply(flip[:, None])
     axis = jnp.linspace(-1, 1, size)
     grid = jnp.stack([*jnp.meshgrid(axis, axis, indexing="ij"), jnp.ones((size, size))])
@@ -34,5 +36,5 @@ def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array
 def add_noise(features: jax.Array, key: jax.Array, deviation: float) -> jax.Array:
     """Adds Gaussian noise to `features` [..., F], and scales so that unit RMS stays so."""
     normal = functools.partial(jax.random.normal, dtype=features.dtype)
-    noise = deviation * mesh.own_draw(normal, key, features.shape)
+    noise = deviation * sharding.own_draw(normal, key, features.shape)
     return (features + noise) / (1 + deviation**2) ** 0.5

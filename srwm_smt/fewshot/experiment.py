@@ -19,6 +19,7 @@ from srwm_smt.fewshot.augment import add_noise, warp
 from srwm_smt.fewshot.model import Classifier
 from srwm_smt.fewshot.settings import data_sections, phase_names
 from srwm_smt.nn.vision import Training
+from srwm_smt.ops import sharding
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import memory, mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
@@ -104,15 +105,14 @@ class FewShotExperiment(Experiment):
         yield programs.trace("The report's episode", fields[1:], self._inspect, params, first)
 
     def phases(self) -> list[Phase]:
-        return [
-            self._pretrain_phase() if name == "pretrain" else self._episode_phase(name)
-            for name in phase_names(self.config)
-        ]
+        episodic = dict.fromkeys(("curriculum", "train"), self._episode_phase)
+        build = {"pretrain": self._pretrain_phase, **episodic}
+        return [build[name](name) for name in self.config.phases or phase_names(self.config)]
 
-    def _pretrain_phase(self) -> Phase:
+    def _pretrain_phase(self, name: str) -> Phase:
         return configured_phase(
             self.config,
-            "pretrain",
+            name,
             _ADAM,
             tables=lambda params: (self.sets["train"],),
             draw=lambda rng, size, sets: _gather_own(sets, episodes.pairs(rng, size, sets)),
@@ -147,8 +147,8 @@ class FewShotExperiment(Experiment):
     def _draw(self, rng: np.random.Generator, batch_size: int, phase: str) -> Episodes:
         episode, sets = self.config.episode, self.sets["train"]
         shots, most_trimmed = episode.shots, episode.trim
-        if phase == "curriculum":
-            shots, most_trimmed = min(self.config.curriculum.shots, shots), 0
+        if "shots" in self.config[phase]:
+            shots, most_trimmed = min(self.config[phase].shots, shots), 0
         if not self._is_delayed:
             return episodes.synchronous(
                 rng, batch_size, sets[0], episode.ways, shots, episode.queries
@@ -167,7 +167,7 @@ class FewShotExperiment(Experiment):
         mirror = jnp.array([data.mirror for data in data_sections(self.config)])
         images = sources.scale(self.config, batch.inputs, batch.sources)
         images = warp(images, warp_key, section.warp, mirror[batch.sources])
-        features = model.features(images, Training(dropout_key, batch.real, mesh.total))
+        features = model.features(images, Training(dropout_key, batch.real, sharding.total))
         loss, metrics = objectives.contrastive_loss(features, batch.targets, section.temperature)
         metrics["offset"] = objectives.offset_loss(features, batch.sources, len(mirror))
         loss += section.offset_weight * metrics["offset"]
@@ -178,7 +178,9 @@ class FewShotExperiment(Experiment):
         vision_key, core_key, noise_key = jax.random.split(key, 3)
         if not self.config.vision.frozen:
             images = sources.scale(self.config, batch.inputs, batch.sources)
-            features = model.features(images, Training(vision_key, batch.real.ravel(), mesh.total))
+            features = model.features(
+                images, Training(vision_key, batch.real.ravel(), sharding.total)
+            )
             updates = {STATISTICS: parameters.statistics(model)}
         if deviation := self.config.train.feature_noise:
             features = add_noise(features, noise_key, deviation)

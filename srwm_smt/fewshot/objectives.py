@@ -7,7 +7,7 @@ import optax
 from srwm_smt.data.episodes import Episodes
 from srwm_smt.fewshot.model import Classifier
 from srwm_smt.nn.basic import unit_rms
-from srwm_smt.training import mesh
+from srwm_smt.ops import sharding
 from srwm_smt.training.step import Metrics
 
 
@@ -21,14 +21,14 @@ def episode_loss(
     """
     logits, state, hidden = model.answer(batch.inputs, batch.shown, queries, key)
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
-    loss = mesh.batch_mean(losses, batch.scored)
-    metrics = {"accuracy": mesh.batch_mean(logits.argmax(-1) == batch.targets, batch.scored)}
+    loss = sharding.batch_mean(losses, batch.scored)
+    metrics = {"accuracy": sharding.batch_mean(logits.argmax(-1) == batch.targets, batch.scored)}
     pairs = zip(model.cores, state, strict=True)
     if norms := [norm for core, s in pairs if (norm := core.fast_weight_norm(s)) is not None]:
         metrics["max_fast_weight_norm"] = jnp.stack(norms).max()
     if model.recall:
         errors = model.recall(hidden[1][:, 1:]) - jax.lax.stop_gradient(batch.inputs[:, :-1])
-        metrics["recall_loss"] = mesh.batch_mean(jnp.square(errors).mean(-1), batch.real[:, 1:])
+        metrics["recall_loss"] = sharding.batch_mean(jnp.square(errors).mean(-1), batch.real[:, 1:])
         loss += recall_weight * metrics["recall_loss"]
     return loss, metrics
 
@@ -40,7 +40,7 @@ def contrastive_loss(
 
     This is the supervised contrastive loss of Khosla et al. (2020), over all devices.
     """
-    unit, classes = unit_rms(mesh.whole_batch(features)), mesh.whole_batch(classes)
+    unit, classes = unit_rms(sharding.whole_batch(features)), sharding.whole_batch(classes)
     itself = jnp.eye(len(classes), dtype=bool)
     logits = jnp.where(itself, -jnp.inf, unit @ unit.T / (unit.shape[-1] * temperature))
     same = (classes[:, None] == classes) & ~itself
@@ -53,7 +53,7 @@ def offset_loss(features: jax.Array, sources: jax.Array, count: int) -> jax.Arra
 
     Left alone, two sets settle in two narrow cones, where a core's keys cannot tell classes apart.
     """
-    unit = unit_rms(mesh.whole_batch(features))
-    members = jax.nn.one_hot(mesh.whole_batch(sources), count)
+    unit = unit_rms(sharding.whole_batch(features))
+    members = jax.nn.one_hot(sharding.whole_batch(sources), count)
     means = members.T @ unit / jnp.maximum(members.sum(0), 1)[:, None]
     return jnp.square(means).mean()

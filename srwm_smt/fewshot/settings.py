@@ -1,58 +1,151 @@
-"""The fields of a few-shot config, at the paper's defaults, and their limits."""
+"""The fields of a few-shot config. The defaults are the paper's."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from ml_collections import ConfigDict
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from srwm_smt import config as configs
+from srwm_smt import fields
+from srwm_smt.config import check_range
 from srwm_smt.errors import InputError
 from srwm_smt.nn.vision import LEAST_IMAGE_SIZE
-from srwm_smt.training.experiment import check_phases, phase_fields
-
-PATH_FIELDS = ("data.path", "second_data.path", "vision.init_from")
 
 _STEPS, _WARMUP = 600_000, 5_000
 
 
-def _data() -> dict[str, Any]:
-    switches = {"rotations": False, "invert": False, "mirror": False}
-    return {"name": "", "path": "", **switches, "valid_classes": 0, "test_classes": 0}
+class _Top(fields.Common):
+    protocol: Literal["synchronous", "delayed"] = "synchronous"
+    """Whether a label comes with its image, or one step later."""
 
 
-def defaults() -> ConfigDict:
-    """Every field; docs/fewshot.md says what each one means."""
-    config = configs.common("fewshot")
-    config.protocol = "synchronous"
-    config.data, config.second_data = _data(), _data()
-    config.images = {"size": 84, "channels": 3, "standardize": False}
-    config.episode = {"ways": 5, "shots": 5, "queries": 1, "trim": 0, "trim_together": True}
-    config.vision = {
-        "name": "conv4",
-        "channels": 32,
-        "dropout": 0.0,
-        "frozen": False,
-        "init_from": "",
-    }
-    config.model = {"width": 256, "label_scale": 1.0, "unit_features": False}
-    config.core = configs.core_fields("srwm", layers=3, heads=16, ff_width=1024)
-    config.pretrain = phase_fields(
-        0, 64, 3e-3, "cosine", temperature=0.1, warp=0.15, offset_weight=0.0
-    )
-    config.curriculum = phase_fields(0, 24, 2e-3, "constant", shots=5, warmup_share=0.1)
-    config.train = phase_fields(
-        _STEPS,
-        16,
-        (256 * _WARMUP) ** -0.5,
-        "inverse_sqrt",
+class _Data(fields.Section):
+    name: str = ""
+    """A data set. With neither this nor a path in `second_data`, a stream has one segment."""
+    path: fields.Path = ""
+    """Your own folder of images, in its place."""
+    rotations: bool = False
+    """Quarter turns are new classes."""
+    invert: bool = False
+    """Swaps black and white."""
+    mirror: bool = False
+    """Lets `pretrain` flip images."""
+    valid_classes: NonNegativeInt = 0
+    """How many of a folder's classes validate. 0 takes a fifth."""
+    test_classes: NonNegativeInt = 0
+    """How many of a folder's classes test. 0 takes a fifth."""
+
+
+class _Images(fields.Section):
+    size: int = Field(default=84, ge=LEAST_IMAGE_SIZE)
+    """The side, in pixels."""
+    channels: Literal[1, 3] = 3
+    """Grey or colour."""
+    standardize: bool = False
+    """Uses the paper's mean and deviation: Omniglot's for it, and ImageNet's for any other set.
+    As in the authors' code, Omniglot's background then lies near −11."""
+
+
+class _Episode(fields.Section):
+    ways: int = Field(default=5, ge=2)
+    """N, the classes in an episode."""
+    shots: PositiveInt = 5
+    """K, the examples of each class."""
+    queries: PositiveInt = 1
+    """The queries in a synchronous training episode."""
+    trim: NonNegativeInt = 0
+    """The most items that a segment of a training stream loses."""
+    trim_together: bool = True
+    """A micro-batch shares one order of data sets and one trim."""
+
+
+class _Vision(fields.Section):
+    name: Literal["conv4", "res12"] = "conv4"
+    """The vision net. In training, its BatchNorm pools the images of all devices."""
+    channels: PositiveInt = 32
+    """Conv-4's."""
+    dropout: fields.Dropout = 0.0
+    """The dropout rate in training."""
+    frozen: bool = False
+    """Episodes train the core alone, on features that are computed once and held on the host."""
+    init_from: fields.Path = ""
+    """A run whose vision net this one takes, in place of `pretrain`."""
+
+
+class _Model(fields.Section):
+    width: PositiveInt = 256
+    """The core's."""
+    label_scale: NonNegativeFloat = 1.0
+    """The height of a one-hot label."""
+    unit_features: bool = False
+    """Centres and scales each image's features."""
+
+
+class _Pretrain(fields.Phase):
+    temperature: float = Field(default=0.1, ge=1e-3)
+    """Of the contrastive loss, whose batch is `batch_size` classes with two images each."""
+    warp: fields.Fraction = 0.15
+    """The strength of the affine warps."""
+    offset_weight: NonNegativeFloat = 0.0
+    """The weight of the loss on each data set's mean features."""
+
+
+class _Curriculum(fields.Phase):
+    shots: PositiveInt = 5
+    """K in this phase, whose streams are not trimmed."""
+
+
+class _Train(fields.Phase):
+    recall_weight: NonNegativeFloat = 0.0
+    """Of the recall loss, in `curriculum` too. The first layer is then a core of its own."""
+    feature_noise: NonNegativeFloat = 0.0
+    """The deviation of Gaussian noise on training features, in `curriculum` too. It keeps the
+    core from memorising a small data set."""
+
+
+class _Evaluation(fields.Section):
+    batch_size: Annotated[PositiveInt, fields.FREE] = 256
+    """Episodes evaluated at once."""
+    valid_episodes: int = Field(default=16_000, ge=2)
+    """Episodes, or streams in each order. They are the same for every seed."""
+    test_episodes: int = Field(default=80_000, ge=2)
+    """The same for the test split."""
+
+
+_SCHEMA = {
+    "": _Top(experiment="fewshot"),
+    "data": _Data(),
+    "second_data": _Data(),
+    "images": _Images(),
+    "episode": _Episode(),
+    "vision": _Vision(),
+    "model": _Model(),
+    "core": fields.Core(layers=3, heads=16, ff_width=1024),
+    "pretrain": _Pretrain(batch_size=64, learning_rate=3e-3, schedule="cosine"),
+    "curriculum": _Curriculum(batch_size=24, learning_rate=2e-3, warmup_share=0.1),
+    "train": _Train(
+        steps=_STEPS,
+        batch_size=16,
+        learning_rate=(256 * _WARMUP) ** -0.5,
+        schedule="inverse_sqrt",
         warmup_share=_WARMUP / _STEPS,
         weight_decay=0.0,
         clip_norm=0.0,
         eval_every=1_000,
-        recall_weight=0.0,
-        feature_noise=0.0,
-    )
-    config.eval = {"batch_size": 256, "valid_episodes": 16_000, "test_episodes": 80_000}
-    return config
+    ),
+    "eval": _Evaluation(),
+}
+PATH_FIELDS = fields.marked(_SCHEMA, fields.PATH)
+
+
+def schema(config: Mapping[str, Any]) -> fields.Schema:
+    """The same for every few-shot config."""
+    return _SCHEMA
+
+
+def defaults() -> ConfigDict:
+    """Every field of a few-shot config."""
+    return fields.defaults(_SCHEMA)
 
 
 def data_sections(config: ConfigDict) -> list[ConfigDict]:
@@ -62,7 +155,7 @@ def data_sections(config: ConfigDict) -> list[ConfigDict]:
 
 
 def phase_names(config: ConfigDict) -> list[str]:
-    """What comes from another run skips the stages that led to it."""
+    """The usual phases. Weights from another run skip those that led to them."""
     skipped = {
         "pretrain": config.init_from or config.vision.init_from,
         "curriculum": config.init_from,
@@ -72,26 +165,12 @@ def phase_names(config: ConfigDict) -> list[str]:
 
 def settle(config: ConfigDict) -> None:
     """Raises on a value that no run could use. No field follows from the data."""
-    configs.check_choice(config, "protocol", ("synchronous", "delayed"))
-    configs.check_choice(config, "vision.name", ("conv4", "res12"))
-    check_phases(config, ("pretrain", "curriculum", "train"))
-    positive = ["episode.shots", "episode.queries", "vision.channels", "model.width"]
-    configs.check_range(config, [*positive, "curriculum.shots", "eval.batch_size"], 1)
-    configs.check_range(config, ["episode.ways", "eval.valid_episodes", "eval.test_episodes"], 2)
-    held_out = [f"{x}.{y}_classes" for x in ("data", "second_data") for y in ("valid", "test")]
-    weights = ["pretrain.offset_weight", "train.recall_weight", "train.feature_noise"]
-    configs.check_range(config, [*held_out, *weights, "model.label_scale"], 0)
-    configs.check_range(config, ["images.size"], LEAST_IMAGE_SIZE)
-    configs.check_range(config, ["pretrain.warp"], 0, 1)
-    configs.check_range(config, ["vision.dropout"], 0, 0.999)
-    configs.check_range(config, ["pretrain.temperature"], 1e-3)
-    if config.images.channels not in (1, 3):
-        raise InputError(f"images.channels must be 1 or 3, got {config.images.channels}.")
+    fields.check(_SCHEMA, config)
     if not (config.data.name or config.data.path):
         raise InputError("Name a data set with data.name, or a folder of images with data.path.")
     if config.protocol == "delayed":
         length = config.episode.ways * config.episode.shots
-        configs.check_range(config, ["episode.trim"], 0, length - 1)
+        check_range("episode.trim", config.episode.trim, 0, length - 1)
     elif len(data_sections(config)) > 1:
         raise InputError("Only the delayed protocol switches to second_data.")
     if config.train.recall_weight and (config.protocol != "delayed" or config.core.layers < 2):

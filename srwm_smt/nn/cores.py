@@ -290,7 +290,7 @@ class LSTM(Core):
         return h, tuple(states)
 
 
-_CORES = Registry[Core](
+CORES = Registry[Core](
     "core",
     {
         "srwm": SRWM,
@@ -306,14 +306,9 @@ _CORES = Registry[Core](
 
 def register_core(name: str, factory: Callable[..., Core]) -> None:
     """Lets configs choose `factory(width=..., rngs=..., **settings)` as `core.name`."""
-    _CORES.register(name, factory)
-
-
-def check_core(name: str) -> None:
-    """Raises unless a core has this name."""
-    _CORES.check(name)
+    CORES.register(name, factory)
 
 
 def make_core(name: str, width: int, *, rngs: nnx.Rngs, **settings: Any) -> Core:
     """Builds a core by name, passing it those `settings` that its constructor names."""
-    return _CORES.build(name, settings, width=width, rngs=rngs)
+    return CORES.build(name, settings, width=width, rngs=rngs)

@@ -60,3 +60,37 @@ def on_every_shard(function: Callable[[Any], Tree], arguments: Any) -> Tree:
         return jax.lax.psum(shards.at[own].set(x), axes)
 
     return jax.tree.map(lambda x: x[own], jax.vmap(function)(jax.tree.map(gather, arguments)))
+
+
+def batch_axis() -> str | None:
+    """The `axis_name` over which the trainer's devices split a batch; None outside its step."""
+    return BATCH_AXIS if batch_is_split() else None
+
+
+def masked_mean(values: jax.Array, mask: Any = None, axis_name: str | None = None) -> jax.Array:
+    """The mean of `values` where `mask` holds, over all devices; 0 if it holds nowhere."""
+    mask = jnp.broadcast_to(True if mask is None else mask, values.shape)
+    total, count = jax.lax.psum((jnp.where(mask, values, 0).sum(), mask.sum()), axis_name or ())
+    return total / jnp.maximum(count, 1)
+
+
+def batch_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
+    """`masked_mean` over the trainer's devices."""
+    return masked_mean(values, mask, batch_axis())
+
+
+def total(tree: Any) -> Any:
+    """The sum of each device's pytree."""
+    return jax.lax.psum(tree, BATCH_AXIS) if batch_is_split() else tree
+
+
+def whole_batch(x: jax.Array) -> jax.Array:
+    """This device's [B / devices, ...] → [B, ...]."""
+    return jax.lax.all_gather(x, BATCH_AXIS, tiled=True) if batch_is_split() else x
+
+
+def own_draw(draw: Callable[..., jax.Array], key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    """This device's rows `shape` of `draw(key, shape=…)` for the whole batch."""
+    count = shape[0] * (jax.lax.axis_size(BATCH_AXIS) if batch_is_split() else 1)
+    drawn = draw(key, shape=(count, *shape[1:]))
+    return jax.lax.dynamic_slice_in_dim(drawn, first_example(shape[0]), shape[0])

@@ -8,8 +8,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from srwm_smt.config import FREE_FIELDS, flatten
+from srwm_smt.config import flatten
 from srwm_smt.errors import InputError, summary
+from srwm_smt.fields import FREE, Common, marked
 from srwm_smt.reports import charts, fewshot, plots, rl
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.storage import PathLike, absolute, as_path, write_whole
@@ -72,6 +73,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
             "colour": plots.colour(i),
             "finished": results[i].get("finished", False),
             "samples": samples[i],
+            "diagnosis": folder.read("diagnosis.json") or [],
             "continuations": list(charts.continuations(i, samples[i])),
             "episode": analyses[i].get("episode", {}).get("steps", []),
             "animations": analyses[i].get("animations", {}),
@@ -104,9 +106,10 @@ def _over_seeds(
 ) -> list[dict[str, Any]]:
     """The headline figures of each set of finished runs that differ in their seed alone."""
     groups: dict[str, dict[Any, int]] = {}
+    unimportant = ("seed", *marked({"": Common(experiment="")}, FREE))
     for i, fields in enumerate(settings):
         if runs[i]["finished"]:
-            rest = {name: x for name, x in fields.items() if name not in ("seed", *FREE_FIELDS)}
+            rest = {name: x for name, x in fields.items() if x and name not in unimportant}
             groups.setdefault(str(sorted(rest.items())), {})[fields["seed"]] = i
 
     def spread(members: Collection[int], name: str) -> str:

@@ -6,11 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from srwm_smt.ops import sharding
 from srwm_smt.rl.agent import Agent
 from srwm_smt.rl.environments import Frame
-from srwm_smt.training import mesh
-
-OPTIMIZERS = ("rmsprop", "adam")
 
 
 class Unroll(NamedTuple):
@@ -85,7 +83,7 @@ def loss(
     metrics = {name: part.mean() for name, part in parts.items()}
     if (norm := agent.core.fast_weight_norm(state)) is not None:
         metrics["max_fast_weight_norm"] = jax.lax.stop_gradient(norm)
-    return mesh.total(total(parts, value_weight, entropy_weight)), metrics
+    return sharding.total(total(parts, value_weight, entropy_weight)), metrics
 
 
 def optimizer(

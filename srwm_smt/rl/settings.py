@@ -1,53 +1,133 @@
-"""The fields of a reinforcement-learning config, at the paper's defaults, and their limits."""
+"""The fields of a reinforcement-learning config. The defaults are the paper's."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from ml_collections import ConfigDict
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from srwm_smt import config as configs
+from srwm_smt import fields
+from srwm_smt.config import check_range
 from srwm_smt.errors import InputError
-from srwm_smt.rl import impala, procgen
-from srwm_smt.training.experiment import check_phases, phase_fields
-
-PATH_FIELDS = ()
+from srwm_smt.rl import procgen
 
 
-def defaults() -> ConfigDict:
-    """Every field; docs/rl.md says what each one means."""
-    config = configs.common("rl")
-    config.env = {
-        "name": "procgen",
-        "games": "bigfish,fruitbot,maze,leaper,plunder,starpilot",
-        "mode": "easy",
-        "levels": 200,
-        "threads": 4,
-        "cues": 4,
-        "least_delay": 10,
-        "most_delay": 15,
-    }
-    config.vision = {"channels": 16, "blocks": 2, "patch": 1, "standardize": False}
-    config.model = {"features": 256, "width": 128, "lstm_width": 256}
-    config.model.update(reset_every=0, truncate=0)
-    config.core = configs.core_fields("srwm", heads=8, ff_width=512)
-    config.core.update(softmax_input=True, eps=1e-5)
-    config.actors = {"envs": 48, "threads": 2, "lag": 1, "timeout_seconds": 600.0}
-    config.train = phase_fields(
-        187_500,  # 300 million frames.
-        32,
-        6e-4,
-        "linear",
+class _Environment(fields.Section):
+    name: str = "procgen"
+    """`procgen`, `recall` or an envpool task, such as `MazeExploration-v0`."""
+    games: str = "bigfish,fruitbot,maze,leaper,plunder,starpilot"
+    """ProcGen's, with commas between."""
+    mode: str = "easy"
+    """ProcGen's `easy`, `hard`, `extreme` or `memory`."""
+    levels: int = 200
+    """Training levels, at most 1,000. 0 draws from all 2³¹, which may include a held-out one."""
+    threads: Annotated[PositiveInt, fields.FREE] = 4
+    """envpool's, for each pool. An actor has a pool for each of its games."""
+    cues: int = Field(default=4, ge=2)
+    """The recall task's."""
+    least_delay: NonNegativeInt = 10
+    """The fewest blank steps after a cue."""
+    most_delay: int = 15
+    """The most blank steps after a cue."""
+
+
+class _Vision(fields.Section):
+    channels: PositiveInt = 16
+    """Of the first stage. The other two have twice as many."""
+    blocks: NonNegativeInt = 2
+    """Residual blocks in a stage."""
+    patch: PositiveInt = 1
+    """Reads each n × n square as one pixel. The paper does not."""
+    standardize: bool = False
+    """Centres each picture's colours, and standardises the last maps and the features."""
+
+
+class _Model(fields.Section):
+    features: PositiveInt = 256
+    """The size of the encoder's output."""
+    width: PositiveInt = 128
+    """The core's."""
+    lstm_width: PositiveInt = 256
+    """The `lstm` core's, which has one layer."""
+    reset_every: NonNegativeInt = 0
+    """Resets the state every n steps of an episode. 0 does not."""
+    truncate: NonNegativeInt = 0
+    """Cuts the gradient every n steps of an unroll. 0 never cuts."""
+
+
+class _Core(fields.Core):
+    eps: Annotated[NonNegativeFloat, fields.RULE] = 1e-5
+    """Added to the sum that normalises DeltaNet's features."""
+
+
+class _Actors(fields.Section):
+    envs: PositiveInt = 48
+    """Each host's environments: a multiple of the games, and of the threads."""
+    threads: PositiveInt = 2
+    """Each host's actors."""
+    lag: NonNegativeInt = 1
+    """A round of play starts this many updates before the first batch that needs it."""
+    timeout_seconds: Annotated[float, Field(ge=0.001, le=1e9), fields.FREE] = 600.0
+    """An actor that is silent for this long stops the run."""
+
+
+class _Train(fields.Phase):
+    unroll: PositiveInt = 50
+    """T, the steps in an unroll."""
+    optimizer: Literal["rmsprop", "adam"] = "rmsprop"
+    """RMSProp is PyTorch's, with ε outside the root."""
+    eps: float = Field(default=0.01, gt=0)
+    """The optimiser's ε."""
+    discount: fields.Fraction = 0.99
+    """γ."""
+    value_weight: NonNegativeFloat = 0.25
+    """In the loss, which is a sum over the batch and time."""
+    entropy_weight: NonNegativeFloat = 0.01
+    """In the same loss."""
+
+
+class _Evaluation(fields.Section):
+    episodes: PositiveInt = 200
+    """Of each game, on each range of training or test levels."""
+    valid_episodes: PositiveInt = 50
+    """Of each game, on the validation levels."""
+    envs: PositiveInt = 50
+    """Environments that play at once."""
+    most_steps: NonNegativeInt = 0
+    """A limit on their steps, at which episodes count as they stand. 0 sets none."""
+    baselines: bool = False
+    """Also tests random actions, and the best constant action."""
+
+
+_SCHEMA = {
+    "": fields.Common(experiment="rl"),
+    "env": _Environment(),
+    "vision": _Vision(),
+    "model": _Model(),
+    "core": _Core(heads=8, ff_width=512, softmax_input=True),
+    "actors": _Actors(),
+    "train": _Train(
+        steps=187_500,  # 300 million frames.
+        learning_rate=6e-4,
+        schedule="linear",
         warmup_share=0.0,
         weight_decay=0.0,
         clip_norm=40.0,
         eval_every=6_250,
-        unroll=50,
-        optimizer="rmsprop",
-        eps=0.01,
-        discount=0.99,
-        value_weight=0.25,
-        entropy_weight=0.01,
-    )
-    config.eval = {"episodes": 200, "valid_episodes": 50, "envs": 50}
-    config.eval.update(most_steps=0, baselines=False)
-    return config
+    ),
+    "eval": _Evaluation(),
+}
+PATH_FIELDS = fields.marked(_SCHEMA, fields.PATH)
+
+
+def schema(config: Mapping[str, Any]) -> fields.Schema:
+    """The same for every agent's config."""
+    return _SCHEMA
+
+
+def defaults() -> ConfigDict:
+    """Every field of an agent's config."""
+    return fields.defaults(_SCHEMA)
 
 
 def phase_names(config: ConfigDict) -> list[str]:
@@ -56,21 +136,9 @@ def phase_names(config: ConfigDict) -> list[str]:
 
 
 def settle(config: ConfigDict) -> None:
-    """Raises on a value that no run could use, and writes `env.games` in one way."""
-    check_phases(config, ["train"])
-    configs.check_choice(config, "train.optimizer", impala.OPTIMIZERS)
-    sizes = ["vision.channels", "vision.patch", "model.features", "model.width", "model.lstm_width"]
-    counts = ["actors.envs", "actors.threads", "env.threads", "train.unroll"]
-    episodes = ["eval.episodes", "eval.valid_episodes", "eval.envs"]
-    configs.check_range(config, [*sizes, *counts, *episodes], 1)
-    optional = ["vision.blocks", "model.reset_every", "model.truncate", "eval.most_steps"]
-    weights = ["train.value_weight", "train.entropy_weight", "core.eps"]
-    configs.check_range(config, [*optional, *weights, "actors.lag", "env.least_delay"], 0)
-    configs.check_range(config, ["train.discount"], 0, 1)
-    configs.check_range(config, ["train.eps"], 1e-30)
-    configs.check_range(config, ["actors.timeout_seconds"], 0.001, 1e9)
-    configs.check_range(config, ["env.cues"], 2)
-    configs.check_range(config, ["env.most_delay"], config.env.least_delay)
+    """Raises on a value that no run could use, and normalises the spelling of `env.games`."""
+    fields.check(_SCHEMA, config)
+    check_range("env.most_delay", config.env.most_delay, config.env.least_delay)
     if config.core.dropout:
         raise InputError("core.dropout must be 0: the learner has to replay the actor's policy.")
     if config.actors.envs % config.actors.threads:

@@ -33,6 +33,7 @@ def train(
     optimizer: Optimizer | None = None,
     extra_loss: ExtraLoss | None = None,
     extra_metrics: ExtraMetrics | None = None,
+    on_metrics: loop.OnMetrics | None = None,
 ) -> Run:
     """Trains, or resumes, and writes the results and the report.
 
@@ -45,6 +46,11 @@ def train(
             transformation, or a function such as `optax.lion` that makes one from a schedule.
         extra_loss: (model, batch, the phase's name) → a scalar that is added to the loss.
         extra_metrics: the same arguments → scalars by name, which are logged.
+        on_metrics: called on the first host as (numbers by name, step), for each line of
+            metrics and then for the test results. `wandb.log` and `mlflow.log_metrics` fit.
+
+    Returns:
+        The `Run`.
     """
     additions = Additions(optimizer, extra_loss, extra_metrics)
     with hosts.together():
@@ -79,6 +85,7 @@ def train(
         memory.explained(config, sizes),
     ):
         rehearsed.compile()
+        rehearsal.announce_phases(phases, params)
         plan = loop.Plan(
             phases=phases,
             validate=lambda params: experiment.evaluate(params, "valid"),
@@ -90,9 +97,10 @@ def train(
             profile_steps=configs.profiled_steps(config),
             step_of=rehearsed.step_of,
             seconds_before=time.monotonic() - started,
+            on_metrics=on_metrics,
         )
         loop.train(plan, params, folder)
-        return _finish(folder, experiment)
+        return _finish(folder, experiment, on_metrics)
 
 
 @contextlib.contextmanager
@@ -117,18 +125,26 @@ def _taken(
         yield check_lock
 
 
-def _finish(folder: RunFolder, experiment: Experiment) -> Run:
+def _finish(folder: RunFolder, experiment: Experiment, on_metrics: loop.OnMetrics | None) -> Run:
     """Evaluates the deployed model, and writes the results and the report."""
     with hosts.together():
         run = Run(folder.path, experiment, *read_deployed(folder, experiment.initial_params))
     test_figures = experiment.evaluate(run._params, "test")
     results = run._stored_results = run._results(test_figures)
     files = experiment.report_files(run._params, test_figures) | {"results.json": results}
+    if diagnosis := experiment.diagnosis(results):
+        files["diagnosis.json"] = diagnosis
     with hosts.together():
         if hosts.is_lead():
             for name, content in files.items():
                 folder.write(name, content)
             report([folder.path])
+            for line in diagnosis:
+                print(f"Diagnosis: {line}", file=sys.stderr)
+            if on_metrics:
+                on_metrics(
+                    {k: x for k, x in results.items() if k.startswith("test/")}, results["step"]
+                )
     if not results["finished"]:
         print(
             f"The time budget ran out at step {results['step']}. Train again to go on.",

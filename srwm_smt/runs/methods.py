@@ -4,15 +4,16 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt import storage
-from srwm_smt.errors import InputError, unknown_name
+from srwm_smt import fields, storage
+from srwm_smt.errors import InputError, suggestion, unknown_name
 from srwm_smt.fewshot import settings as fewshot_settings
 from srwm_smt.fewshot.experiment import FewShotExperiment
-from srwm_smt.nn.cores import check_core
+from srwm_smt.nn.cores import CORES
 from srwm_smt.ops.selection import IMPLEMENTATIONS
 from srwm_smt.rl import settings as rl_settings
 from srwm_smt.rl.experiment import RLExperiment
@@ -20,7 +21,7 @@ from srwm_smt.smt import settings as smt_settings
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training.experiment import Experiment
 
-# Each settings module has `defaults`, `settle`, `phase_names` and `PATH_FIELDS`.
+# Each settings module has `schema`, `settle` and `phase_names`.
 _METHODS: dict[str, tuple[ModuleType, Callable[[ConfigDict, Path], Experiment]]] = {
     "smt": (smt_settings, SMTExperiment),
     "fewshot": (fewshot_settings, FewShotExperiment),
@@ -35,7 +36,14 @@ def experiment(config: ConfigDict, data_dir: Path) -> Experiment:
 
 def phase_names(config: ConfigDict) -> list[str]:
     """The sections of a resolved config that train, in order."""
-    return _METHODS[config.experiment][0].phase_names(config)
+    return list(config.phases) or _METHODS[config.experiment][0].phase_names(config)
+
+
+def schema(config: Any) -> fields.Schema:
+    """The declarations of a config's fields."""
+    if str(config.get("experiment")) not in _METHODS:
+        raise unknown_name("experiment", config.get("experiment"), _METHODS)
+    return _METHODS[config["experiment"]][0].schema(config)
 
 
 def resolve(given: ConfigDict) -> ConfigDict:
@@ -44,28 +52,67 @@ def resolve(given: ConfigDict) -> ConfigDict:
         plain = json.loads(json.dumps(given.to_dict()))
     except TypeError as error:
         raise InputError(f"A config holds only numbers, text and tuples: {error}.") from None
-    if str(plain.get("experiment")) not in _METHODS:
-        raise unknown_name("experiment", plain.get("experiment"), _METHODS)
-    settings = _METHODS[plain["experiment"]][0]
-    config = settings.defaults()
+    sections = schema(plain)
+    config = fields.defaults(sections)
     known = configs.flatten(config)
     for name, value in configs.flatten(plain).items():
-        # A task or a core brings fields of its own. Anywhere else a new name is a misspelling.
         section, _, field = name.partition(".")
-        if section in ("task", "core") and section in config and field and name not in known:
+        is_open = section in sections and sections[section].model_config.get("extra") == "allow"
+        if is_open and field and name not in known:
             if "." in field:
                 raise InputError(f"{name} lies too deep: the section {section} takes no sections.")
             config[section][field] = value
         else:
             configs.override(config, {name: value})
-    fields = configs.flatten(config)
-    for name in filter(fields.get, ("init_from", *settings.PATH_FIELDS)):
-        if storage.is_remote(fields[name]) and not name.endswith("_from"):
-            raise InputError(f"{name} must be a local path. Copy or mount {fields[name]}.")
-        configs.override(config, {name: storage.absolute(fields[name])})
-    configs.check_common(config)
-    configs.check_choice(config, "core.implementation", ("auto", *IMPLEMENTATIONS))
-    if (config.experiment, config.core.name) != ("smt", smt_settings.MEMORY_CORE):
-        check_core(config.core.name)
-    settings.settle(config)
+    for name in filter(config.get, fields.marked(sections, fields.PATH)):
+        if storage.is_remote(config[name]) and not name.endswith("_from"):
+            raise InputError(f"{name} must be a local path. Copy or mount {config[name]}.")
+        configs.override(config, {name: storage.absolute(config[name])})
+    _METHODS[config.experiment][0].settle(config)
+    _check_core(config)
+    phases = [name for name, section in sections.items() if isinstance(section, fields.Phase)]
+    for name in config.phases:
+        if name not in phases:
+            raise unknown_name("phase", name, phases)
+        if config.phases.count(name) > 1:
+            raise InputError(f"phases must name each phase once, got {', '.join(config.phases)}.")
     return config.lock()
+
+
+def _has_updater(config: ConfigDict) -> bool:
+    return (config.experiment, config.core.name) == ("smt", smt_settings.MEMORY_CORE)
+
+
+def _check_core(config: ConfigDict) -> None:
+    core, choices = config.core, ("auto", *IMPLEMENTATIONS)
+    configs.check_range("core.layers", core.layers, int(core.name != "feedforward"))
+    if core.implementation not in choices:
+        raise unknown_name("core.implementation", core.implementation, choices)
+    if not _has_updater(config):
+        CORES.check(core.name)
+
+
+def unused_fields(config: ConfigDict) -> dict[str, InputError]:
+    """For each field that is set to no effect, the error that refuses it in a new run.
+
+    These are a `RULE` that differs from its default, and a name that nothing declares, where the
+    chosen core, task or phase does not take them. A stored run keeps any that it has.
+    """
+    sections, core = schema(config), config.core
+    usual, rules = configs.flatten(fields.defaults(sections)), fields.marked(sections, fields.RULE)
+    taken = {"model.updater"}
+    if not _has_updater(config):
+        taken = {f"core.{x}" for x in (*CORES.parameters(core.name), *CORES.taken(core.name, core))}
+    if config.experiment == "smt":
+        taken |= smt_settings.taken_fields(config)
+    errors = {}
+    for name, value in configs.flatten(config).items():
+        if name not in taken and (name not in usual or (name in rules and value != usual[name])):
+            section = name.partition(".")[0].replace("model", "core")
+            part = f"{section} {config[section].name!r}" if "name" in config[section] else section
+            hint = f"Leave it at {usual.get(name)!r}, or choose a core that does."
+            if name not in usual:
+                near = [x for x in (*usual, *taken) if x.startswith(f"{section}.")]
+                hint = suggestion(name, near)
+            errors[name] = InputError(f"The {part} does not use {name}, set to {value!r}. {hint}")
+    return errors

@@ -57,3 +57,10 @@ def announce_devices() -> None:
         count, kind = jax.device_count(), jax.devices()[0].device_kind.replace("cpu", "CPU")
         where = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
         print(f"Devices: {count} × {kind}{where}, JAX {jax.__version__}", file=sys.stderr)
+
+
+def announce_phases(phases: Sequence[Phase], params: Params) -> None:
+    """Says which modules each phase trains: with some cores, SMT trains the teacher alone."""
+    for phase in phases if hosts.is_lead() else ():
+        modules = ", ".join(sorted({name.partition("/")[0] for name in phase.trained(params)}))
+        print(f"Phase {phase.name}: {phase.steps} steps, which train {modules}", file=sys.stderr)

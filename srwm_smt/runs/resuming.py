@@ -1,4 +1,4 @@
-"""Which configs may go on in a folder that holds a run."""
+"""Which configs may resume in a folder that holds a run."""
 
 import copy
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
+from srwm_smt import fields
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import methods
@@ -19,14 +20,14 @@ def config_for(folder: RunFolder, config: ConfigDict) -> ConfigDict:
     """
     if folder.path.is_file():
         raise InputError(f"{folder.path} is a file, not a folder.")
-    if not folder.holds_run_files():
-        return config
-    record = folder.read_config()
-    if not folder.saved_steps():
+    record = folder.read_config() if folder.holds_run_files() else {}
+    if not (record and folder.saved_steps()):
+        for error in methods.unused_fields(config).values():
+            raise error
         return config
     stored, config = methods.resolve(ConfigDict(record["config"])), copy.deepcopy(config)
     may_differ = []
-    for name in methods.phase_names(stored) if config.experiment == stored.experiment else ():
+    for name in set(methods.phase_names(stored)) & set(methods.phase_names(config)):
         was, now = stored[name], config[name]
         now.schedule_steps = now.schedule_steps or was.schedule_steps
         if now.steps > was.steps and name == checkpoints.read_progress(folder).phase:
@@ -64,8 +65,11 @@ def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> l
     # The length of a phase that neither runs may follow that of one which they do.
     used = {*methods.phase_names(stored), *methods.phase_names(asked)}
     unused = {f"{x}.steps" for x in stored if f"{x}.schedule" in was and x not in used}
+    free = fields.marked(methods.schema(asked), fields.FREE)
+    if methods.phase_names(stored) == methods.phase_names(asked):
+        free += ("phases",)
     return [
         f"{name} was {was.get(name)!r} and is now {now.get(name)!r}"
-        for name in sorted((was.keys() | now.keys()) - {*configs.FREE_FIELDS, *unused, *but})
+        for name in sorted((was.keys() | now.keys()) - {*free, *unused, *but})
         if was.get(name) != now.get(name)
     ]

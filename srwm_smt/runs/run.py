@@ -21,6 +21,7 @@ from srwm_smt.run_folder import FORMAT_VERSION, RunFolder, check_format
 from srwm_smt.runs import methods
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.samples import Sampler
+from srwm_smt.smt.teacher import Teacher
 from srwm_smt.storage import PathLike
 from srwm_smt.training import checkpoints, mesh, parameters
 from srwm_smt.training.checkpoints import Progress
@@ -59,12 +60,28 @@ class Run:
         return self._experiment.deployed(mesh.on_one_device(self._params))
 
     @property
+    def teacher(self) -> Teacher:
+        """The `smt.Teacher` of an SMT run. Any other run raises `InputError`."""
+        experiment = self._needs(SMTExperiment, "have a teacher")
+        if self.config.method != "smt":
+            raise InputError(f"{self._path} holds a BPTT run, which has no teacher.")
+        return experiment.model(mesh.on_one_device(self._params)).teacher
+
+    @property
     def results(self) -> dict[str, Any] | None:
         """What results.json holds, if training has written it."""
         return self._stored_results
 
     def step(self, *inputs: Any, state: Any = None) -> tuple[Any, ...]:
-        """`model`, compiled, on one input of each stream: no argument or result has the axis T."""
+        """`model`, compiled, on one input of each stream: no argument or result has the axis T.
+
+        Args:
+            *inputs: those of `model`, each [B, ...].
+            state: what the previous call returned. None means the initial state.
+
+        Returns:
+            The outputs of `model`, each [B, ...], and then the new state.
+        """
         return self._step(*map(jnp.asarray, inputs), state=state)
 
     @functools.cached_property
@@ -79,20 +96,28 @@ class Run:
         return functools.partial(jax.jit(step), mesh.on_one_device(self._params))
 
     def export(self, path: PathLike) -> None:
-        """Writes the weights, config and results as one safetensors file, which `load` opens."""
+        """Writes the weights, config and results as one safetensors file, which `load` opens.
+
+        Args:
+            path: local or gs://, ending in .safetensors.
+        """
         record = {"format_version": FORMAT_VERSION, "config": self.config.to_dict()}
         record |= {"progress": dataclasses.asdict(self._progress), "results": self.results}
         tensor_files.write(path, self._params, record)
 
     def evaluate(self) -> dict[str, Any]:
-        """Computes the figures of results.json again."""
+        """Evaluates the deployed model again.
+
+        Returns:
+            What results.json holds: the progress, and metrics such as "test/loss".
+        """
         return self._results(self._experiment.evaluate(self._params, "test"))
 
     def _results(self, test: dict[str, Any]) -> dict[str, Any]:
-        progress = self._progress
+        progress, phases = self._progress, methods.phase_names(self.config)
         results = {
             "step": progress.step,
-            "finished": progress.step == sum(phase.steps for phase in self._experiment.phases()),
+            "finished": progress.step == sum(self.config[name].steps for name in phases),
             "deployed_step": progress.deployed_step,
             "train_seconds": round(progress.seconds, 1),
             "parameters": parameters.count(self.model),
@@ -111,11 +136,19 @@ class Run:
         top_k: int = 0,
         seed: int = 0,
     ) -> str:
-        """Returns `prompt` and `length` more tokens, or where the task asks for one, its answer.
+        """Generates from an SMT run.
 
-        Temperature 0 is greedy. `top_k` keeps only the likeliest tokens; 0 keeps all.
+        Args:
+            prompt: text, or for other tasks numbers with spaces between.
+            length: how many tokens to add.
+            temperature: 0 is greedy.
+            top_k: keeps only this many of the likeliest tokens. 0 keeps all.
+            seed: of the random draws.
+
+        Returns:
+            `prompt` and its continuation, or its answer where the task asks for one.
         """
-        configs.check_range(ConfigDict({"length": length}), ["length"], 0, 2**31 - 1)
+        configs.check_range("length", length, 0, 2**31 - 1)
         return self._sampler("sample", temperature, top_k, seed).text(prompt, length)
 
     def draw(
@@ -127,17 +160,26 @@ class Run:
         top_k: int = 0,
         seed: int = 0,
     ) -> Image.Image:
-        """Returns a sheet with a row of `count` new images, from a run on images.
+        """Generates images from an SMT run on images.
 
-        Given an `image` (as for `classify`), three more rows complete its first quarter, half
-        and three quarters, which are tinted. It stands whole at the start of each.
+        Args:
+            image: as for `classify`. Three more rows then complete its first quarter, half and
+                three quarters, which are tinted. Each of those rows starts with the whole image.
+            count: images in a row.
+            temperature: 0 is greedy.
+            top_k: keeps only this many of the likeliest tokens. 0 keeps all.
+            seed: of the random draws.
+
+        Returns:
+            A sheet whose first row has new images.
         """
-        configs.check_range(ConfigDict({"count": count}), ["count"], 1)
+        configs.check_range("count", count, 1)
         return self._sampler("draw", temperature, top_k, seed).sheet(image, count)
 
     def _sampler(self, action: str, temperature: float, top_k: int, seed: int) -> Sampler:
         options: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "seed": seed}
-        configs.check_range(ConfigDict(options), options, 0, 2**31 - 1)
+        for name, value in options.items():
+            configs.check_range(name, value, 0, 2**31 - 1)
         return self._needs(SMTExperiment, action).sampler(self._params, **options)
 
     def classify(
@@ -166,52 +208,61 @@ class Run:
         return self._experiment
 
 
-def load(workdir: PathLike, *, data_dir: PathLike | None = None) -> Run:
-    """Opens a run folder, or a file from `Run.export`.
+def load(
+    workdir: PathLike,
+    *,
+    data_dir: PathLike | None = None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Run:
+    """Opens a run. If its config file registers a part, `load_config` that file first.
 
-    If its config file registers a part, `load_config` that file first.
+    Args:
+        workdir: a run folder, or a file from `Run.export`.
+        data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else where training looked.
+        overrides: values by dotted field name, such as {"task.length": 128} to evaluate on longer
+            sequences. The weights must still fit. Nothing is written, and `results` is None.
+
+    Returns:
+        The `Run`.
     """
     folder = RunFolder.at(workdir)
     if folder.path.is_file():
-        return _load_exported(folder.path, folders.data_dir(data_dir))
-    record = folder.read_config()
+        record, progress, saved = _read_exported(folder.path)
+    else:
+        record = folder.read_config() | {"results": folder.read("results.json")}
+        progress, saved = checkpoints.read_deployed(folder)
+    config = methods.resolve(ConfigDict(record["config"]))
+    if overrides:
+        config = methods.resolve(configs.override(config, overrides))
+        for name, error in methods.unused_fields(config).items():
+            if name in overrides:
+                raise error
     data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
-    experiment = methods.experiment(methods.resolve(ConfigDict(record["config"])), data_dir)
-    run = Run(folder.path, experiment, *read_deployed(folder, experiment.initial_params))
-    run._stored_results = folder.read("results.json")
+    experiment = methods.experiment(config, data_dir)
+    params = parameters.fitted(saved, experiment.initial_params, str(folder.path))
+    run = Run(folder.path, experiment, progress, jax.device_put(params, mesh.replicated()))
+    run._stored_results = None if overrides else record.get("results")
     return run
 
 
 def stored_config(workdir: PathLike) -> ConfigDict:
     """That of a run folder or an exported file. Reading it does not start JAX's devices."""
     folder = RunFolder.at(workdir)
-    if folder.path.is_file():
-        return _read_exported(folder.path)[0]
-    return ConfigDict(folder.read_config()["config"])
+    record = _read_exported(folder.path)[0] if folder.path.is_file() else folder.read_config()
+    return ConfigDict(record["config"])
 
 
-def _read_exported(path: Path) -> tuple[ConfigDict, Progress, dict[str, Any], Any]:
+def _read_exported(path: Path) -> tuple[dict[str, Any], Progress, dict[str, Any]]:
     saved, record = tensor_files.read(path)
     try:
         check_format(record["format_version"], path)
-        config, progress = ConfigDict(record["config"]), Progress(**record["progress"])
+        return record | {"config": dict(record["config"])}, Progress(**record["progress"]), saved
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is not an exported run: it lacks {summary(error)}.") from None
-    return config, progress, saved, record.get("results")
-
-
-def _load_exported(path: Path, data_dir: Path) -> Run:
-    config, progress, saved, results = _read_exported(path)
-    experiment = methods.experiment(methods.resolve(config), data_dir)
-    parameters.check_fit(saved, experiment.initial_params, str(path))
-    run = Run(path, experiment, progress, jax.device_put(saved, mesh.replicated()))
-    run._stored_results = results
-    return run
 
 
 def read_deployed(folder: RunFolder, like: Params) -> tuple[Progress, Params]:
     """The folder's progress, and those of its deployed parameters that `like` names."""
     folder.read_config()
     progress, saved = checkpoints.read_deployed(folder)
-    parameters.check_fit(saved, like, str(folder.path))
-    return progress, {name: saved[name] for name in like}
+    return progress, parameters.fitted(saved, like, str(folder.path))

@@ -1,10 +1,28 @@
-"""Supervised Memory Training (Kumar and Isola, 2026). These names add a task or an updater.
+"""Supervised Memory Training (SMT) and DAgger Memory Training (DMT), by Kumar and Isola (2026).
 
-Axis letters: B batch, T time, K memory tokens, D width.
+The teacher and the losses work in any training loop. The `register_` functions extend ours.
+
+Axis letters: B batch, T time, K memory tokens, D width, V vocabulary.
 """
 
 from srwm_smt.data.sequences import Sequences
+from srwm_smt.smt.losses import dynamics_loss, on_memories, roll_out, rollout_loss, uniformity_loss
+from srwm_smt.smt.phases import Phase, register_phase
 from srwm_smt.smt.tasks import register_task, token_task
+from srwm_smt.smt.teacher import Teacher
 from srwm_smt.smt.updaters import register_updater
 
-__all__ = ["Sequences", "register_task", "register_updater", "token_task"]
+__all__ = [
+    "Phase",
+    "Sequences",
+    "Teacher",
+    "dynamics_loss",
+    "on_memories",
+    "register_phase",
+    "register_task",
+    "register_updater",
+    "roll_out",
+    "rollout_loss",
+    "token_task",
+    "uniformity_loss",
+]

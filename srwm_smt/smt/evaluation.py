@@ -1,4 +1,4 @@
-"""Held-out figures: the deployed RNN's, the teacher's, and the drift between them."""
+"""Held-out metrics: the deployed RNN's, the teacher's, and those of each stage between them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.data.sequences import Sequences
-from srwm_smt.smt.labels import every_teacher_memory
-from srwm_smt.smt.networks import RNN, MemoryCore, Model
+from srwm_smt.smt.losses import squared_error
+from srwm_smt.smt.networks import MemoryCore, Model
 from srwm_smt.training import mesh
 
 Sums = dict[str, Any]
@@ -17,59 +17,44 @@ Sums = dict[str, Any]
 
 def batch_sums(model: Model, batch: Sequences) -> Sums:
     """The sums over one batch of whole sequences [B, T] from which `evaluate` forms means."""
-    rnn, mask = model.rnn, batch.target_mask
+    rnn, teacher, x = model.rnn, model.teacher, model.rnn.embed(batch.inputs)
 
-    def score(features: jax.Array, targets: jax.Array, mask: jax.Array) -> Sums:
-        scores = rnn.head.scores(rnn.head(features), targets)
-        return {"count": mask.sum()} | {k: jnp.where(mask, x, 0).sum() for k, x in scores.items()}
+    def score(predictions: jax.Array, part: Sequences = batch) -> Sums:
+        sums = rnn.head.summed_scores(predictions, part.targets, part.target_mask)
+        return sums | {"count": part.target_mask.sum()}
 
-    x = rnn.embed(batch.inputs)
-    if model.teacher is None:
-        return {"scores": {"": score(rnn.core(x)[0], batch.targets, mask)}}
+    def score_each(read: Callable[[jax.Array], jax.Array], memories: Sums) -> Sums:
+        """One after another, so that `read` is compiled once and one set of logits exists."""
+        sums = jax.lax.map(lambda m: score(read(m)), jnp.stack([*memories.values()]))
+        return {name: {k: x[i] for k, x in sums.items()} for i, name in enumerate(memories)}
 
-    updates, context = isinstance(rnn.core, MemoryCore), model.teacher.context
-    state = rnn.core.initial_state(len(x))
-    memories, _ = rnn.core.roll_out(state, x) if updates else rnn.core.memories(x, state)
-    labels = every_teacher_memory(model.teacher, batch)
-    scores = {
-        "": score(rnn.core.read(memories), batch.targets, mask),
-        "teacher_": score(rnn.core.read(labels), batch.targets, mask),
-    }
-    if updates and context <= mask.shape[1]:
-        rest = batch.take(slice(context - 1, None))
-        primed = _primed_memories(rnn, labels[:, context - 1], x[:, context:])
-        scores["primed_"] = score(rnn.core.read(primed), rest.targets, rest.target_mask)
-    return {"scores": scores, "drift": _drift_sums(rnn.core, x, memories, labels, batch.input_mask)}
+    def before(memories: jax.Array) -> jax.Array:
+        return jnp.concatenate([state[:, None], memories[:, :-1]], axis=1)
 
+    def deployed(memories: jax.Array) -> jax.Array:
+        return rnn.head(rnn.core.read(memories))
 
-def _drift_sums(
-    core: Any, x: jax.Array, memories: jax.Array, labels: jax.Array, real: jax.Array
-) -> Sums:
-    """What `_drift` takes, from the RNN's `memories` and the teacher's `labels` [B, T, K, D]."""
+    if teacher is None:
+        return {"scores": {"": score(rnn.head(rnn.core(x)[0]))}}
 
-    def squares(values: jax.Array) -> jax.Array:
-        return jnp.where(real, jnp.square(values).mean((2, 3)), 0).sum(0)
+    has_updater, state = isinstance(rnn.core, MemoryCore), rnn.core.initial_state(len(x))
+    memories, _ = rnn.core.roll_out(state, x) if has_updater else rnn.core.memories(x, state)
+    labels = teacher.encode(batch.inputs, batch.input_mask)
+    stages = {"teacher_decoder_": labels, "rollout_": memories}
+    pairs = {"error": (memories, labels), "label_squares": (labels, 0)}
+    scores = score_each(deployed, {"": memories, "teacher_": labels})
+    if has_updater:
+        stepped = stages["one_step_"] = rnn.core.update(before(labels), x)
+        pairs |= {"one_step_error": (stepped, labels), "carried": (memories, stepped)}
+        pairs["inherited"] = before(memories), before(labels)
+    if has_updater and teacher.context < x.shape[1]:
+        primed, _ = rnn.core.roll_out(labels[:, teacher.context - 1], x[:, teacher.context :])
+        scores["primed_"] = score(deployed(primed), batch.take(slice(teacher.context, None)))
 
-    def before(values: jax.Array) -> jax.Array:
-        return jnp.concatenate([core.initial_state(len(x))[:, None], values[:, :-1]], axis=1)
-
-    sums = {
-        "count": real.sum(0),
-        "error": squares(memories - labels),
-        "label_squares": squares(labels),
-        "labels": jnp.where(real[..., None, None], labels, 0).sum((0, 1)),
-    }
-    if isinstance(core, MemoryCore):
-        stepped = core.update(before(labels), x)
-        sums["one_step_error"] = squares(stepped - labels)
-        sums["inherited"] = squares(before(memories) - before(labels))
-        sums["carried"] = squares(memories - stepped)
-    return sums
-
-
-def _primed_memories(rnn: RNN, first: jax.Array, x: jax.Array) -> jax.Array:
-    """The authors' form: the teacher's memory of a full context, then the RNN's from there."""
-    return jnp.concatenate([first[:, None], rnn.core.roll_out(first, x)[0]], axis=1)
+    real = batch.input_mask
+    drift = {name: squared_error(*pair).sum(0, where=real) for name, pair in pairs.items()}
+    drift |= {"count": real.sum(0), "labels": labels.sum((0, 1), where=real[..., None, None])}
+    return {"scores": scores | score_each(teacher.read, stages), "drift": drift}
 
 
 def evaluate(
@@ -83,11 +68,11 @@ def evaluate(
         sums = jax.tree.map(lambda x: np.asarray(x, np.float64), sums_of(batch))
         total = sums if total is None else jax.tree.map(np.add, total, sums)
     assert total is not None
-    figures: dict[str, Any] = {"targets": int(total["scores"][""]["count"])}
+    metrics: dict[str, Any] = {"targets": int(total["scores"][""]["count"])}
     for prefix, sums in total["scores"].items():
         if count := sums.pop("count"):
-            figures |= {prefix + name: float(x / count) for name, x in sums.items()}
-    return figures | (_drift(total["drift"]) if "drift" in total else {})
+            metrics |= {prefix + name: float(x / count) for name, x in sums.items()}
+    return metrics | (_drift(total["drift"]) if "drift" in total else {})
 
 
 def _pad(x: np.ndarray, rows: int) -> np.ndarray:
@@ -100,12 +85,12 @@ def _drift(sums: Sums) -> dict[str, Any]:
     count, error = sums["count"], sums["error"]
     mean = {name: x.sum() / count.sum() for name, x in sums.items()}
     variance = max(mean["label_squares"] - np.square(sums["labels"] / count.sum()).mean(), 1e-12)
-    figures = {
+    metrics = {
         "drift": float(mean["error"] / variance),
         "drift_by_step": (error[count > 0] / count[count > 0] / variance).tolist(),
         "memory_variance": float(variance),
     }
     if "one_step_error" in mean:
-        figures["one_step_drift"] = float(mean["one_step_error"] / variance)
-        figures["expansion"] = float(np.sqrt(mean["carried"] / max(mean["inherited"], 1e-30)))
-    return figures
+        metrics["one_step_drift"] = float(mean["one_step_error"] / variance)
+        metrics["expansion"] = float(np.sqrt(mean["carried"] / max(mean["inherited"], 1e-30)))
+    return metrics

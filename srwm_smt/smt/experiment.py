@@ -1,6 +1,7 @@
 """From a config to a model, its phases of training, its evaluation and its samples."""
 
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,29 +13,25 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from srwm_smt import nn
-from srwm_smt.data.sequences import Sequences, Window
-from srwm_smt.errors import InputError
+from srwm_smt.data.sequences import Window
+from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.smt import core_objectives, evaluation, networks, objectives
+from srwm_smt.smt import diagnosis, evaluation, networks, phases
 from srwm_smt.smt.generation import generate
+from srwm_smt.smt.phases import MEMORY_CORE
 from srwm_smt.smt.samples import Sampler
-from srwm_smt.smt.settings import MEMORY_CORE, phase_names
+from srwm_smt.smt.settings import phase_names
 from srwm_smt.smt.task import Task
 from srwm_smt.smt.tasks import TASKS
+from srwm_smt.smt.teacher import MemorySpace, Teacher
 from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.training import memory, mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
-# The RNN's parameters that are copies of the teacher's until DMT trains them.
-_TIED = {
-    "rnn/core/readout/": "teacher/decoder/",
-    "rnn/core/space/": "teacher/space/",
-    "rnn/head/": "teacher/head/",
-}
 _ADAM = functools.partial(optimizers.adamw, b2=0.95, eps=1e-8)
 
 
@@ -46,7 +43,7 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     transformer = functools.partial(
         Transformer, width, heads=sizes.heads, head_size=sizes.head_size, **shared
     )
-    space = functools.partial(networks.MemorySpace, memory_shape, sizes.bottleneck, rngs)
+    space = functools.partial(MemorySpace, memory_shape, sizes.bottleneck, rngs)
     core: nn.Core
     inner_width = outer_width = width
     if config.core.name == MEMORY_CORE:
@@ -65,16 +62,9 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     rnn = networks.RNN(task.embedding(inner_width, rngs), core, task.head(outer_width, dtype, rngs))
     if config.method == "bptt":
         return networks.Model(rnn, None)
-    teacher = networks.Teacher(
-        task.embedding(width, rngs),
-        transformer(layers=sizes.encoder_layers, causal=False),
-        transformer(layers=sizes.decoder_layers, causal=True),
-        task.head(width, dtype, rngs),
-        space(),
-        rngs,
-        context=sizes.context,
-        one_pass=sizes.encoder == "one_pass",
-    )
+    # The teacher's arguments are named as the fields of `config.model`.
+    own = {name: x for name, x in sizes.items() if not name.startswith(("updater", "remat"))}
+    teacher = Teacher(None, embedding=task.embedding, head=task.head, **own | shared)
     return networks.Model(rnn, teacher)
 
 
@@ -96,26 +86,11 @@ def _updater(
     return updater
 
 
-def _is_teachers(name: str) -> bool:
-    return name.startswith("teacher/")
-
-
-def tie_readout(params: Params) -> Params:
-    """Makes the readout a copy of the decoder."""
-    return params | {
-        name: params[source + name.removeprefix(prefix)]
-        for prefix, source in _TIED.items()
-        for name in params
-        if name.startswith(prefix)
-    }
-
-
 class SMTExperiment(Experiment):
     """An RNN on a sequence task, trained by SMT and DMT or by BPTT."""
 
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
         self.config = config
-        self._taught = config.method == "smt" and config.core.name != MEMORY_CORE
         self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
         if not isinstance(self.task, Task):
             raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
@@ -125,7 +100,9 @@ class SMTExperiment(Experiment):
             self.size_fields(),
         )
         self.initial_params, self.model = parameters.split(model)
-        self.held_out = functools.cache(self._held_out)
+        self.held_out = functools.cache(
+            lambda split: self.task.source.held_out(split, config.eval[f"{split}_sequences"])
+        )
         self._batch_sums = mesh.summed(
             lambda params, batch: evaluation.batch_sums(self.model(params), batch)
         )
@@ -136,101 +113,49 @@ class SMTExperiment(Experiment):
         self._predict = jax.jit(lambda params, inputs: self.model(params).rnn(inputs)[0])
 
     def phases(self) -> list[Phase]:
-        build: dict[str, Callable[[], Phase]] = {
-            "pretrain": lambda: self._smt_phase("pretrain"),
-            "smt": lambda: self._smt_phase("smt"),
-            "dmt": self._taught_phase if self._taught else self._dmt_phase,
-            "bptt": self._bptt_phase,
-        }
-        return [build[name]() for name in phase_names(self.config)]
+        return [self._phase(name) for name in self.config.phases or phase_names(self.config)]
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """`teacher_from` replaces the teacher alone, so that cores can share one."""
         params = super().starting_params(read)
         if not self.config.teacher_from:
             return params
-        teacher = {name: x for name, x in params.items() if _is_teachers(name)}
-        return tie_readout(params | read(self.config.teacher_from, teacher))
+        teacher = {name: x for name, x in params.items() if name.startswith("teacher/")}
+        return networks.tie_readout(params | read(self.config.teacher_from, teacher))
 
-    def _lead_in(self, section: ConfigDict) -> int:
-        """The inputs of a window up to x_0. A one-pass teacher need not read a padded context."""
-        model = self.config.model
-        return 1 if model.encoder == "one_pass" and section.start_share == 1 else model.context
-
-    def _smt_phase(self, name: str) -> Phase:
-        """With the windows and the optimiser of the section `name`, and the loss of "smt"."""
-        smt, section = self.config.smt, self.config[name]
-        context, splits = self._lead_in(section), section.splits or self.config.task.length + 1
-        loss = functools.partial(
-            objectives.smt_loss,
-            context=context,
-            future=section.future,
-            splits=splits,
-            dynamics_weight=smt.dynamics_weight,
-            uniformity_weight=smt.uniformity_weight,
-            detach=smt.detach,
-            noise=smt.memory_noise,
+    def _phase(self, name: str) -> Phase:
+        """The loop's form of a registered phase."""
+        section, length = self.config[name], self.config.task.length
+        phase = phases.PHASES.build(name, {**section, "config": self.config})
+        if not isinstance(phase, phases.Phase):
+            raise InputError(f"The factory of the phase {name!r} must return an smt.Phase.")
+        trained, paths = (
+            tuple(f"{x}/" for x in phase.trains),
+            [f"{x}/" for x in self.initial_params],
         )
-        return self._phase(
+        for prefix in trained:
+            if not any(path.startswith(prefix) for path in paths):
+                modules = {"/".join(x.split("/")[:depth]) for x in paths for depth in (1, 2)}
+                raise unknown_name(f"module for {name} to train", prefix[:-1], modules)
+        tied = tuple(networks.TIED) if phase.ties_readout else ()
+        batches = phase.batches or Window(0, length, memories=length + 1)
+
+        def draw(rng: np.random.Generator, batch_size: int) -> Any:
+            if callable(batches):
+                return mesh.own_share(batches(rng, batch_size))
+            at_start = rng.random(batch_size) < section.start_share
+            return self.task.source.windows(rng, at_start, batches, mesh.own_rows(batch_size))
+
+        return configured_phase(
+            self.config,
             name,
-            objectives.smt_window(context, section.future, splits),
-            section.start_share,
-            loss,
-            trains=_is_teachers if self._taught else lambda x: not x.startswith(tuple(_TIED)),
-            after_update=tie_readout,
-            badness=lambda figures: figures["teacher_loss" if self._taught else "loss"],
+            _ADAM,
+            draw=draw,
+            loss=lambda params, batch, key: phase.loss(self.model(params), batch, key),
+            trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),
+            after_update=networks.tie_readout if tied else dict,
+            badness=phase.select and operator.itemgetter(phase.select),
         )
-
-    def _dmt_phase(self) -> Phase:
-        dmt, context = self.config.dmt, self._lead_in(self.config.dmt)
-        loss = functools.partial(
-            objectives.dmt_loss,
-            context=context,
-            label_every=dmt.label_every,
-            truncate=dmt.truncate or None,
-            dynamics_weight=dmt.dynamics_weight,
-        )
-        return self._phase(
-            "dmt",
-            objectives.rollout_window(context, dmt.rollout),
-            dmt.start_share,
-            lambda model, batch, key: loss(model, batch),
-            trains=lambda name: not _is_teachers(name),
-        )
-
-    def _taught_phase(self) -> Phase:
-        dmt = self.config.dmt
-        loss = functools.partial(
-            core_objectives.taught_loss,
-            truncate=dmt.truncate or None,
-            dynamics_weight=dmt.dynamics_weight,
-        )
-        window = Window(0, dmt.rollout - 1, memories=dmt.rollout)
-        return self._phase(
-            "dmt", window, dmt.start_share, loss, trains=lambda name: not _is_teachers(name)
-        )
-
-    def _bptt_phase(self) -> Phase:
-        bptt = self.config.bptt
-        loss = functools.partial(core_objectives.bptt_loss, truncate=bptt.truncate or None)
-        return self._phase(
-            "bptt",
-            Window(0, bptt.rollout, memories=bptt.rollout + 1),
-            bptt.start_share,
-            lambda model, batch, key: loss(model.rnn, batch, key),
-        )
-
-    def _phase(
-        self, name: str, window: Window, start_share: float, loss: Callable[..., Any], **rest: Any
-    ) -> Phase:
-        def draw(rng: np.random.Generator, batch_size: int) -> Sequences:
-            at_start = rng.random(batch_size) < start_share
-            return self.task.source.windows(rng, at_start, window, mesh.own_rows(batch_size))
-
-        def loss_of(params: Params, batch: Sequences, key: jax.Array) -> Any:
-            return loss(self.model(params), batch, key)
-
-        return configured_phase(self.config, name, _ADAM, draw=draw, loss=loss_of, **rest)
 
     def check_data(self) -> None:
         for split in ("valid", "test"):
@@ -239,10 +164,12 @@ class SMTExperiment(Experiment):
 
     def check_kernels(self) -> None:
         if self.config.core.name != MEMORY_CORE:  # Which calls no operator.
-            phase = self.phases()[-1]
-            assert phase.draw is not None
-            batch = phase.draw(np.random.default_rng(0), 2 * jax.device_count())
-            verify_kernels(phase.loss, self.initial_params, batch, jax.random.key(0))
+            rng, key = np.random.default_rng(0), jax.random.key(0)
+            drawn = [(x.loss, x.draw(rng, 2 * jax.device_count())) for x in self.phases() if x.draw]
+            verify_kernels(
+                lambda params: [loss(params, jax.device_put(x), key) for loss, x in drawn],
+                self.initial_params,
+            )
 
     def size_fields(self, section: str = "") -> list[str]:
         model = ["model.width", "model.memory_tokens", "model.heads", "model.head_size"]
@@ -280,12 +207,11 @@ class SMTExperiment(Experiment):
     def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
         return {"samples.json": self.sampler(params).for_report()}
 
-    def _held_out(self, split: str) -> Sequences:
-        """The sequences of "valid" or "test"."""
-        return self.task.source.held_out(split, self.config.eval[f"{split}_sequences"])
+    def diagnosis(self, results: dict[str, Any]) -> list[str]:
+        return diagnosis.diagnose(results, self.config) if self.config.method == "smt" else []
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
-        """Figures on "valid" or "test". "loss" and "accuracy" are the deployed RNN's."""
+        """Metrics on "valid" or "test". "loss" and "accuracy" are the deployed RNN's."""
         batch_size = mesh.rounded_up(self.config.eval.batch_size)
         sums_of = functools.partial(self._batch_sums, params)
         sequences = self.held_out(split)

@@ -1,6 +1,7 @@
 """The ends of a model, which depend on whether its task has tokens or real vectors."""
 
 import abc
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,13 @@ class Head(nnx.Module):
 
     @abc.abstractmethod
     def scores(self, predictions: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
-        """A "loss", and any other figures, for each position [...]."""
+        """A "loss", and any other metrics, for each position [...]."""
+
+    def summed_scores(
+        self, predictions: jax.Array, targets: Any, mask: Any
+    ) -> dict[str, jax.Array]:
+        """The sums of `scores` over the positions where `mask` [...] holds."""
+        return {name: x.sum(where=mask) for name, x in self.scores(predictions, targets).items()}
 
     @abc.abstractmethod
     def sample(

@@ -1,91 +1,25 @@
-"""The teacher and the RNN. A memory is [..., K, D], each token scaled to unit RMS."""
+"""The deployed RNN, and the model that holds it with its teacher. A memory is [..., K, D]."""
 
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 
 from srwm_smt import ops
 from srwm_smt.nn import Core
-from srwm_smt.nn.basic import linear, unit_rms
-from srwm_smt.nn.prefixes import encode_prefixes
+from srwm_smt.nn.basic import linear
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.smt.heads import Head
+from srwm_smt.smt.teacher import MemorySpace, learned_tokens
 
-
-def _learned_tokens(count: int, width: int, rngs: nnx.Rngs) -> nnx.Param:
-    return nnx.Param(jax.random.normal(rngs.params(), (count, width), jnp.float32))
-
-
-class MemorySpace(nnx.Module):
-    """Where memories lie. With a `bottleneck` of b, a memory is [..., 1, b], of any size."""
-
-    def __init__(self, shape: tuple[int, int], bottleneck: int, rngs: nnx.Rngs) -> None:
-        self.shape, self.bottleneck = shape, bottleneck
-        if bottleneck:
-            self.down = linear(shape[0] * shape[1], bottleneck, dtype=jnp.float32, rngs=rngs)
-            self.up = linear(bottleneck, shape[0] * shape[1], dtype=jnp.float32, rngs=rngs)
-
-    def memory(self, tokens: jax.Array) -> jax.Array:
-        """A network's outputs [..., K, D] → a memory."""
-        tokens = unit_rms(tokens.astype(jnp.float32))
-        return self.down(tokens.reshape(*tokens.shape[:-2], 1, -1)) if self.bottleneck else tokens
-
-    def tokens(self, memory: jax.Array) -> jax.Array:
-        """A memory → a network's inputs [..., K, D]."""
-        if self.bottleneck:
-            return self.up(memory).reshape(*memory.shape[:-2], *self.shape)
-        return memory
-
-
-class Teacher(nnx.Module):
-    """An encoder that sums up a context as a memory, and a decoder that predicts from it.
-
-    `context` is Tc. A `one_pass` teacher is read by `encode_prefixes`, and another by `encode`.
-    """
-
-    def __init__(
-        self,
-        embed: Any,
-        encoder: Transformer,
-        decoder: Transformer,
-        head: Head,
-        space: MemorySpace,
-        rngs: nnx.Rngs,
-        *,
-        context: int,
-        one_pass: bool,
-    ) -> None:
-        self.embed, self.encoder, self.decoder, self.head = embed, encoder, decoder, head
-        self.context, self.one_pass = context, one_pass
-        self.space, self.registers = space, _learned_tokens(*space.shape, rngs)
-
-    def encode(self, context: jax.Array, mask: jax.Array) -> jax.Array:
-        """x_{t−Tc+1}…x_t, with `mask` [..., Tc] false at padding → m_t [..., K, D]."""
-        return self.encode_embedded(self.embed(context), mask)
-
-    def encode_embedded(self, context: jax.Array, mask: jax.Array) -> jax.Array:
-        """As `encode`, from [..., Tc, D]."""
-        leading, (count, width) = mask.shape[:-1], self.registers.shape
-        registers = jnp.broadcast_to(self.registers[...], (*leading, count, width))
-        tokens = jnp.where(mask[..., None], context, 0)
-        h = jnp.concatenate([tokens, registers], axis=-2)
-        mask = jnp.concatenate([mask, jnp.ones((*leading, count), bool)], axis=-1)
-        return self.space.memory(self.encoder(h, mask, keep=slice(-count, None)))
-
-    def encode_prefixes(self, inputs: jax.Array, mask: jax.Array, times: np.ndarray) -> jax.Array:
-        """inputs [B, L, ...] → m_t for each t of the rising `times` [N], [B, N, K, D]."""
-        tokens, registers = jnp.where(mask[..., None], self.embed(inputs), 0), self.registers[...]
-        h = encode_prefixes(self.encoder, tokens, mask, registers, times, self.context)
-        return self.space.memory(h)
-
-    def decode(self, memory: jax.Array, future: jax.Array) -> jax.Array:
-        """m_t [..., K, D] and x_{t+1}…x_{t+Tf−1} → predictions of y_t…y_{t+Tf−1} [..., Tf, ·]."""
-        h = jnp.concatenate([self.space.tokens(memory), self.embed(future)], axis=-2)
-        return self.head(self.decoder(h, keep=slice(self.space.shape[0] - 1, None)))
+TIED = {
+    "rnn/core/readout/": "teacher/decoder/",
+    "rnn/core/space/": "teacher/space/",
+    "rnn/head/": "teacher/head/",
+}
+"""The paths of the RNN's parameters that are copies of the teacher's until DMT trains them."""
 
 
 class _ReadCore(Core):
@@ -115,7 +49,7 @@ class MemoryCore(_ReadCore):
         remat: int | None = None,
     ) -> None:
         self.updater, self.readout, self.space, self.remat = updater, readout, space, remat
-        self.empty = _learned_tokens(*space.shape, rngs)
+        self.empty = learned_tokens(*space.shape, rngs)
 
     def empty_memory(self) -> jax.Array:
         """[K, D]: the learned memory of having read nothing."""
@@ -232,3 +166,13 @@ class Model(nnx.Module):
 
     def __init__(self, rnn: RNN, teacher: Any) -> None:
         self.rnn, self.teacher = rnn, teacher
+
+
+def tie_readout(params: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    """A `Model`'s parameters by path, with the readout's replaced by the decoder's."""
+    return params | {
+        name: params[source + name.removeprefix(prefix)]
+        for prefix, source in TIED.items()
+        for name in params
+        if name.startswith(prefix)
+    }

@@ -1,17 +1,57 @@
-"""What the bundled configs share."""
+"""The starting points of SMT configs, for the bundled ones and for your own."""
 
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from srwm_smt.config import Config
 from srwm_smt.smt import settings
 
 
+def own_task(name: str, variant: str = "cpu", **task: Any) -> ConfigDict:
+    """Safe settings for a task that you registered.
+
+    The teacher reads, and predicts, a whole sequence. So no delay is too long for it.
+
+    Args:
+        name: the task's.
+        variant: "smoke", "cpu" or "paper".
+        **task: its fields, with `length`.
+
+    Returns:
+        An unlocked config.
+    """
+    config = synthetic(name, **task)
+    if variant != "paper":
+        shrink(config)
+    return smoke(config) if variant == "smoke" else config
+
+
+def phase(**fields: Any) -> ConfigDict:
+    """The section of a phase that you registered.
+
+    Args:
+        **fields: `steps`, any other of a phase's usual fields, and your own.
+
+    Returns:
+        A section with those, and with the other usual fields at their defaults.
+    """
+    return Config(settings.OwnPhase().model_dump() | fields)
+
+
 def synthetic(name: str, **task: Any) -> ConfigDict:
-    """The paper's settings for a generated task: every window spans a whole sequence."""
-    config = settings.defaults()
+    """The paper's settings for a generated task: every window spans a whole sequence.
+
+    Args:
+        name: the task's.
+        **task: its fields, with `length`.
+
+    Returns:
+        An unlocked config.
+    """
+    config = settings.defaults(name)
     config.dtype = "bfloat16"
-    config.task.update(name=name, **task)
+    config.task.update(task)
     # References, so that overriding task.length moves these too.
     length = config.task.get_oneway_ref("length")
     config.model.context = length + 0
@@ -28,9 +68,9 @@ def shrink(config: ConfigDict) -> None:
     # With narrower heads, the teachers of some seeds never tell two or three symbols apart.
     config.model.update(width=32, memory_tokens=2, heads=2, head_size=64)
     config.model.update(encoder_layers=2, decoder_layers=1, updater_layers=2)
-    for phase in (config.smt, config.dmt, config.bptt):
-        phase.update(batch_size=64, schedule="cosine", weight_decay=0.1)
-    # More sequences teach more than more splits of each.
+    for section in (config.smt, config.dmt, config.bptt):
+        section.update(batch_size=64, schedule="cosine", weight_decay=0.1)
+    # More sequences teach more than more cut points in each.
     config.smt.update(steps=2000, learning_rate=5e-3, splits=1, warmup_share=0.05, eval_every=200)
     # A heavier dynamics loss merges symbols. With no uniformity loss, memories can collapse.
     config.smt.update(dynamics_weight=0.03, uniformity_weight=0.0003)
@@ -42,9 +82,18 @@ def shrink(config: ConfigDict) -> None:
 
 
 def natural(name: str, variant: str, **task: Any) -> ConfigDict:
-    """The paper's settings for stored data, or for another variant, those that fit a CPU."""
-    config = settings.defaults()
-    config.task.update(name=name, **task)
+    """The paper's settings for stored data, or for another variant, those that fit a CPU.
+
+    Args:
+        name: the task's.
+        variant: "smoke", "cpu" or "paper".
+        **task: its fields.
+
+    Returns:
+        An unlocked config.
+    """
+    config = settings.defaults(name)
+    config.task.update(task)
     config.eval.test_sequences = 2048
     config.bptt.start_share = 0.05  # Or it would see only the beginning of a long image or row.
     if variant == "paper":
@@ -53,8 +102,8 @@ def natural(name: str, variant: str, **task: Any) -> ConfigDict:
 
     config.model.update(width=64, memory_tokens=4, context=16, heads=2, head_size=32)
     config.model.update(encoder_layers=2, decoder_layers=1, updater_layers=2)
-    for phase in (config.smt, config.dmt, config.bptt):
-        phase.update(batch_size=32, schedule="cosine")
+    for section in (config.smt, config.dmt, config.bptt):
+        section.update(batch_size=32, schedule="cosine")
     config.smt.update(steps=12_000, learning_rate=3e-3, splits=4, future=4, eval_every=1000)
     config.dmt.update(steps=1000, learning_rate=1e-3, rollout=32, label_every=1, eval_every=250)
     # As many inputs as SMT and DMT read together.
@@ -82,8 +131,8 @@ def images(name: str, variant: str, side: int) -> ConfigDict:
 def smoke(config: ConfigDict) -> ConfigDict:
     """Shrinks a small `config` to seconds, and returns it."""
     config.model.update(head_size=32, encoder_layers=1, updater_layers=1)
-    for phase in (config.smt, config.dmt, config.bptt):
-        phase.update(steps=20, batch_size=16, eval_every=10)
+    for section in (config.smt, config.dmt, config.bptt):
+        section.update(steps=20, batch_size=16, eval_every=10)
     config.pretrain.steps = min(config.pretrain.steps, 4)
     count = 128 if config.task.length <= 64 else 4
     config.eval.update(batch_size=count, valid_sequences=count, test_sequences=count)

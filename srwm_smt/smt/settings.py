@@ -1,78 +1,149 @@
-"""The fields of an SMT config, at the paper's values for natural data, and their limits."""
+"""The fields of an SMT config. The defaults are the paper's for natural data."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from ml_collections import ConfigDict
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from srwm_smt import config as configs
+from srwm_smt import fields
 from srwm_smt.errors import InputError
+from srwm_smt.fields import FREE, RULE, Fraction
+from srwm_smt.smt.phases import MEMORY_CORE, PHASES
+from srwm_smt.smt.task_fields import TASK_FIELDS, Task
 from srwm_smt.smt.tasks import TASKS, measured_fields
 from srwm_smt.smt.updaters import UPDATERS
-from srwm_smt.training.experiment import check_phases, phase_fields
-
-MEMORY_CORE = "memory"
-"""SMT's own core: an updater and a readout, sized by `config.model`."""
-
-PHASES = ("pretrain", "smt", "dmt", "bptt")
-_TASK_PATHS = ("path", "test_path", "targets_path", "test_targets_path")
-PATH_FIELDS = ("teacher_from", *(f"task.{name}" for name in _TASK_PATHS))
 
 
-def defaults() -> ConfigDict:
-    """Every field but the task's own; docs/configs.md says what each one means."""
-    config = configs.common("smt")
-    config.method = "smt"
-    config.teacher_from = ""
-    config.task = {"name": "", "length": 1024}
-    config.model = {
-        "width": 256,
-        "memory_tokens": 16,
-        "context": 256,
-        "heads": 8,
-        "head_size": 64,
-        "encoder": "windowed",
-        "encoder_layers": 8,
-        "decoder_layers": 4,
-        "updater": "transformer",
-        "updater_layers": 8,
-        "bottleneck": 0,
-        "remat": 0,
-        "fused_attention": True,
-    }
-    config.core = configs.core_fields(MEMORY_CORE, width=0, window=0)
-    config.pretrain = phase_fields(0, 128, 3e-4, "constant", future=1, splits=0, start_share=1.0)
-    config.smt = phase_fields(
-        150_000,
-        128,
-        3e-4,
-        "constant",
-        future=64,
-        splits=1,
-        start_share=0.05,
-        dynamics_weight=0.1,
-        uniformity_weight=0.001,
-        memory_noise=0.0,
-        detach=False,
-        retrain=False,
-    )
-    config.dmt = phase_fields(
-        1_500,
-        32,
-        3e-5,
-        "cosine",
-        rollout=256,
-        label_every=16,
-        truncate=1,
-        start_share=0.25,
-        dynamics_weight=10.0,
-    )
-    config.bptt = phase_fields(
-        150_000, 128, 3e-4, "constant", rollout=256, truncate=0, start_share=1.0
-    )
-    config.eval = {"batch_size": 32, "valid_sequences": 256, "test_sequences": 0}
+class _Top(fields.Common):
+    method: Literal["smt", "bptt"] = "smt"
+    """`smt` has a teacher, and runs SMT and then DMT. `bptt` has none."""
+    teacher_from: fields.Path = ""
+    """A run whose teacher replaces this one's."""
+
+
+class _Model(fields.Section):
+    width: PositiveInt = 256
+    """D, of a memory token and of the Transformers."""
+    memory_tokens: PositiveInt = 16
+    """K."""
+    context: PositiveInt = 256
+    """Tc, the inputs that the teacher reads."""
+    heads: PositiveInt = 8
+    """Attention heads in each Transformer."""
+    head_size: PositiveInt = Field(default=64, multiple_of=4)
+    """Features in a head. Rotary embeddings rotate half of them, in pairs."""
+    encoder: Literal["windowed", "one_pass"] = "windowed"
+    """The paper's encoder, or one that gives all memories of a sequence in one pass."""
+    encoder_layers: PositiveInt = 8
+    """The teacher's encoder's depth."""
+    decoder_layers: PositiveInt = 4
+    """The depth of the teacher's decoder, and of the RNN's readout."""
+    updater: Annotated[str, RULE] = "transformer"
+    """The cell of the `memory` core: `transformer`, `mlp`, `gru` or a registered one."""
+    updater_layers: PositiveInt = 8
+    """The updater's depth."""
+    bottleneck: NonNegativeInt = 0
+    """Maps a memory to this many numbers. 0 does not."""
+    remat: Annotated[NonNegativeInt, FREE] = 0
+    """A backward pass through time keeps this many steps' activations. 0 keeps all."""
+    fused_attention: Annotated[bool, FREE] = True
+    """Allows cuDNN's attention on a GPU."""
+
+
+class _Core(fields.Core):
+    width: NonNegativeInt = 0
+    """Of any core but `memory`. 0 means `model.width`."""
+    window: NonNegativeInt = 0
+    """The inputs that the `transformer` core sees. 0 means `bptt.rollout`."""
+
+
+class _Windows(fields.Phase):
+    start_share: Fraction = 1.0
+    """The fraction of training windows that begin at the start of a sequence."""
+
+
+class OwnPhase(_Windows, extra="allow"):
+    """A registered phase, which may take further fields."""
+
+
+class _Pretrain(_Windows):
+    future: PositiveInt = 1
+    """Tf, the targets that the decoder predicts from a memory. Cover the task's longest delay."""
+    splits: NonNegativeInt = 0
+    """Consecutive cut points trained in each window. 0 takes all of `task.length`."""
+
+
+class _SMT(_Pretrain):
+    dynamics_weight: NonNegativeFloat = 0.1
+    """λ_dyn, in `pretrain` too."""
+    uniformity_weight: NonNegativeFloat = 0.001
+    """λ_unif, in `pretrain` too."""
+    memory_noise: NonNegativeFloat = 0.0
+    """The deviation of Gaussian noise on the memories that the updater reads."""
+    detach: bool = False
+    """Keeps the dynamics loss from reaching the encoder."""
+    retrain: bool = False
+    """With `init_from` or `teacher_from`, runs SMT as well as DMT."""
+
+
+class _Rollouts(_Windows):
+    truncate: NonNegativeInt = 0
+    """Cuts the gradient through time every n steps. 0 never cuts."""
+
+
+class _DMT(_Rollouts):
+    rollout: int = Field(default=256, ge=2)
+    """Td, the memories in a rollout, with the first."""
+    label_every: PositiveInt = 16
+    """k, the steps between the teacher's labels."""
+    dynamics_weight: NonNegativeFloat = 10.0
+    """λ, the weight of the memories' error beside the readout's loss."""
+
+
+class _BPTT(_Rollouts):
+    rollout: PositiveInt = 256
+    """Inputs in a training sequence."""
+
+
+class _Evaluation(fields.Section):
+    batch_size: Annotated[PositiveInt, FREE] = 32
+    """Sequences evaluated at once."""
+    valid_sequences: NonNegativeInt = 256
+    """At most this many, spread evenly over the split. 0 means all, or 4,096 generated ones."""
+    test_sequences: NonNegativeInt = 0
+    """The same for the test split."""
+
+
+_SCHEMA = {
+    "": _Top(experiment="smt"),
+    "task": Task(),
+    "model": _Model(),
+    "core": _Core(name=MEMORY_CORE),
+    "pretrain": _Pretrain(batch_size=128),
+    "smt": _SMT(steps=150_000, batch_size=128, future=64, splits=1, start_share=0.05),
+    "dmt": _DMT(steps=1_500, learning_rate=3e-5, schedule="cosine", truncate=1, start_share=0.25),
+    "bptt": _BPTT(steps=150_000, batch_size=128),
+    "eval": _Evaluation(),
+}
+
+
+def schema(config: Mapping[str, Any]) -> fields.Schema:
+    """With the fields of this config's task, and a section for each phase of its own."""
+    own = (set(config) & {*config.get("phases", ()), *PHASES.factories}) - _SCHEMA.keys()
+    task = TASK_FIELDS.get(config.get("task", {}).get("name"), Task())
+    return _SCHEMA | {"task": task} | dict.fromkeys(own, OwnPhase())
+
+
+def defaults(task: str = "") -> ConfigDict:
+    """Every field of an SMT config, with those of `task` if it is a bundled one."""
+    config = fields.defaults(schema({"task": {"name": task}}))
+    config.task.name = task
     return config
 
 
 def phase_names(config: ConfigDict) -> list[str]:
-    """SMT then DMT, or BPTT. Another run's teacher is not trained again unless asked."""
+    """The usual phases: SMT then DMT, or BPTT. Another run's teacher is trained only if asked."""
     if config.method == "bptt":
         return ["bptt"]
     if (config.init_from or config.teacher_from) and not config.smt.retrain:
@@ -80,35 +151,31 @@ def phase_names(config: ConfigDict) -> list[str]:
     return ["pretrain", "smt", "dmt"] if config.pretrain.steps else ["smt", "dmt"]
 
 
+def taken_fields(config: ConfigDict) -> set[str]:
+    """The fields, beyond the declared ones, that a registered task or phase reads."""
+    taken = set()
+    if (task := config.task.name) not in TASK_FIELDS:
+        # A config for one's own task often starts as a bundled task's, and keeps its fields.
+        kept = [name for x in TASK_FIELDS.values() for name in type(x).model_fields]
+        taken = {
+            f"task.{x}" for x in (*TASKS.parameters(task), *TASKS.taken(task, config.task), *kept)
+        }
+    for name in schema(config).keys() - _SCHEMA.keys():
+        reads_all = "config" in PHASES.parameters(name)
+        taken |= {
+            f"{name}.{x}" for x in (config[name] if reads_all else PHASES.taken(name, config[name]))
+        }
+    return taken
+
+
 def settle(config: ConfigDict) -> None:
     """Checks `config`, and fills in the fields that follow from the data."""
-    _check(config)
-    config.task.update(measured_fields(config.task.to_dict()))
-
-
-def _check(config: ConfigDict) -> None:
-    """Raises on a value that no run could use."""
-    configs.check_choice(config, "method", ("smt", "bptt"))
-    configs.check_choice(config, "model.encoder", ("windowed", "one_pass"))
+    fields.check(schema(config), config)
     TASKS.check(config.task.name)
     UPDATERS.check(config.model.updater)
-    sizes = ("width", "memory_tokens", "context", "heads", "head_size")
-    positive = [f"model.{x}" for x in config.model if x in sizes or x.endswith("_layers")]
-    positive += ["task.length", "eval.batch_size"]
-    positive += ["pretrain.future", "smt.future", "dmt.label_every", "bptt.rollout"]
-    not_negative = ["eval.valid_sequences", "eval.test_sequences", "pretrain.splits"]
-    not_negative += ["smt.splits", "smt.dynamics_weight", "smt.uniformity_weight"]
-    not_negative += ["dmt.truncate", "bptt.truncate", "dmt.dynamics_weight", "smt.memory_noise"]
-    not_negative += ["model.bottleneck", "model.remat", "core.width", "core.window"]
-    check_phases(config, PHASES)
-    configs.check_range(config, positive, 1)
-    configs.check_range(config, not_negative, 0)
-    configs.check_range(config, [f"{x}.start_share" for x in PHASES], 0, 1)
-    configs.check_range(config, ["dmt.rollout"], 2)
-    if config.teacher_from and config.method == "bptt":
-        raise InputError("BPTT has no teacher, so teacher_from must be empty.")
-    if config.model.head_size % 4:
+    needs_teacher = config.teacher_from or {"pretrain", "smt", "dmt"} & set(config.phases)
+    if needs_teacher and config.method == "bptt":
         raise InputError(
-            "model.head_size must be a multiple of 4, since half of it turns in pairs, "
-            f"got {config.model.head_size}."
+            "BPTT has no teacher, so teacher_from must be empty, and phases need none."
         )
+    config.task.update(measured_fields(config.task.to_dict()))

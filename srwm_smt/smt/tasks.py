@@ -1,7 +1,6 @@
 """The tasks that a config can name."""
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,10 +44,6 @@ def _generated(
     """The factory of a generated task, whose `vocabulary` depends on its number of symbols."""
 
     def task(*, name: str, data_dir: Path, **settings: Any) -> Task:
-        try:
-            inspect.signature(generate).bind(None, 1, **settings)
-        except TypeError as error:
-            raise InputError(f"The fields of the task {name!r} do not fit it: {error}.") from None
         generate(np.random.default_rng(0), 1, **settings)  # Which checks their values.
         return token_task(
             functools.partial(generate, **settings),

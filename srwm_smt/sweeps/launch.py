@@ -92,7 +92,7 @@ def sweep(
         )
     if not 0 <= index < count:
         raise InputError(f"shard must be INDEX/COUNT with 0 <= INDEX < COUNT; got {index}/{count}.")
-    configs.check_range(ConfigDict({"success": success}), ["success"], 0, 1)
+    configs.check_range("success", success, 0, 1)
     if jax.process_count() > 1:
         raise InputError("A sweep cannot run under jax.distributed. Give each host a shard.")
     _check_is_sweep_folder(root)

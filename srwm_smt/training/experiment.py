@@ -1,14 +1,13 @@
-"""What a method gives `train` and `load`, and the config fields that all phases share."""
+"""What a method gives `train` and `load`."""
 
 import abc
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import optax
 from ml_collections import ConfigDict
 
-from srwm_smt import config as configs
 from srwm_smt.training import optimizers
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.programs import Program
@@ -55,38 +54,14 @@ class Experiment(abc.ABC):
     def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
         """The content of each further JSON file that the report reads, by file name."""
 
+    def diagnosis(self, results: dict[str, Any]) -> list[str]:
+        """Sentences on what limits the run's `results`, and on which field to change."""
+        return []
+
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """Where a new run starts. `read(workdir, like)` gives those parameters of another run."""
         source = self.config.init_from
         return read(source, self.initial_params) if source else self.initial_params
-
-
-def phase_fields(steps: int, batch_size: int, rate: float, schedule: str, **rest: Any) -> dict:
-    """The config section of a phase."""
-    return {
-        "steps": steps,
-        "batch_size": batch_size,
-        "accumulate": 1,
-        "learning_rate": rate,
-        "schedule": schedule,
-        "schedule_steps": 0,
-        "warmup_share": 0.01,
-        "weight_decay": 0.01,
-        "clip_norm": 1.0,
-        "eval_every": 0,
-        **rest,
-    }
-
-
-def check_phases(config: ConfigDict, names: Iterable[str]) -> None:
-    """Raises on an unusable value among the `phase_fields` of these sections."""
-    for name in names:
-        configs.check_choice(config, f"{name}.schedule", optimizers.SCHEDULES)
-        configs.check_range(config, [f"{name}.batch_size", f"{name}.accumulate"], 1)
-        configs.check_range(config, [f"{name}.warmup_share"], 0, 1)
-        configs.check_range(config, [f"{name}.steps", f"{name}.schedule_steps"], 0, 2**31 - 1)
-        fields = ("learning_rate", "weight_decay", "clip_norm", "eval_every")
-        configs.check_range(config, [f"{name}.{field}" for field in fields], 0)
 
 
 def configured_phase(

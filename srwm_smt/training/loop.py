@@ -33,6 +33,8 @@ from srwm_smt.training.step import (
     traced_step,
 )
 
+OnMetrics = Callable[[dict[str, float], int], object]
+
 _UNREAD_STEPS = 2
 """Metrics are read this many steps late, so that the devices always have a step to run."""
 
@@ -52,6 +54,7 @@ class Plan:
         profile_steps: the steps, counted over all phases, of which a trace is written.
         step_of: gives a phase's step, which the caller may have compiled already.
         seconds_before: what this launch has already spent on that.
+        on_metrics: gets the numbers of each line of metrics, and its step.
     """
 
     phases: Sequence[Phase]
@@ -64,6 +67,7 @@ class Plan:
     profile_steps: range = range(0)
     step_of: Callable[[Phase, Params], TracedStep] = traced_step
     seconds_before: float = 0.0
+    on_metrics: OnMetrics | None = None
 
 
 def train(plan: Plan, params: Params, folder: RunFolder) -> None:
@@ -224,6 +228,8 @@ class _Loop:
     def write(self, step: int, values: dict[str, Any]) -> None:
         if self.log:
             self.log.write(step, self.progress.phase, values)
+        if self.log and self.plan.on_metrics:
+            self.plan.on_metrics({k: x for k, x in values.items() if not isinstance(x, list)}, step)
 
     def wants_to_stop_and_to_save(self) -> tuple[bool, bool]:
         now = time.monotonic()

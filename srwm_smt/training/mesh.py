@@ -1,7 +1,4 @@
-"""Data parallelism: one mesh axis over all hosts' devices, and reductions over the whole batch.
-
-The reductions also work outside the training step, where the batch is not split.
-"""
+"""Data parallelism: one mesh axis over all hosts' devices, and how arrays are laid out on it."""
 
 import collections
 import functools
@@ -9,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
@@ -115,7 +111,7 @@ def shard_batch(share: Any) -> Any:
 
 def summed(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Jits (params, batch) → sums over the batch, with each device summing its own share."""
-    return _over_devices(lambda params, batch: total(function(params, batch)), PartitionSpec())
+    return _over_devices(lambda *both: sharding.total(function(*both)), PartitionSpec())
 
 
 def mapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -142,26 +138,3 @@ def _over_devices(function: Callable[..., Any], out: PartitionSpec) -> Callable[
         function, mesh=data_mesh(), in_specs=specs, out_specs=out, check_vma=False
     )
     return jax.jit(split, out_shardings=replicated())
-
-
-def total(tree: Any) -> Any:
-    """The sum of each device's pytree."""
-    return jax.lax.psum(tree, AXIS) if sharding.batch_is_split() else tree
-
-
-def batch_mean(values: jax.Array, mask: jax.Array) -> jax.Array:
-    """The mean of `values` where `mask` (same shape) holds, on all devices; 0 if nowhere."""
-    summed, count = total((jnp.where(mask, values, 0).sum(), mask.sum()))
-    return summed / jnp.maximum(count, 1)
-
-
-def whole_batch(x: jax.Array) -> jax.Array:
-    """This device's [B / devices, ...] → [B, ...]."""
-    return jax.lax.all_gather(x, AXIS, tiled=True) if sharding.batch_is_split() else x
-
-
-def own_draw(draw: Callable[..., jax.Array], key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """This device's rows `shape` of `draw(key, shape=…)` for the whole batch."""
-    count = shape[0] * (jax.lax.axis_size(AXIS) if sharding.batch_is_split() else 1)
-    drawn = draw(key, shape=(count, *shape[1:]))
-    return jax.lax.dynamic_slice_in_dim(drawn, sharding.first_example(shape[0]), shape[0])

@@ -3,16 +3,11 @@
 import jax.numpy as jnp
 import optax
 
-from srwm_smt.errors import unknown_name
 from srwm_smt.training.parameters import Params
-
-SCHEDULES = ("constant", "cosine", "linear", "inverse_sqrt")
 
 
 def schedule(name: str, peak: float, steps: int, warmup_share: float) -> optax.Schedule:
     """A linear warm-up to `peak`, then constant, a fall to zero at `steps`, or 1 / √step."""
-    if name not in SCHEDULES:
-        raise unknown_name("schedule", name, SCHEDULES)
     if name == "inverse_sqrt":
         top = max(steps * warmup_share, 1)
         return lambda done: peak * jnp.minimum((done + 1) / top, jnp.sqrt(top / (done + 1)))

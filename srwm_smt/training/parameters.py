@@ -42,8 +42,8 @@ def _by_name(state: nnx.State) -> Params:
     return dict(zip(names, jax.tree.leaves(state), strict=True))
 
 
-def check_fit(saved: Mapping[str, Any], wanted: Mapping[str, jax.Array], where: str) -> None:
-    """Raises unless `saved` has every parameter of `wanted`, in the same shape."""
+def fitted(saved: Mapping[str, Any], wanted: Mapping[str, jax.Array], where: str) -> Params:
+    """The parameters of `saved` that `wanted` names. Each must be there, in the same shape."""
     for name, array in wanted.items():
         if name not in saved:
             raise InputError(f"The model in {where} has no parameter {name}.")
@@ -52,3 +52,4 @@ def check_fit(saved: Mapping[str, Any], wanted: Mapping[str, jax.Array], where: 
                 f"The model in {where} has another size: {name} is {list(saved[name].shape)} "
                 f"there and {list(array.shape)} here."
             )
+    return {name: saved[name] for name in wanted}

@@ -1,0 +1,96 @@
+"""The phases that a config can list: SMT, DMT, BPTT, and those that a user registers."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from srwm_smt.data.sequences import Window
+from srwm_smt.registry import Registry
+from srwm_smt.smt import core_objectives, objectives
+
+MEMORY_CORE = "memory"
+"""SMT's own core: an updater and a readout, sized by `config.model`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """One stage of training. Its config section sets the steps, the batch size and the optimiser.
+
+    Args:
+        loss: (model, batch, key) → (a scalar, a dictionary of scalar metrics). `model.rnn` is as
+            `Run.model`, and `model.teacher` as `Run.teacher`. It gets one device's shard of the
+            batch, and the devices' results are averaged.
+        trains: the modules that it updates, by path: "rnn", "teacher", "rnn/head" and so on.
+        batches: (NumPy generator, batch size) → a pytree of [B, ...]. By default a batch is
+            `Sequences` of `task.length` steps from the task.
+        select: the validation metric whose lowest value picks the deployed weights, if this is
+            the last phase. None deploys the newest.
+        ties_readout: the RNN's readout is not trained, but kept a copy of the teacher's decoder.
+    """
+
+    loss: Callable[[Any, Any, Any], tuple[Any, dict[str, Any]]]
+    trains: tuple[str, ...] = ("rnn",)
+    batches: Callable[[Any, int], Any] | Window | None = None
+    select: str | None = "loss"
+    ties_readout: bool = False
+
+
+def _lead_in(config: ConfigDict, start_share: float) -> int:
+    """The inputs of a window up to x_0. A one-pass teacher need not read a padded context."""
+    return 1 if config.model.encoder == "one_pass" and start_share == 1 else config.model.context
+
+
+def _smt(config: ConfigDict, future: int, splits: int, start_share: float) -> Phase:
+    context, splits = _lead_in(config, start_share), splits or config.task.length + 1
+    has_updater = config.core.name == MEMORY_CORE
+    loss = functools.partial(
+        objectives.smt_loss,
+        context=context,
+        future=future,
+        splits=splits,
+        dynamics_weight=config.smt.dynamics_weight if has_updater else None,
+        uniformity_weight=config.smt.uniformity_weight,
+        detach=config.smt.detach,
+        noise=config.smt.memory_noise,
+    )
+    window = objectives.smt_window(context, future, splits)
+    if has_updater:
+        return Phase(loss, ("teacher", "rnn"), window, ties_readout=True)
+    return Phase(loss, ("teacher",), window, select="teacher_loss", ties_readout=True)
+
+
+def _dmt(config: ConfigDict) -> Phase:
+    dmt, context = config.dmt, _lead_in(config, config.dmt.start_share)
+    options = {"truncate": dmt.truncate or None, "dynamics_weight": dmt.dynamics_weight}
+    if config.core.name != MEMORY_CORE:
+        window = Window(0, dmt.rollout - 1, memories=dmt.rollout)
+        return Phase(functools.partial(core_objectives.taught_loss, **options), batches=window)
+    options |= {"context": context, "label_every": dmt.label_every}
+    window = objectives.rollout_window(context, dmt.rollout)
+    return Phase(
+        lambda model, batch, _: objectives.dmt_loss(model, batch, **options), batches=window
+    )
+
+
+def _bptt(rollout: int, truncate: int) -> Phase:
+    def loss(model: Any, batch: Any, key: Any) -> Any:
+        return core_objectives.bptt_loss(model.rnn, batch, key, truncate or None)
+
+    return Phase(loss, batches=Window(0, rollout, memories=rollout + 1))
+
+
+PHASES = Registry[Phase]("phase", {"pretrain": _smt, "smt": _smt, "dmt": _dmt, "bptt": _bptt})
+
+
+def register_phase(name: str, factory: Callable[..., Phase]) -> None:
+    """Lets configs list `name` in `phases`, and give it a section of that name.
+
+    Args:
+        name: of the phase, of its section and of its metrics.
+        factory: returns a `Phase`. It gets the fields of its section that its signature names,
+            and `config` if it names that.
+    """
+    PHASES.register(name, factory)

@@ -12,8 +12,7 @@ import numpy as np
 from srwm_smt import ops
 from srwm_smt.doctor import Check, Row
 from srwm_smt.errors import InputError
-from srwm_smt.nn import convolution, products
-from srwm_smt.ops import devices, parity, selection
+from srwm_smt.ops import convolution, devices, parity, products, selection
 from srwm_smt.ops.pallas import operators as pallas
 
 _BATCH, _HEADS = 3, 3

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from srwm_smt.nn import products
 from srwm_smt.nn.transformer import Block, Transformer
+from srwm_smt.ops import products
 
 # Neighbouring queries share one gathered span of keys. More would waste products on hidden keys.
 _QUERIES_IN_A_GROUP = 64

@@ -9,16 +9,15 @@ import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from srwm_smt.nn import products
 from srwm_smt.nn.basic import dropout, linear, split_key, unit_rms
-from srwm_smt.ops import devices
+from srwm_smt.ops import products
 
 _ROTARY_BASE = 10_000.0
 _EVERY_POSITION = slice(None)
 
 
 def rotary(x: jax.Array, positions: np.ndarray) -> jax.Array:
-    """Turns the first half of each head's features, as adjacent pairs. x is [B, L, H, d]."""
+    """Rotary embedding of x [B, L, H, d]: rotates adjacent pairs in the first half of each head."""
     d = x.shape[-1]
     turned = d // 4 * 2
     rates = np.zeros(d // 2)
@@ -31,7 +30,7 @@ def rotary(x: jax.Array, positions: np.ndarray) -> jax.Array:
 
 
 dense = functools.partial(linear, dot_general=products.dense)
-"""`linear`, with faster gradients on a CPU. It has no forward-mode derivative there."""
+"""`linear` with a tuned matrix product, which may have no forward-mode derivative."""
 
 
 class RMSNorm(nnx.Module):
@@ -82,21 +81,11 @@ class Block(nnx.Module):
         normed, positions = self.attention_norm(h), np.arange(h.shape[1])
         q = self.queries(normed[:, keep], positions[keep])
         k = self._keys(normed, positions)
-        attend = functools.partial(
-            products.attention, q, k, visible=visible, causal=self.causal, fuse=self.fused_attention
+        weights = self.value.kernel[...], self.out.kernel[...]
+        y = products.projected_attention(
+            q, k, normed, *weights, visible, causal=self.causal, fuse=self.fused_attention
         )
-        if self.head_size <= h.shape[-1] or devices.target_platform() != "cpu":
-            return self.finish(h[:, keep], attend(self._split_heads(self.value(normed))), key)
-        # (A x W_v) W_o = (A x)(W_v W_o), which is less work where a head is wider than x.
-        x = jnp.broadcast_to(normed[:, :, None].astype(k.dtype), (*k.shape[:3], h.shape[-1]))
-        y = products.dense(jax.lax.collapse(attend(x), 2), self._value_times_out().astype(k.dtype))
         return self._add(h[:, keep], y, key)
-
-    def _value_times_out(self) -> jax.Array:
-        """Each head's W_v W_o, as [H·D, D]."""
-        value = self.value.kernel[...].reshape(-1, self.heads, self.head_size).swapaxes(0, 1)
-        out = self.out.kernel[...].reshape(self.heads, self.head_size, -1)
-        return jax.lax.collapse(value @ out, 0, 2)
 
     def queries(self, normed: jax.Array, positions: np.ndarray) -> jax.Array:
         """[B, L, D] at `positions` [L] → [B, L, H, d]."""
@@ -126,7 +115,7 @@ class Block(nnx.Module):
 
 
 class Transformer(nnx.Module):
-    """Blocks with these `settings`, and a final norm. A head's size is free of the width."""
+    """Blocks with these `settings`, and a final norm. `head_size` is independent of the width."""
 
     def __init__(self, width: int, *, layers: int, **settings: Any) -> None:
         self.blocks = nnx.List(Block(width, **settings) for _ in range(layers))

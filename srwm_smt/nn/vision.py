@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from srwm_smt.nn.basic import dropout, split_key, uniform_init
-from srwm_smt.nn.convolution import convolve, max_pool
+from srwm_smt.ops.convolution import convolve, max_pool
 
 LEAST_IMAGE_SIZE = 16
 """Both nets halve an image four times."""

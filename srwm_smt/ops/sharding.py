@@ -1,4 +1,4 @@
-"""What code needs to know inside `shard_map`: which axes vary, and where its batch lies."""
+"""Helpers for code under `shard_map` or `vmap`: which axes vary, and where its batch lies."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -43,6 +43,22 @@ def vary_like(tree: Tree, others: Any) -> Tree:
 def struct_like(shape: tuple[int, ...], x: jax.Array) -> jax.ShapeDtypeStruct:
     """A kernel's float32 result, varying over the mesh axes that `x` does."""
     return jax.ShapeDtypeStruct(shape, "float32", manual_axis_type=jax.typeof(x).manual_axis_type)
+
+
+def folding_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps a function of arrays [B, ...], so that a `vmap` over N is one call on [N·B, ...]."""
+    folding = jax.custom_batching.custom_vmap(function)
+
+    @folding.def_vmap
+    def rule(count: int, batched: list[Any], *arrays: Any) -> tuple[Any, Any]:
+        def fold(x: jax.Array, is_batched: bool) -> jax.Array:
+            return jax.lax.collapse(x if is_batched else jax.lax.broadcast(x, (count,)), 0, 2)
+
+        results = folding(*jax.tree.map(fold, list(arrays), batched))
+        results = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return folding
 
 
 def on_every_shard(function: Callable[[Any], Tree], arguments: Any) -> Tree:

@@ -12,7 +12,7 @@ from jax.extend import core
 from srwm_smt.ops.cpu import images
 
 # The primitives of cuDNN's attention, and how many matrix products each stands for. The backward
-# one has four, less the two of the forward call that nn/fused_attention.py repeats before it.
+# one has four, less the two of the forward call that ops/fused_attention.py repeats before it.
 _ATTENTION = {"dot_product_attention_fwd_wrapper": 2, "dot_product_attention_bwd_wrapper": 2}
 _STORED = ("dot_general", "conv_general_dilated", "ffi_call", "scan")
 

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from srwm_smt import ops
-from srwm_smt.nn import products
-from srwm_smt.ops import devices, parity
+from srwm_smt.ops import devices, parity, products
 from srwm_smt.training import mesh
 from tests import cards
 from tests.helpers import assert_close, normal

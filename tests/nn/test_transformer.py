@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from srwm_smt.nn import products
 from srwm_smt.nn.transformer import Block
+from srwm_smt.ops import products
 from tests.helpers import assert_close, normal
 
 

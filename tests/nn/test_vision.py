@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from srwm_smt.nn import convolution
 from srwm_smt.nn.vision import Conv4, Res12, Training
-from srwm_smt.ops import cpu
+from srwm_smt.ops import convolution, cpu
 from srwm_smt.training import mesh, parameters
 from tests.helpers import assert_close, normal
 

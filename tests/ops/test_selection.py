@@ -13,8 +13,7 @@ import pytest
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType, PartitionSpec
 
 from srwm_smt import InputError, bench, ops
-from srwm_smt.nn import convolution, products
-from srwm_smt.ops import cpu, devices, selection
+from srwm_smt.ops import convolution, cpu, devices, products, selection
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh
 from tests import cards

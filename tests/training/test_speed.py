@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 
 from srwm_smt import DivergenceError
-from srwm_smt.nn import products
-from srwm_smt.ops import cpu
+from srwm_smt.ops import cpu, products
 from srwm_smt.ops.cpu import images
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import costs, hosts, loop, mesh, speed

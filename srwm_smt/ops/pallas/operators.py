@@ -16,7 +16,7 @@ from srwm_smt.ops.pallas import sweeps
 from srwm_smt.ops.pallas.bound import Bound
 from srwm_smt.ops.pallas.cells import Cell, DeltaRuleCell, SrwmCell, Vectors
 from srwm_smt.ops.pallas.layout import Arrays, Matrix
-from srwm_smt.ops.sharding import on_every_shard, struct_like, vary_like
+from srwm_smt.ops.sharding import folding_vmap, on_every_shard, struct_like, vary_like
 
 _LONGEST_CHUNK = 32
 
@@ -38,7 +38,7 @@ class _Kernel(NamedTuple):
     def launch(self, given: Arrays, wanted: Arrays, *, reverse: bool) -> Arrays:
         sweep = sweeps.backward if reverse else sweeps.forward
 
-        @jax.custom_batching.custom_vmap
+        @folding_vmap
         def call(given: Arrays) -> Arrays:
             first = jax.tree.leaves(given)[0]
             with jax.enable_x64(False):  # Neither compiler takes 64-bit indices.
@@ -52,15 +52,6 @@ class _Kernel(NamedTuple):
                     name=f"{self.cell.name}_{sweep.__name__}",
                     interpret=self.interpret,
                 )
-
-        @call.def_vmap
-        def as_more_groups(size: int, mapped: Any, given: Arrays) -> tuple[Arrays, Arrays]:
-            def fold(x: jax.Array, is_mapped: bool) -> jax.Array:
-                return jax.lax.collapse(x if is_mapped else jax.lax.broadcast(x, (size,)), 0, 2)
-
-            results = call(jax.tree.map(fold, given, *mapped))
-            results = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), results)
-            return results, jax.tree.map(lambda _: True, results)
 
         given = vary_like(given, given)
         return on_every_shard(call, given) if self.interpret else call(given)

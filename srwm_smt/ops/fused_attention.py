@@ -1,22 +1,21 @@
 """cuDNN's attention kernel, for any length and under any `vmap`.
 
-JAX's own call refuses to train on an odd length, and its batching rule serves only a `vmap` of
+JAX's own call refuses to train on an odd length, and its batching rule supports only a `vmap` of
 every argument along axis 0, with a mask for each head. So the kernel is given even lengths, and
 never sees a `vmap`.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from srwm_smt.ops.sharding import vary_like
+from srwm_smt.ops.sharding import folding_vmap, vary_like
 
 
 def serves(q: jax.Array) -> bool:
-    """Whether every card that has the kernel takes the head size of q [B, Q, H, d]."""
+    """Whether every GPU that has the kernel takes the head size of q [B, Q, H, d]."""
     return q.size > 0 and q.shape[-1] % 8 == 0 and q.shape[-1] <= 128
 
 
@@ -51,22 +50,6 @@ def _even(x: jax.Array, axis: int, *, fill: bool = False) -> jax.Array:
     return jnp.pad(x, widths, constant_values=fill)
 
 
-def _folding_vmap(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` of arrays [B, ...], for which a `vmap` over N is one call on [N·B, ...]."""
-    folding = jax.custom_batching.custom_vmap(function)
-
-    @folding.def_vmap
-    def rule(count: int, batched: list[Any], *arrays: Any) -> tuple[Any, Any]:
-        def fold(x: jax.Array, is_batched: bool) -> jax.Array:
-            return jax.lax.collapse(x if is_batched else jax.lax.broadcast(x, (count,)), 0, 2)
-
-        results = folding(*jax.tree.map(fold, list(arrays), batched))
-        results = jax.tree.map(lambda x: x.reshape(count, -1, *x.shape[1:]), results)
-        return results, jax.tree.map(lambda _: True, results)
-
-    return folding
-
-
 def _kernel(causal: bool, q: jax.Array, k: jax.Array, v: jax.Array, mask: Any) -> jax.Array:
     return jax.nn.dot_product_attention(
         q, k, v, mask=mask, is_causal=causal, implementation="cudnn"
@@ -75,7 +58,7 @@ def _kernel(causal: bool, q: jax.Array, k: jax.Array, v: jax.Array, mask: Any) -
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _attention(causal: bool, q: jax.Array, k: jax.Array, v: jax.Array, mask: Any) -> jax.Array:
-    return _folding_vmap(functools.partial(_kernel, causal))(q, k, v, mask)
+    return folding_vmap(functools.partial(_kernel, causal))(q, k, v, mask)
 
 
 def _backward(causal: bool, saved: tuple[Any, ...], dy: jax.Array) -> tuple[Any, ...]:
@@ -83,7 +66,7 @@ def _backward(causal: bool, saved: tuple[Any, ...], dy: jax.Array) -> tuple[Any,
     def gradients(q: jax.Array, k: jax.Array, v: jax.Array, mask: Any, dy: jax.Array) -> Any:
         return jax.vjp(functools.partial(_kernel, causal, mask=mask), q, k, v)[1](dy)
 
-    return *_folding_vmap(gradients)(*saved, dy), None
+    return *folding_vmap(gradients)(*saved, dy), None
 
 
 _attention.defvjp(lambda causal, *arrays: (_attention(causal, *arrays), arrays), _backward)

@@ -7,8 +7,8 @@ from srwm_smt.ops import cpu, devices
 
 
 def _has_kernel(x: jax.Array) -> bool:
-    serves = devices.target_platform() == "cpu" and x.size > 0 and x.dtype != jnp.float64
-    return serves and cpu.missing() is None
+    supported = devices.target_platform() == "cpu" and x.size > 0 and x.dtype != jnp.float64
+    return supported and cpu.missing() is None
 
 
 def convolve(

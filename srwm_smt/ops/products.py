@@ -1,8 +1,8 @@
 """A Transformer's matrix products, each in the form that the platform runs fastest.
 
-XLA has two CPU products. The one that is faster on many rows takes no transposed left operand,
-and autodiff makes such an operand for every weight's gradient. Barriers keep XLA from folding
-our transposes away, and so choose between the two.
+XLA has two CPU matmul routines. The one that is faster on many rows does not accept a transposed
+left operand, which autodiff produces for every weight gradient. Optimization barriers stop XLA
+from folding our transposes into the matmul, and so select the routine.
 """
 
 from typing import Any
@@ -11,10 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax.lax import optimization_barrier
 
-from srwm_smt.nn import fused_attention
-from srwm_smt.ops import devices
+from srwm_smt.ops import devices, fused_attention
 
-# Up to here, the first product spends longer on packing a large matrix than on multiplying.
+# With this few rows, the first routine spends longer packing a large matrix than multiplying.
 _FEW_ROWS, _LARGE_MATRIX = 48, 1 << 16
 _FEWEST_FUSED_KEYS = 64
 _BFLOAT16_CAPABILITY = 8.0
@@ -49,11 +48,36 @@ def attention(
     dtype, seen = q.dtype, devices.seen_from(q)
     if platform == "cuda" and dtype == jnp.bfloat16:
         if (seen.capability or 0) < _BFLOAT16_CAPABILITY:
-            # JAX would ask for a bfloat16 product by name, which these cards cannot compile.
+            # JAX would request a bfloat16 dot algorithm, which these GPUs cannot compile.
             q, k, v = (x.astype(jnp.float32) for x in (q, k, v))
         elif fuse and keys >= _FEWEST_FUSED_KEYS and not seen.split and fused_attention.serves(q):
             return fused_attention.attention(q, k, v, mask, causal=causal)
     return jax.nn.dot_product_attention(q, k, v, mask=mask, is_causal=causal).astype(dtype)
+
+
+def projected_attention(
+    q: jax.Array,
+    k: jax.Array,
+    x: jax.Array,
+    w_value: jax.Array,
+    w_out: jax.Array,
+    visible: jax.Array | None,
+    **options: bool,
+) -> jax.Array:
+    """`attention` over the values x W_v, then the output projection W_o: [B, Q, D].
+
+    x is [B, L, D], `w_value` [D, H·d] and `w_out` [H·d, D]. The rest is as for `attention`.
+    """
+    heads, size = k.shape[2:]
+    if size > x.shape[-1] and devices.target_platform() == "cpu":
+        # (A x W_v) W_o = (A x)(W_v W_o), which is less work where a head is wider than x.
+        v = jnp.broadcast_to(x[:, :, None].astype(k.dtype), (*k.shape[:3], x.shape[-1]))
+        w_value = w_value.reshape(-1, heads, size).swapaxes(0, 1)
+        w_out = jax.lax.collapse(w_value @ w_out.reshape(heads, size, -1), 0, 2)
+    else:
+        v = dense(x.astype(k.dtype), w_value.astype(k.dtype)).reshape(k.shape)
+    y = attention(q, k, v, visible, **options)
+    return dense(jax.lax.collapse(y, 2), w_out.astype(k.dtype))
 
 
 def _transposed_times(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -81,11 +81,11 @@ check-floors:
 
 check-kernels-tpu:
 	$(INSTALL_NEWEST) "jax[tpu]" absl-py
-	$(NEWEST) experiments/compile_kernels.py --platform=tpu
+	$(NEWEST) tools/compile_kernels.py --platform=tpu
 
 check-kernels-gpu:
 	$(INSTALL_NEWEST) "jax[cuda13-local]" nvidia-cuda-nvcc absl-py
-	$(NEWEST) experiments/compile_kernels.py --platform=cuda
+	$(NEWEST) tools/compile_kernels.py --platform=cuda
 
 # The package is read from the checkout, so its CPU kernel is the one that `make install` built.
 check-kernels: $(INSTALLED) check-kernels-tpu check-kernels-gpu
@@ -94,6 +94,6 @@ check-kernels: $(INSTALLED) check-kernels-tpu check-kernels-gpu
 
 check-steps:
 	$(INSTALL_NEWEST) "jax[cuda13-local]" nvidia-cuda-nvcc -r requirements.txt envpool
-	$(NEWEST) experiments/compile_steps.py --platform=cuda
+	$(NEWEST) tools/compile_steps.py --platform=cuda
 	$(INSTALL_NEWEST) "jax[tpu]"
-	$(NEWEST) experiments/compile_steps.py --platform=tpu
+	$(NEWEST) tools/compile_steps.py --platform=tpu

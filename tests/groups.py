@@ -25,11 +25,13 @@ class Group(NamedTuple):
     watches: str
 
 
-_INSTALL = "Makefile pyproject.toml requirements.txt setup.py tools/*.py tests/installs.py"
+_INSTALL = (
+    "Makefile pyproject.toml requirements.txt setup.py tools/environments.py tests/installs.py"
+)
 _KERNELS = "srwm_smt/ops/**/*"
 GROUPS = {
     "kernels": Group("tests/ops/*.py", _KERNELS),
-    "compilers": Group("", "srwm_smt/ops/pallas/* experiments/compile_kernels.py"),
+    "compilers": Group("", "srwm_smt/ops/pallas/* tools/compile_kernels.py"),
     "cards": Group(
         "tests/test_cards.py", f"{_KERNELS} srwm_smt/nn/* srwm_smt/smt/labels.py tests/cards.py"
     ),

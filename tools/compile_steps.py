@@ -1,7 +1,7 @@
 """Compiles each method's `:paper` training steps for a pod, on a machine that has none.
 
-    python experiments/compile_steps.py --platform=tpu    # 256 v5e chips
-    python experiments/compile_steps.py --platform=cuda   # Eight H100s
+    python tools/compile_steps.py --platform=tpu    # 256 v5e chips
+    python tools/compile_steps.py --platform=cuda   # Eight H100s
 
 `make check-steps` installs the compilers and runs both. Nothing is run on a device. The exit status
 is 1 if a step does not compile, lacks its kernels or does not fit in a chip's memory. `--lower`

@@ -1,7 +1,7 @@
 """Compiles the Pallas kernels with the real TPU or GPU compiler, on a machine that has neither.
 
-    python experiments/compile_kernels.py --platform=tpu
-    python experiments/compile_kernels.py --platform=cuda
+    python tools/compile_kernels.py --platform=tpu
+    python tools/compile_kernels.py --platform=cuda
 
 `make check-kernels` installs the compilers and runs both. Nothing is run on a device. The exit
 status is 1 if a case does not compile, or if a GPU kernel spills registers at d ≤ 16.

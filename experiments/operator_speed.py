@@ -1,9 +1,9 @@
-"""Times the `cpu` kernels against a plain scan under autodiff, which keeps every step's matrix.
+"""Times each implementation against a plain scan under autodiff, which keeps every step's matrix.
 
     python experiments/operator_speed.py
     SRWM_SMT_MAX_ISA=avx2 python experiments/operator_speed.py
 
-Both sides take [B, T, H, ·] arrays and return y and the gradient of every input.
+All take [B, T, H, ·] arrays and return y and the gradient of every input.
 """
 
 import jax
@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from absl import app, flags
 
 from srwm_smt import bench, ops
-from srwm_smt.bench import suite
 
 _ROUNDS = flags.DEFINE_integer("rounds", 7, "Rounds of timing; the median is reported.")
+_SHAPES = [(128, 6, 16, 16), (16, 50, 16, 16), (32, 150, 16, 16), (8, 1024, 16, 16)]
 
 
 def plain_srwm(x: jax.Array, w0: jax.Array) -> jax.Array:
@@ -29,13 +29,8 @@ def plain_delta_rule(*inputs: jax.Array) -> jax.Array:
 def main(_: list[str]) -> None:
     rows = []
     for name, plain in (("srwm", plain_srwm), ("delta_rule", plain_delta_rule)):
-        operator = getattr(ops, name)
-        functions = {"plain": plain, "cpu": lambda *xs, f=operator: f(*xs, implementation="cpu")[0]}
-        for shape in suite.SHAPES["srwm"][:4]:
-            arguments = bench.random_inputs(name, *shape)[:-1]
-            measured = bench.compare(functions, arguments, rounds=_ROUNDS.value)
-            rows += [{"operator": name, "shape": shape} | row for row in measured]
-    print(suite.machine(), bench.table(rows), sep="\n\n")
+        rows += bench.run([name], _SHAPES, _ROUNDS.value, baselines={"plain": plain})
+    print(bench.machine(), bench.table(rows), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,14 @@ def test_the_command_prints_a_table_and_writes_the_same_as_json(tmp_path, capsys
     assert record["machine"]["jax"] == jax.__version__
 
 
+def test_the_suite_runs_from_python_with_a_baseline_first():
+    plain = {"plain": lambda *xs: ops.delta_rule(*xs, implementation="scan")[0]}
+    rows = bench.run(["delta_rule"], [(1, 2, 1, 2)], rounds=1, baselines=plain)
+    assert [row["implementation"] for row in rows[:2]] == ["plain", "scan"]
+    assert (rows[0]["ratio"], rows[0]["shape"]) == (1, (1, 2, 1, 2))
+    assert set(bench.machine()) == {"device", "srwm_smt", "jax", "python"}
+
+
 def test_a_dash_prints_json_alone(capsys):
     cli.main(["bench", "--shapes=1x2x1x2", "--rounds=1", "--operators=srwm", "--json=-"])
     assert json.loads(capsys.readouterr().out)["rows"][0]["shape"] == [1, 2, 1, 2]

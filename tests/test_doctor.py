@@ -24,8 +24,8 @@ def by_name(rows):
 @pytest.fixture
 def one_step_kernels(monkeypatch):
     """Only the quickest check of each operator's kernel."""
-    monkeypatch.setattr(kernels, "_CASES", {x: (x, 1, 4, {}) for x in ("srwm", "delta_rule")})
-    few = {name: check for name, check in kernels.checks().items() if name.endswith("(cpu)")}
+    monkeypatch.setattr(kernels, "LENGTH", 1)
+    few = {name: kernels.checks()[name] for name in ("srwm (cpu)", "delta_rule (cpu)")}
     monkeypatch.setattr(kernels, "checks", lambda: few)
     dispatch._compiled.cache_clear()
     yield

@@ -2,57 +2,71 @@
 
 import functools
 import platform
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import tqdm
 
-from srwm_smt import __version__, ops
+from srwm_smt import __version__
 from srwm_smt.bench.timing import Row, compare
-from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.ops import cpu, devices, parity, selection
+from srwm_smt.errors import InputError
+from srwm_smt.ops import cpu, dispatch, parity, selection
+from srwm_smt.ops.records import Call, Operator
 
 Shape = tuple[int, ...]
 """B, T, H and d."""
-
-# Few-shot episodes, an RL unroll and a delayed-label stream, then long sequences.
-_SMALL_HEADS = [(128, 6, 16, 16), (16, 50, 16, 16), (32, 150, 16, 16)]
-_SMALL_HEADS += [(8, 1024, 16, 16), (8, 10240, 16, 16)]
-SHAPES = {
-    "srwm": _SMALL_HEADS,
-    "delta_rule": [*_SMALL_HEADS, (2, 1024, 8, 64), (2, 10240, 8, 64), (2, 1024, 8, 128)],
-}
 
 
 def parse_shape(text: str) -> Shape:
     """Reads BxTxHxd."""
     sizes = text.strip().lower().split("x")
     if len(sizes) != 4 or not all(size.isdecimal() and int(size) > 0 for size in sizes):
-        raise InputError(f"A shape is B, T, H and d, written as 8x1024x16x16, got {text!r}.")
+        raise InputError(f"A shape must be BxTxHxd, written as 8x1024x16x16, got {text!r}.")
     return tuple(map(int, sizes))
 
 
-def run(operators: Sequence[str], shapes: Sequence[Shape], rounds: int) -> list[Row]:
-    """The rows of `compare` for each operator and shape. No shapes means those of `SHAPES`."""
-    for operator in operators:
-        if operator not in SHAPES:
-            raise unknown_name("operator", operator, SHAPES)
-    cases = [(name, shape) for name in operators for shape in shapes or SHAPES[name]]
+def run(
+    operators: Sequence[str] | None = None,
+    shapes: Sequence[Shape] = (),
+    rounds: int = 3,
+    *,
+    baselines: Mapping[str, parity.Function] | None = None,
+) -> list[Row]:
+    """Times every implementation that the default device can run, as `srwm-smt bench` does.
+
+    Args:
+        operators: names of registered operators. None means all of them.
+        shapes: tuples (B, T, H, d). By default, each operator's `benchmark_shapes`.
+        rounds: as for `compare`.
+        baselines: your own functions by name, each from the operator's inputs to y. They come
+            first, so that ratios and errors are relative to the first of them and not to "scan".
+
+    Returns:
+        The rows of `compare` for each operator and shape, with the keys "operator" and "shape".
+    """
+    records = map(selection.find, selection.OPERATORS if operators is None else operators)
+    cases = [(x, shape) for x in records for shape in shapes or x.benchmark_shapes]
     rows = []
-    for name, shape in tqdm.tqdm(cases, unit="shape", leave=False, disable=None):
-        operator, arguments = getattr(ops, name), parity.random_inputs(name, *shape)[:-1]
-        functions = {
-            implementation: functools.partial(_y_alone, operator, implementation)
-            for implementation in _runnable(operator, arguments)
-        }
-        case = {"operator": name, "shape": shape}
+    for operator, shape in tqdm.tqdm(cases, unit="shape", leave=False, disable=None):
+        call = Call(operator, parity.axis_sizes(operator, *shape), operator.options)
+        functions = dict(baselines or {})
+        for name, x in selection.implementations(operator, call.platform).items():
+            if not selection.unsupported(x, call):
+                functions[name] = functools.partial(_y_alone, operator, name)
+        arguments = parity.draw(operator, call.sizes, call.options)[:-1]
+        case = {"operator": operator.name, "shape": shape}
         rows += [case | row for row in compare(functions, arguments, rounds=rounds)]
     return rows
 
 
 def machine() -> dict[str, Any]:
-    """What the figures were measured on."""
+    """Describes what the benchmarks run on.
+
+    Returns:
+        The "device", with the instruction set on a CPU, and the versions of "srwm_smt", "jax"
+        and "python".
+    """
     device = jax.local_devices()[0].device_kind
     if jax.default_backend() == "cpu" and not cpu.missing():
         device += f" ({cpu.instruction_set()})"
@@ -60,12 +74,5 @@ def machine() -> dict[str, Any]:
     return {"device": device, "srwm_smt": __version__} | versions
 
 
-def _y_alone(operator: parity.Function, implementation: str, *arguments: Any) -> jax.Array:
-    return operator(*arguments, implementation=implementation)[0]
-
-
-def _runnable(operator: parity.Function, arguments: Sequence[Any]) -> list[str]:
-    with selection.recording() as problems:
-        ops.explain(operator, *arguments)
-    names = ["scan", "chunked", selection.KERNELS.get(devices.default_platform())]
-    return [name for name in names if name and not selection.obstacle(name, problems[0])]
+def _y_alone(operator: Operator, implementation: str, *arguments: Any) -> jax.Array:
+    return dispatch.apply(operator, *arguments, implementation=implementation)[0]

@@ -18,7 +18,14 @@ _COLUMNS = {
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> str:
-    """The rows of `compare` as a Markdown table, aligned to be read in a terminal."""
+    """Formats benchmark results.
+
+    Args:
+        rows: from `compare` or `run`.
+
+    Returns:
+        A Markdown table, aligned for a terminal, without the columns that no row has.
+    """
     columns = []
     for key, (title, form) in _COLUMNS.items():
         cells = [form.format(row[key]).replace("|", r"\|") if key in row else "" for row in rows]

@@ -25,7 +25,7 @@ def compare(
         functions: by name, each from `arguments` to a pytree of float arrays. The first is the
             baseline for speed, and in float64 the reference for error.
         arguments: float arrays; bind anything else beforehand.
-        rounds: how often to time each. They take turns, so that all meet the same machine.
+        rounds: how often to time each. They are interleaved, so all see the same load.
 
     Returns:
         A row for each function, with its name as "implementation". Times are medians, and all
@@ -35,7 +35,7 @@ def compare(
         the first that cannot be traced, compiled or run has a "failure" instead.
     """
     if not functions or rounds < 1:
-        raise InputError(f"Nothing to time: {len(functions)} functions and {rounds} rounds.")
+        raise InputError(f"Need 1 or more functions and rounds; got {len(functions)} and {rounds}.")
     baseline, reference = next(iter(functions.items()))
     shapes = parity.result_shapes(reference, arguments)
     for function in functions.values():
@@ -55,7 +55,7 @@ def compare(
             forward = jax.jit(function).lower(*arguments).compile()
             both = parity.both_passes(function).lower(cotangents, *arguments).compile()
             error = max(parity.errors(both(cotangents, *arguments), expected).values())
-        except Exception as failure:  # One broken kernel must not cost the others' figures.
+        except Exception as failure:  # One broken kernel must not lose the others' results.
             if name == baseline:
                 raise
             rows[name] = {"failure": summary(failure)}

@@ -25,7 +25,7 @@ GROUPS = ("installation", "kernels", "training", "speed")
 
 
 def examine(groups: Sequence[str] = GROUPS) -> list[Row]:
-    """Runs every check of `groups`, whatever becomes of the others.
+    """Runs every check of `groups`, even after one fails.
 
     Args:
         groups: some of `GROUPS`.
@@ -35,7 +35,7 @@ def examine(groups: Sequence[str] = GROUPS) -> list[Row]:
         "detail", and its measurements, or after a failure its "traceback".
     """
     if not groups:
-        raise InputError(f"Name at least one group of checks: {', '.join(GROUPS)}.")
+        raise InputError(f"groups must name at least one of {', '.join(GROUPS)}; got none.")
     for group in groups:
         if group not in GROUPS:
             raise unknown_name("group of checks", group, GROUPS)
@@ -47,7 +47,7 @@ def examine(groups: Sequence[str] = GROUPS) -> list[Row]:
             rows.append({"group": group, "check": "import", "seconds": 0.0} | _failure(error))
             continue
         for name, check in checks.items():
-            # Should a driver take the process down, this line says where.
+            # If a driver crashes the process, this line says where.
             print(f"Checking {group}: {name}", file=sys.stderr, flush=True)
             rows.append({"group": group, "check": name} | _attempt(check))
     return rows
@@ -77,7 +77,7 @@ def _failure(error: Exception) -> Row:
 
 
 def passed(rows: Sequence[Row]) -> bool:
-    """Whether no check failed. A warning is no failure."""
+    """Whether no check failed. A warning is not a failure."""
     return all(row["status"] != "failed" for row in rows)
 
 

@@ -5,18 +5,14 @@ import warnings
 
 from srwm_smt.bench import suite
 from srwm_smt.doctor import Check, Row
-
-_CASES = (
-    ("srwm", (16, 50, 16, 16)),
-    ("srwm", (2, 512, 16, 16)),
-    ("delta_rule", (2, 256, 8, 64)),
-)
+from srwm_smt.ops.selection import OPERATORS
 
 
 def checks() -> dict[str, Check]:
     return {
-        f"{operator}, {'x'.join(map(str, shape))}": functools.partial(_timed, operator, shape)
-        for operator, shape in _CASES
+        f"{name}, {'x'.join(map(str, shape))}": functools.partial(_timed, name, shape)
+        for name, operator in OPERATORS.items()
+        for shape in operator.doctor_shapes
     }
 
 

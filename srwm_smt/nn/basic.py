@@ -45,10 +45,18 @@ def unit_rms(x: jax.Array) -> jax.Array:
 
 
 def dropout(x: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
-    """Inverted dropout on [B, ...]; the identity when there is no key.
+    """Inverted dropout that does not depend on how the batch is sharded.
 
-    Each example's mask follows from its place in the whole batch. So devices that split a batch
+    Each example's mask depends on its index in the global batch. So devices that shard a batch
     along a mesh axis named "data" take the same key, and get the masks that one device would.
+
+    Args:
+        x: [B, ...].
+        rate: the probability of zeroing an element.
+        key: a random key. None turns dropout off.
+
+    Returns:
+        [B, ...], with the kept elements divided by 1 − rate.
     """
     if key is None or rate == 0:
         return x

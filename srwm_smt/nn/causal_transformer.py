@@ -16,10 +16,21 @@ from srwm_smt.ops import checks
 
 
 class CausalTransformer(Core):
-    """SMT's Transformer, in which a position attends to the last `window`, itself included.
+    """SMT's Transformer with sliding-window attention, [B, T, D] → [B, T, D].
 
     The state is each layer's latest inputs [B, layers, window − 1, D], and how many of them
     follow the last reset [B].
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. The head size D / H must be even.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        window: how many positions each one attends to, itself included.
+        fused_attention: allow a fused attention kernel where the device has one.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
     """
 
     def __init__(
@@ -35,13 +46,12 @@ class CausalTransformer(Core):
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        if width % heads or window < 1:
+        if heads < 1 or width % (2 * heads):
             raise InputError(
-                f"A Transformer needs heads that divide the width, and a window of at least 1, "
-                f"got {heads} heads, width {width} and window {window}."
+                f"`width / heads` must be even for rotary embeddings; got {width} / {heads}."
             )
-        if width // heads % 2:
-            raise InputError(f"A head's features turn in pairs, so {width // heads} will not do.")
+        if window < 1:
+            raise InputError(f"`window` must be at least 1; got {window}.")
         self.width, self.window = width, window
         settings: dict[str, Any] = {"heads": heads, "head_size": width // heads, "causal": True}
         settings |= {"ff_width": ff_width, "dropout": dropout}
@@ -64,7 +74,7 @@ class CausalTransformer(Core):
         batch, length, _ = checks.floats("inputs", inputs, B=None, T=None, D=self.width)
         checks.reset(reset, batch, length)
         held, count = self.initial_state(batch) if state is None else state
-        past = 0 if state is None else self.window - 1  # An empty state is not worth attending to.
+        past = 0 if state is None else self.window - 1  # Skip attending to an empty state.
         times, visible = np.arange(length), None
         first = -count[:, None]  # The earliest position that each may see.
         if reset is not None:

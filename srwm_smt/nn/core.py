@@ -8,11 +8,22 @@ from flax import nnx
 
 
 class Core(nnx.Module):
-    """A map from sequences to sequences, [B, T, D] → [B, T, D], that carries a state."""
+    """A map from sequences to sequences, [B, T, D] → [B, T, D], that carries a state.
+
+    A subclass defines `initial_state` and `__call__`. It owns parameters only: the state and the
+    random key are arguments.
+    """
 
     @abc.abstractmethod
     def initial_state(self, batch_size: int) -> Any:
-        """The state before any input: a pytree of float32 [B, ...]."""
+        """The state before any input.
+
+        Args:
+            batch_size: B.
+
+        Returns:
+            A pytree of float32 [B, ...].
+        """
 
     @abc.abstractmethod
     def __call__(
@@ -23,22 +34,36 @@ class Core(nnx.Module):
         *,
         key: jax.Array | None = None,
     ) -> tuple[jax.Array, Any]:
-        """Reads `inputs` [B, T, D] and returns the outputs [B, T, D] and the new state.
+        """Runs the core over a batch of sequences.
 
         Args:
             inputs: [B, T, D].
             state: what the previous call returned. None means the initial state.
             reset: [B, T] bool; return to the initial state before that step.
             key: a random key turns dropout on.
+
+        Returns:
+            The outputs [B, T, D] and the new state.
         """
 
     def fast_weight_norm(self, state: Any) -> jax.Array | None:
-        """The largest Frobenius norm of any head's fast weights; None if the core has none."""
+        """Measures the fast weights, to detect divergence.
+
+        Args:
+            state: what a call returned.
+
+        Returns:
+            The largest Frobenius norm of any head's matrix, a scalar, or None if there are none.
+        """
         return None
 
     def write_gates(self, inputs: jax.Array) -> jax.Array | None:
-        """The learning rates of the writes that `inputs` [B, T, D] cause from the initial state.
+        """The learning rate of each write, starting from the initial state.
 
-        Returns [layers, B, T, H, gates], or None if the core has no such gates.
+        Args:
+            inputs: [B, T, D].
+
+        Returns:
+            [layers, B, T, H, gates], or None if the core has no such gates.
         """
         return None

@@ -1,14 +1,4 @@
-"""The sequence cores, and their names in configs.
-
-The constructors share these arguments:
-    width: D, the size of inputs and outputs.
-    layers: how many times the core's layer repeats.
-    heads: H; each head has size D / H.
-    ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
-    dropout: the rate, applied only to a call that is given a key.
-    implementation: passed to the operator.
-    dtype: of the linear maps. Parameters and states stay float32.
-"""
+"""The sequence cores, and their names in configs."""
 
 import functools
 from collections.abc import Callable
@@ -25,6 +15,7 @@ from srwm_smt.nn import fast_weights
 from srwm_smt.nn.basic import dropout, linear, split_key
 from srwm_smt.nn.causal_transformer import CausalTransformer
 from srwm_smt.nn.core import Core
+from srwm_smt.nn.fast_weights import LayerSettings
 from srwm_smt.ops import checks
 from srwm_smt.registry import Registry
 
@@ -36,7 +27,8 @@ def _layer_states(inputs: jax.Array, width: int, state: Any, layers: int) -> tup
         return (None,) * layers
     if not isinstance(state, tuple | list) or len(state) != layers:
         raise InputError(
-            f"state must hold one entry for each of the {layers} layers, as initial_state gives."
+            f"state must hold one entry for each of the {layers} layers, as initial_state gives; "
+            f"got {jax.tree.structure(state)}."
         )
     return tuple(state)
 
@@ -47,17 +39,13 @@ class _HeadedCore(Core):
     def __init__(
         self,
         sublayer: Callable[..., Any],
-        width: int,
+        settings: LayerSettings,
         layers: int,
-        heads: int,
         ff_width: int | None,
-        dropout: float,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs,
     ) -> None:
-        self.width = width
-        self.mixers = nnx.List(sublayer(width, heads, dropout, dtype, rngs) for _ in range(layers))
-        self.feedforwards = _feedforwards(width, layers, ff_width, dropout, dtype, rngs)
+        self.width, _, dropout, dtype, rngs = settings
+        self.mixers = nnx.List(sublayer(settings) for _ in range(layers))
+        self.feedforwards = _feedforwards(self.width, layers, ff_width, dropout, dtype, rngs)
 
     def initial_state(self, batch_size: int) -> tuple[Any, ...]:
         return tuple(mixer.initial_state(batch_size) for mixer in self.mixers)
@@ -99,10 +87,26 @@ def _feedforwards(
 
 
 class SRWM(_HeadedCore):
-    """Self-referential weight matrices. `gates`, `writes` and `radius` are as in `ops.srwm`.
+    """Self-referential weight matrices, [B, T, D] → [B, T, D].
 
-    `softmax_input` selects the paper's reinforcement-learning layer, which feeds each head
-    softmax(h) and has no LayerNorm. The one-gate form always uses it.
+    Each layer is LN(h) + SRWM(h) Wo and then a feedforward sublayer. Its state is the offset
+    W − W0, [B, H, d, 3d + gates]. `ops.srwm_step` has the equations, from
+    Irie et al. (2022), https://arxiv.org/abs/2202.05780.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        gates: 4 for one learning rate per block of W, or 1 for a shared one.
+        writes: the letters of "yqkb" whose blocks may change.
+        radius: r > 0 bounds each head's ‖W − W0‖ by r, as in `ops.srwm`. 0 means no bound.
+        softmax_input: use the paper's reinforcement-learning sublayer, h + SRWM(softmax(h)) Wo,
+            with the softmax over each head. `gates=1` always uses it.
+        implementation: passed to the operator; see `ops.srwm`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
     """
 
     def __init__(
@@ -129,11 +133,28 @@ class SRWM(_HeadedCore):
             softmax_input=softmax_input or gates == 1,
             implementation=implementation,
         )
-        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+        settings = LayerSettings(width, heads, dropout, dtype, rngs)
+        super().__init__(sublayer, settings, layers, ff_width)
 
 
 class DeltaNet(_HeadedCore):
-    """Fast weights written by the delta rule. `eps` joins the feature map's denominator."""
+    """Fast weights written by the delta rule (Schlag et al., 2021), [B, T, D] → [B, T, D].
+
+    Each layer is h + y Wo and then a feedforward sublayer. With [q, k, v, b] a projection of
+    LN(h), y is `ops.delta_rule` of φ(q), φ(k), v and σ(b), where
+    φ(z) = (elu(z) + 1) / (Σ(elu(z) + 1) + ε). A layer's state is F, [B, H, d, d].
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        eps: ε in the feature map.
+        implementation: passed to the operator; see `ops.delta_rule`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
 
     def __init__(
         self,
@@ -151,11 +172,28 @@ class DeltaNet(_HeadedCore):
         sublayer = functools.partial(
             fast_weights.DeltaNetLayer, eps=eps, implementation=implementation
         )
-        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+        settings = LayerSettings(width, heads, dropout, dtype, rngs)
+        super().__init__(sublayer, settings, layers, ff_width)
 
 
 class SRDeltaNet(_HeadedCore):
-    """A DeltaNet whose projection is an SRWM. `radius` bounds that SRWM, as in `ops.srwm`."""
+    """A DeltaNet whose projection is an SRWM, [B, T, D] → [B, T, D].
+
+    An SRWM on each head's softmax(h) emits the delta rule's q, k, v and β. A layer's state is the
+    offset W − W0, [B, H, d, 5d + 5], and F, [B, H, d, d]. From
+    Irie et al. (2022), https://arxiv.org/abs/2202.05780.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        radius: r > 0 bounds each head's ‖W − W0‖ by r, as in `ops.srwm`. 0 means no bound.
+        implementation: passed to both operators; see `ops.srwm`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
 
     def __init__(
         self,
@@ -173,11 +211,25 @@ class SRDeltaNet(_HeadedCore):
         sublayer = functools.partial(
             fast_weights.SRDeltaNetLayer, radius=radius, implementation=implementation
         )
-        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+        settings = LayerSettings(width, heads, dropout, dtype, rngs)
+        super().__init__(sublayer, settings, layers, ff_width)
 
 
 class FakeSR(_HeadedCore):
-    """The paper's control: the SRWM's architecture with no writes, and so no memory."""
+    """The SRWM's architecture with no writes, and so no memory: [B, T, D] → [B, T, D].
+
+    Each layer is h + (h Wy) Wo and then a feedforward sublayer. It is the control of
+    Irie et al. (2022), https://arxiv.org/abs/2202.05780.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
 
     def __init__(
         self,
@@ -190,12 +242,21 @@ class FakeSR(_HeadedCore):
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        sublayer = fast_weights.FakeSRLayer
-        super().__init__(sublayer, width, layers, heads, ff_width, dropout, dtype, rngs)
+        settings = LayerSettings(width, heads, dropout, dtype, rngs)
+        super().__init__(fast_weights.FakeSRLayer, settings, layers, ff_width)
 
 
 class Feedforward(Core):
-    """Feedforward sublayers alone: no memory. With `layers=0` it is the identity."""
+    """Residual feedforward sublayers with no memory, [B, T, D] → [B, T, D]. The state is ().
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of sublayers. With 0 it is the identity.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
 
     def __init__(
         self,
@@ -247,9 +308,17 @@ class _LSTMLayer(nnx.Module):
 
 
 class LSTM(Core):
-    """Stacked LSTM layers, with dropout between them. Each state is (c, h), both [B, D].
+    """Stacked LSTM layers, [B, T, input_width] → [B, T, D].
 
-    `input_width` lets the inputs have another size than D.
+    A layer's state is (c, h), [B, D] each.
+
+    Args:
+        width: D, the size of the outputs and the states.
+        layers: the number of layers.
+        input_width: the size of the inputs. None means D.
+        dropout: the dropout rate between layers, applied only in a call that is given a key.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
     """
 
     def __init__(
@@ -305,7 +374,13 @@ _CORES = Registry[Core](
 
 
 def register_core(name: str, factory: Callable[..., Core]) -> None:
-    """Lets configs choose `factory(width=..., rngs=..., **settings)` as `core.name`."""
+    """Makes a core available to configs, or replaces the one of this name.
+
+    Args:
+        name: the value of `core.name` that selects it.
+        factory: called with `width` and `rngs`, and with whichever of `dtype` and the `core`
+            config fields its signature names. It returns a `Core`.
+    """
     _CORES.register(name, factory)
 
 

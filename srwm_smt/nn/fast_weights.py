@@ -1,6 +1,6 @@
 """The sublayers of Irie et al. (2022): each maps h [B, T, D] and a state to the same."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -64,14 +64,23 @@ def _largest_norm(matrices: jax.Array) -> jax.Array:
     return scale * jnp.linalg.norm(matrices / scale, axis=(-2, -1)).max()
 
 
-class HeadedLayer(nnx.Module):
-    """What the sublayers share: H heads, and the way out, residual + drop(y Wo)."""
+class LayerSettings(NamedTuple):
+    """The arguments of a core that all of its sublayers share."""
 
-    def __init__(
-        self, width: int, heads: int, dropout: float, dtype: DTypeLike, rngs: nnx.Rngs
-    ) -> None:
+    width: int
+    heads: int
+    dropout: float
+    dtype: DTypeLike
+    rngs: nnx.Rngs
+
+
+class HeadedLayer(nnx.Module):
+    """The base of the sublayers: H heads, and the output residual + drop(y Wo)."""
+
+    def __init__(self, settings: LayerSettings) -> None:
+        width, heads, dropout, dtype, rngs = settings
         if heads < 1 or width % heads:
-            raise InputError(f"The width, {width}, must be a multiple of the heads, {heads}.")
+            raise InputError(f"`heads` must divide the width, {width}; got {heads}.")
         self.heads, self.head_size, self.dropout = heads, width // heads, dropout
         self.out = linear(width, width, bias=False, dtype=dtype, rngs=rngs)
 
@@ -106,11 +115,7 @@ class SRWMLayer(HeadedLayer):
 
     def __init__(
         self,
-        width: int,
-        heads: int,
-        dropout: float,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs,
+        settings: LayerSettings,
         *,
         gates: int,
         writes: str,
@@ -118,11 +123,11 @@ class SRWMLayer(HeadedLayer):
         softmax_input: bool,
         implementation: str,
     ) -> None:
-        super().__init__(width, heads, dropout, dtype, rngs)
+        super().__init__(settings)
         self.gates, self.writes, self.radius = gates, writes, radius
         self.implementation = implementation
-        self.w0 = self._starting_matrix(3 * self.head_size + gates, rngs)
-        self.norm = None if softmax_input else layer_norm(width, rngs=rngs)
+        self.w0 = self._starting_matrix(3 * self.head_size + gates, settings.rngs)
+        self.norm = None if softmax_input else layer_norm(settings.width, rngs=settings.rngs)
 
     def initial_state(self, batch_size: int) -> jax.Array:
         """The offset W − W0, [B, H, d, 3d + gates]."""
@@ -159,19 +164,10 @@ class SRWMLayer(HeadedLayer):
 class DeltaNetLayer(HeadedLayer):
     """h + drop(y Wo), where y is the delta rule on a projection of LN(h)."""
 
-    def __init__(
-        self,
-        width: int,
-        heads: int,
-        dropout: float,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs,
-        *,
-        eps: float,
-        implementation: str,
-    ) -> None:
-        super().__init__(width, heads, dropout, dtype, rngs)
+    def __init__(self, settings: LayerSettings, *, eps: float, implementation: str) -> None:
+        super().__init__(settings)
         self.eps, self.implementation = eps, implementation
+        width, heads, _, dtype, rngs = settings
         self.norm = layer_norm(width, rngs=rngs)
         self.project = linear(width, 3 * width + heads, bias=False, dtype=dtype, rngs=rngs)
 
@@ -201,20 +197,10 @@ class DeltaNetLayer(HeadedLayer):
 class SRDeltaNetLayer(HeadedLayer):
     """h + drop(y Wo), where y is `sr_delta_rule` on each head's softmax(h)."""
 
-    def __init__(
-        self,
-        width: int,
-        heads: int,
-        dropout: float,
-        dtype: DTypeLike,
-        rngs: nnx.Rngs,
-        *,
-        radius: float,
-        implementation: str,
-    ) -> None:
-        super().__init__(width, heads, dropout, dtype, rngs)
+    def __init__(self, settings: LayerSettings, *, radius: float, implementation: str) -> None:
+        super().__init__(settings)
         self.radius, self.implementation = radius, implementation
-        self.w0 = self._starting_matrix(5 * self.head_size + 5, rngs)
+        self.w0 = self._starting_matrix(5 * self.head_size + 5, settings.rngs)
 
     def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
         """The offset W − W0, [B, H, d, 5d + 5], and F, [B, H, d, d]."""
@@ -247,11 +233,9 @@ class SRDeltaNetLayer(HeadedLayer):
 class FakeSRLayer(HeadedLayer):
     """h + drop((h Wy) Wo): an SRWM's y block alone, never written."""
 
-    def __init__(
-        self, width: int, heads: int, dropout: float, dtype: DTypeLike, rngs: nnx.Rngs
-    ) -> None:
-        super().__init__(width, heads, dropout, dtype, rngs)
-        self.w0 = self._starting_matrix(self.head_size, rngs)
+    def __init__(self, settings: LayerSettings) -> None:
+        super().__init__(settings)
+        self.w0 = self._starting_matrix(self.head_size, settings.rngs)
 
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None

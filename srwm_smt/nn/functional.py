@@ -28,7 +28,18 @@ class Functions(NamedTuple):
 
 
 def as_functions(core: Callable[..., Core], *args: Any, **settings: Any) -> Functions:
-    """Takes a core's class and its arguments but `rngs`: `as_functions(SRWM, 128, layers=2)`."""
+    """Turns a core into pure functions, as in `as_functions(SRWM, 128, layers=2)`.
+
+    Args:
+        core: a core's class.
+        *args: its positional arguments.
+        **settings: its keyword arguments, except `rngs`.
+
+    Returns:
+        A named tuple of `init(key)` → parameters, as nested dictionaries of arrays;
+        `apply(parameters, inputs, state=None, reset=None, *, key=None)` → outputs [B, T, D] and
+        the state; and `initial_state(parameters, batch_size)`.
+    """
     graph = nnx.graphdef(nnx.eval_shape(lambda: core(*args, **settings, rngs=nnx.Rngs(0))))
     return Functions(
         init=lambda key: nnx.to_pure_dict(nnx.state(core(*args, **settings, rngs=nnx.Rngs(key)))),
@@ -38,12 +49,25 @@ def as_functions(core: Callable[..., Core], *args: Any, **settings: Any) -> Func
 
 
 def save_state(path: PathLike, state: Any) -> None:
-    """Writes a core's or a model's state, a pytree of [B, ...], to a .safetensors file."""
+    """Writes the state of a core or a model to a file.
+
+    Args:
+        path: a .safetensors file.
+        state: a pytree of [B, ...].
+    """
     tensor_files.write(path, _by_path(state), {})
 
 
 def load_state(path: PathLike, like: Any) -> Any:
-    """Reads what `save_state` wrote. `like` is any state of that model and batch size."""
+    """Reads what `save_state` wrote.
+
+    Args:
+        path: the .safetensors file.
+        like: any state of the same model and batch size, such as its initial state.
+
+    Returns:
+        The saved state, in the structure and shapes of `like`.
+    """
     saved, wanted = tensor_files.read(path)[0], _by_path(like)
     found, expected = ({k: list(x.shape) for k, x in sorted(y.items())} for y in (saved, wanted))
     if found != expected:

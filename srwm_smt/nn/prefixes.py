@@ -30,7 +30,7 @@ def encode_prefixes(
         tokens: [B, L, D].
         mask: [B, L], false at padding.
         registers: [K, D].
-        ends: [N], rising: the position of each prefix's last token.
+        ends: [N], increasing: the position of each prefix's last token.
         reach: how many tokens one layer sees, up to a query's own or its prefix's last.
     """
     length, (count, width) = ends[-1] + 1, registers.shape
@@ -75,7 +75,7 @@ def _attend(
     visible = mask[:, seen][:, :, None] & ((distance >= 0) & (distance < reach))
     k, v = (x[:, seen].reshape(batch * groups, span, *x.shape[2:]) for x in keys)
     if own is None:
-        visible |= distance == 0  # Or padding would have no key at all.
+        visible |= distance == 0  # Otherwise a padding query would see no key.
     else:
         k, v = (jnp.concatenate([x, grouped(y)], 1) for x, y in zip((k, v), own, strict=True))
         together = np.arange(rows)[:, None] // count == np.arange(rows) // count

@@ -21,25 +21,23 @@ _HE_NORMAL = nnx.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 
 class Training(NamedTuple):
-    """What a pass needs in training. Without it there is no dropout, and statistics stay put.
+    """What a pass needs in training. Without it there is no dropout or update of the statistics.
 
     Attributes:
         key: for dropout.
-        counted: [N] bool, the images that BatchNorm pools.
-        total: adds a pytree up over the devices that share the batch.
+        counted: [N] bool, the images that count in BatchNorm's statistics.
+        total: sums a pytree over the devices that share the batch.
     """
 
     key: jax.Array | None
     counted: jax.Array
     total: Callable[[Any], Any] = lambda sums: sums
 
-    def split(self, count: int) -> list["Training"]:
-        """Copies with independent keys."""
-        return [self._replace(key=key) for key in split_key(self.key, count)]
-
 
 def _split(training: Training | None, count: int) -> list[Any]:
-    return training.split(count) if training else [None] * count
+    """Copies with independent keys, or as many Nones."""
+    keys = split_key(training.key if training else None, count)
+    return [training and training._replace(key=key) for key in keys]
 
 
 class BatchNorm(nnx.Module):
@@ -86,7 +84,7 @@ class _Conv4Block(nnx.Module):
 
     def __call__(self, x: jax.Array, training: Training | None) -> jax.Array:
         # BatchNorm is monotonic, so pooling first gives the same from a quarter of the values.
-        # Where its scale is negative it is the least value that wins.
+        # Where its scale is negative, the minimum is pooled instead.
         sign = jnp.where(self.norm.scale[...] < 0, -1.0, 1.0)
         y = convolve(x, sign * self.kernel[...])
         moments = self.norm.moments(y, training, sign, self.bias[...])

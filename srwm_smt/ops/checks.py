@@ -1,5 +1,6 @@
 """Argument checks whose messages name the argument, what it is and what it should be."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -13,22 +14,25 @@ def _array(name: str, x: Any) -> None:
         raise TypeError(f"{name} must be an array, got {type(x).__name__}.")
 
 
-def shape(name: str, x: Any, **axes: int | None) -> tuple[int, ...]:
-    """Checks that `x` has these axes, in order, and returns its shape. None allows any size."""
-    _array(name, x)
-    sizes = axes.values()
-    if len(x.shape) != len(axes) or any(
-        size not in (None, found) for size, found in zip(sizes, x.shape, strict=True)
-    ):
-        wanted = ", ".join(a if size is None else f"{a}={size}" for a, size in axes.items())
+def _sizes(name: str, x: Any, shape: str, known: Mapping[str, int]) -> dict[str, int]:
+    axes = shape.replace("B?", "B" if len(x.shape) == len(shape.split()) else "").split()
+    sizes = {**dict(zip(axes, x.shape, strict=False)), **known}
+    if list(x.shape) != [sizes.get(axis) for axis in axes]:
+        wanted = ", ".join(f"{axis}={known[axis]}" if axis in known else axis for axis in axes)
         raise InputError(f"{name} must have shape [{wanted}], got {list(x.shape)}.")
-    return tuple(x.shape)
+    return sizes
+
+
+def float_sizes(name: str, x: Any, shape: str, known: Mapping[str, int]) -> dict[str, int]:
+    """Checks a float array against a shape such as "B T D". Returns `known` and its new sizes."""
+    float_array(name, x)
+    return _sizes(name, x, shape, known)
 
 
 def floats(name: str, x: Any, **axes: int | None) -> tuple[int, ...]:
-    """As `shape`, for an array that must hold floating-point numbers."""
-    float_array(name, x)
-    return shape(name, x, **axes)
+    """Checks that a float array has these axes, and returns its shape. None allows any size."""
+    float_sizes(name, x, " ".join(axes), {a: n for a, n in axes.items() if n is not None})
+    return tuple(x.shape)
 
 
 def float_array(name: str, x: Any) -> None:
@@ -42,7 +46,8 @@ def reset(mask: Any, batch: int, length: int) -> None:
     """Checks a reset mask: None, or [B, T] bool."""
     if mask is None:
         return
-    shape("reset", mask, B=batch, T=length)
+    _array("reset", mask)
+    _sizes("reset", mask, "B T", {"B": batch, "T": length})
     if mask.dtype != jnp.bool_:
         raise TypeError(f"reset must have dtype bool, got {mask.dtype}.")
 

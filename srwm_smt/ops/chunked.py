@@ -5,38 +5,34 @@ of the chunk. That is a triangular system for U (Yang et al., 2024):
 
     (I + tril(βKKᵀ, −1)) U = β(V − KF);    Y = QF + tril(QKᵀ) U;    F ← F + KᵀU
 
-A reset drops the terms that reach across it. Arguments are as in `api.py`, already checked.
+A reset drops the terms that reach across it. Arguments are as in `builtin.py`, already checked.
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 
+from srwm_smt.ops.records import Call, Implementation
 from srwm_smt.ops.sequence import unroll
 from srwm_smt.ops.sharding import vary_like
 
 _matmul = functools.partial(jnp.matmul, precision="highest")
-# The backward pass keeps what is marked so, and F. The rest is quicker to recompute than to store.
+# The backward pass keeps F and what `_kept` marks. The rest is quicker to recompute than to store.
 _kept = functools.partial(checkpoint_name, name="chunked")
 _POLICY = jax.checkpoint_policies.save_only_these_names("chunked")
+_FEWEST_STEPS, _SMALL_HEAD = 8, 16
 
 
 def delta_rule(
-    q: jax.Array,
-    k: jax.Array,
-    v: jax.Array,
-    beta: jax.Array,
-    state: jax.Array | None,
-    reset: jax.Array | None,
+    q: jax.Array, k: jax.Array, v: jax.Array, beta: jax.Array, state: jax.Array, reset: Any
 ) -> tuple[jax.Array, jax.Array]:
     """q, k [B, T, H, d_k], v [B, T, H, d_v] → y [B, T, H, d_v] and F [B, H, d_k, d_v]."""
-    batch, length, heads, d_k = k.shape
+    batch, length, _, d_k = k.shape
     # Work within a chunk grows as its square, so long ones pay only at large head sizes.
     size = min(16 if d_k <= 64 else 32, length)
-    if state is None:
-        state = jnp.zeros((batch, heads, d_k, v.shape[-1]), v.dtype)
 
     def cut(x: jax.Array) -> jax.Array:
         # Padding has β = 0, so it writes nothing.
@@ -47,6 +43,17 @@ def delta_rule(
     chunks = jax.tree.map(cut, (q, k, v, beta[..., None], reset))
     y, state = unroll(jax.checkpoint(_advance, prevent_cse=False, policy=_POLICY), state, chunks)
     return y.reshape(batch, -1, *y.shape[3:])[:, :length], state
+
+
+def _avoid(call: Call) -> str | None:
+    if call.sizes["T"] < _FEWEST_STEPS:
+        return f"gains nothing on fewer than {_FEWEST_STEPS} steps"
+    if call.platform == "cpu" and call.sizes["d_k"] <= _SMALL_HEAD:
+        return f"gains little on a CPU at head sizes up to {_SMALL_HEAD}"
+    return None
+
+
+IMPLEMENTATION = Implementation("chunked", delta_rule, avoid=_avoid, resets=True)
 
 
 def _advance(f: jax.Array, chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from srwm_smt.ops import cpu, devices
+from srwm_smt.ops.cpu import images
 
 
 def _has_kernel(x: jax.Array) -> bool:
@@ -17,7 +18,7 @@ def convolve(
     """[N, H, W, I], [3, 3, I, O] and [O] → [N, H, W, O] in x's type, with a padding of one zero."""
     if _has_kernel(x):
         wide, kernel, bias = jax.tree.map(lambda a: a.astype(jnp.float32), (x, kernel, bias))
-        return cpu.convolve(wide, kernel, bias, relu_first).astype(x.dtype)
+        return images.convolve(wide, kernel, bias, relu_first).astype(x.dtype)
     x, layout = jax.nn.relu(x) if relu_first else x, ("NHWC", "HWIO", "NHWC")
     y = jax.lax.conv_general_dilated(x, kernel.astype(x.dtype), (1, 1), "SAME", None, None, layout)
     return y if bias is None else y + bias.astype(x.dtype)
@@ -26,7 +27,7 @@ def convolve(
 def overlapping_pool(x: jax.Array) -> jax.Array:
     """Maxima of 3×3 windows, with stride 2 and padding 1: [N, ⌈H / 2⌉, ⌈W / 2⌉, C]."""
     if _has_kernel(x):
-        return cpu.overlapping_pool(x.astype(jnp.float32)).astype(x.dtype)
+        return images.overlapping_pool(x.astype(jnp.float32)).astype(x.dtype)
     padding = ((0, 0), (1, 1), (1, 1), (0, 0))
     return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)
 

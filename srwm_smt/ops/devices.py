@@ -20,7 +20,7 @@ _CAPABILITIES = {
 
 
 class Devices(NamedTuple):
-    """What bears on the choice of an implementation.
+    """The properties of the devices that affect the choice of an implementation.
 
     Attributes:
         kind: the mesh's kind of device, such as "TPU v4"; None where no mesh names one.

@@ -1,72 +1,152 @@
-"""Runs a checked call on the implementation that `selection` chooses."""
+"""Turns an operator's record into a function, which checks a call and runs an implementation."""
 
+import contextvars
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from srwm_smt.ops import chunked, cpu, devices, scan, selection
-from srwm_smt.ops.pallas import operators as pallas
+from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.ops import checks, devices, selection
+from srwm_smt.ops.records import Call, Operator
 from srwm_smt.ops.sharding import vary_like
 
-_MODULES = {"scan": scan, "chunked": chunked, "cpu": cpu}
-_PLATFORMS = (*selection.KERNELS, "default")
+_PLATFORMS = (*selection.PLATFORMS, "default")
+_recorded = contextvars.ContextVar[list[Call] | None]("recorded", default=None)
 
 
-def dispatch(
-    operator: str,
-    floats: tuple[jax.Array | None, ...],
-    reset: jax.Array | None,
-    *,
-    d_out: int,
-    implementation: str,
-    interpret: Any,
+def register_operator(operator: Operator) -> Callable[..., tuple[jax.Array, jax.Array]]:
+    """Makes a sequence operation from a record, and adds it to the benchmarks and the doctor.
+
+    Registering a name again replaces its record, so a notebook cell may run twice.
+
+    Args:
+        operator: the record.
+
+    Returns:
+        A function (*inputs, state=None, *, reset=None, implementation="auto", interpret=False,
+        **options) → (y [B, T, ...], the last state), both in float32 or wider. Its keywords are
+        as for `srwm`, and it works under `jit`, `grad`, `vmap` and `shard_map`.
+    """
+    shapes, state = [x.split() for x in operator.inputs.values()], operator.state.split()
+    if ["B", "T"] not in [axes[:2] for axes in shapes]:
+        raise InputError(f'inputs must have a shape that starts with "B T"; got {operator.inputs}.')
+    if state[:1] != ["B"] or not (operator.derived_sizes or set(state) <= set().union(*shapes)):
+        raise InputError(f"state must start with B and use the inputs' axes; got {state}.")
+    names = ["auto", "scan", *(x.name for x in operator.implementations)]
+    if len(set(names)) < len(names):
+        raise InputError(f"implementations must have distinct names; got {names}.")
+    for x in operator.implementations:
+        if x.platform not in (None, *selection.PLATFORMS):
+            raise unknown_name("platform", x.platform, selection.PLATFORMS)
+    selection.OPERATORS[operator.name] = operator
+    selection.IMPLEMENTATIONS.update(names[1:])
+    return functools.partial(apply, operator)
+
+
+def apply(
+    operator: Operator,
+    /,
+    *arrays: Any,
+    state: jax.Array | None = None,
+    reset: jax.Array | None = None,
+    implementation: str = "auto",
+    interpret: Any = False,
     **options: Any,
 ) -> tuple[jax.Array, jax.Array]:
-    """`floats` are the operator's float arguments in order, the first of them [B, T, H, d]."""
-    dtype = jnp.result_type(jnp.float32, *jax.tree.leaves(floats))
-    floats = jax.tree.map(lambda x: jnp.asarray(x, dtype), floats)
-    _, length, _, d = jax.tree.leaves(floats)[0].shape
-    problem = selection.Problem(
-        operator=operator,
-        asked=implementation,
-        d=d,
-        d_out=d_out,
-        length=length,
-        dtype=dtype,
-        resets=reset is not None,
-        options=tuple(options.items()),
-        interpret=interpret,
-        devices=devices.seen_from(floats),
-    )
-    chosen, _ = zip(*map(functools.partial(selection.choose, problem), _PLATFORMS), strict=True)
-    if any(x.size == 0 for x in jax.tree.leaves(floats)):
-        chosen = ("scan",)  # Nothing to compute, and kernels read "empty" as "absent".
-    return _compiled(operator, chosen, interpret, **options)(*floats, reset)
+    """Runs `operator`, as `register_operator` describes. The state may be the last of `arrays`."""
+    if state is None and len(arrays) == len(operator.inputs) + 1:
+        arrays, state = arrays[:-1], arrays[-1]
+    if len(arrays) != len(operator.inputs):
+        raise TypeError(f"{operator.name} takes {list(operator.inputs)}; got {len(arrays)} arrays.")
+    for name in options.keys() - operator.options.keys():
+        raise unknown_name(f"{operator.name} option", name, ("reset", "state", *operator.options))
+    options = {**operator.options, **options}
+    sizes: dict[str, int] = {}
+    for (name, axes), x in zip(operator.inputs.items(), arrays, strict=True):
+        sizes = checks.float_sizes(name, x, axes, sizes)
+    if operator.derived_sizes:
+        sizes |= operator.derived_sizes(sizes, **options)
+    if state is not None:
+        checks.float_sizes("state", state, operator.state, sizes)
+    checks.reset(reset, sizes["B"], sizes["T"])
+
+    dtype = jnp.result_type(jnp.float32, *jax.tree.leaves((arrays, state)))
+    floats = jax.tree.map(lambda x: jnp.asarray(x, dtype), (*arrays, state))
+    resets, seen = reset is not None, devices.seen_from(floats)
+    call = Call(operator, sizes, options, implementation, resets, interpret, dtype, seen)
+    if (calls := _recorded.get()) is not None and call not in calls:
+        calls.append(call)
+    lowerings = [replace(call, platform=platform) for platform in _PLATFORMS]
+    chosen, _ = zip(*map(selection.choose, lowerings), strict=True)
+    if 0 in sizes.values():
+        chosen = ("scan",)  # There is nothing to compute, and kernels read "empty" as "absent".
+    state_shape = tuple(sizes[axis] for axis in operator.state.split())
+    return _compiled(operator, chosen, interpret, **options)(state_shape, *floats, reset)
 
 
 @functools.cache
 def _compiled(
-    operator: str, chosen: tuple[str, ...], interpret: Any, **options: Any
+    operator: Operator, chosen: tuple[str, ...], interpret: Any, /, **options: Any
 ) -> Callable[..., Any]:
     """A jitted operator, so that eager calls compile once and stacked layers trace once."""
 
-    def function(name: str) -> Callable[..., Any]:
-        if name in _MODULES:
-            return functools.partial(getattr(_MODULES[name], operator), **options)
-        return functools.partial(getattr(pallas, operator), name, interpret, **options)
+    def implemented(name: str, state_shape: tuple[int, ...], *arguments: Any) -> Any:
+        x, (*inputs, state, reset) = selection.implementations(operator)[name], arguments
+        if state is None and not x.optional_state:
+            state = vary_like(jnp.zeros(state_shape, inputs[0].dtype), inputs)
+        keywords = {"reset": reset} if x.resets else {}
+        keywords |= {"interpret": interpret} if x.interpret else {}
+        return x.function(*inputs, state, **keywords, **options)
 
-    functions = {name: function(name) for name in chosen}
-
-    def run(*arguments: Any) -> Any:
-        arguments = vary_like(arguments, arguments)
-        default = chosen[-1]
+    def run(state_shape: tuple[int, ...], *arguments: Any) -> Any:
+        functions = {name: functools.partial(implemented, name, state_shape) for name in chosen}
+        arguments, default = vary_like(arguments, arguments), chosen[-1]
         if len(functions) == 1:
             return functions[default](*arguments)
         others = {p: functions[n] for p, n in zip(_PLATFORMS, chosen, strict=True) if n != default}
         return jax.lax.platform_dependent(*arguments, default=functions[default], **others)
 
-    run.__name__ = operator
-    return jax.jit(run)
+    run.__name__ = operator.name
+    return jax.jit(run, static_argnums=0)
+
+
+def calls_in(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Call]:
+    """The distinct operator calls that `function` makes. It is traced, and nothing runs."""
+    calls: list[Call] = []
+    token = _recorded.set(calls)
+    try:
+        # Wrapped, since a trace that JAX has cached would record nothing.
+        jax.eval_shape(functools.partial(function), *arguments, **keywords)
+    finally:
+        _recorded.reset(token)
+    return calls
+
+
+def explain(
+    operator: Callable[..., Any], *arguments: Any, platform: str | None = None, **options: Any
+) -> selection.Choice:
+    """Says which implementation `operator(*arguments, **options)` takes, and why. Nothing runs.
+
+    Args:
+        operator: `srwm`, `delta_rule` or a function from `register_operator`.
+        *arguments: its arrays, or `jax.ShapeDtypeStruct`s.
+        platform: "cpu", "cuda", "rocm" or "tpu". None means that of the default device.
+        **options: its keyword arguments.
+
+    Returns:
+        A named tuple of two strings, `implementation` and `reason`.
+    """
+    platform = platform or devices.default_platform()
+    if platform not in selection.PLATFORMS:
+        raise unknown_name("platform", platform, selection.PLATFORMS)
+    arrays = {name: options.pop(name) for name, x in list(options.items()) if hasattr(x, "shape")}
+    calls = callable(operator) and calls_in(
+        functools.partial(operator, **options), *arguments, **arrays
+    )
+    if not calls or len(calls) > 1:
+        raise InputError(f"operator must be a registered operator's function; got {operator!r}.")
+    return selection.choose(replace(calls[0], platform=platform))

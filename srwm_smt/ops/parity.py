@@ -1,13 +1,14 @@
-"""Holds a function to a float64 reference: its outputs, and the gradient of every input."""
+"""Compares a function with a float64 reference: its outputs, and the gradient of every input."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.ops import checks
+from srwm_smt.errors import InputError
+from srwm_smt.ops import checks, selection
+from srwm_smt.ops.records import Operator
 
 Function = Callable[..., Any]
 """Float arrays → a pytree of float arrays."""
@@ -24,31 +25,55 @@ def random_inputs(
     gates: int = 4,
     seed: int = 0,
 ) -> tuple[np.ndarray, ...]:
-    """An operator's float32 arguments in order, the state last, at scales that stay stable.
+    """Draws an operator's arguments, at scales for which the recurrence stays stable.
 
-    For "srwm": x, w0, state. For "delta_rule": q, k, v, beta, state.
+    Args:
+        operator: the name of a registered operator.
+        batch: B.
+        length: T.
+        heads: H.
+        d: the size of every other axis.
+        d_out: the size of an axis named "d_out" or "d_v". None means d.
+        gates: the value of that option, for an operator that has it.
+        seed: for NumPy's generator.
+
+    Returns:
+        The float32 inputs in the operator's order, then a state: x, w0, state for `ops.srwm`,
+        and q, k, v, beta, state for `ops.delta_rule`.
     """
-    rng, sequence, d_out = np.random.default_rng(seed), (batch, length, heads), d_out or d
+    record = selection.find(operator)
+    options = {name: gates if name == "gates" else x for name, x in record.options.items()}
+    return draw(record, axis_sizes(record, batch, length, heads, d, d_out=d_out), options, seed)
 
-    def normal(*shape: int, scale: float = 1.0) -> np.ndarray:
-        return scale * rng.standard_normal(shape, np.float32)
 
-    if operator == "srwm":
-        matrix, scale = (heads, d, d_out + 2 * d + gates), d**-0.5
-        x, w0 = normal(*sequence, d, scale=scale), normal(*matrix, scale=scale)
-        return x, w0, normal(batch, *matrix, scale=scale / 4)
-    if operator == "delta_rule":
-        q, k = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in normal(2, *sequence, d))
-        beta = rng.random(sequence, np.float32)
-        return q, k, normal(*sequence, d_out), beta, normal(batch, heads, d, d_out)
-    raise unknown_name("operator", operator, ("srwm", "delta_rule"))
+def axis_sizes(operator: Operator, *shape: int, d_out: int | None = None) -> dict[str, int]:
+    """The size of each of an operator's axes, from the B, T, H and d of `random_inputs`."""
+    batch, length, heads, d = shape
+    sizes = dict.fromkeys(" ".join([*operator.inputs.values(), operator.state]).split(), d)
+    return sizes | {"B": batch, "T": length, "H": heads, "d_out": d_out or d, "d_v": d_out or d}
+
+
+def draw(
+    operator: Operator, sizes: Mapping[str, int], options: Mapping[str, Any], seed: int = 0
+) -> tuple[np.ndarray, ...]:
+    """As `random_inputs`, from a record and the size of each axis."""
+    rng = np.random.default_rng(seed)
+    if operator.random_inputs:
+        return tuple(operator.random_inputs(rng, sizes, **options))
+    arrays = (normal(rng, shape, sizes) for shape in (*operator.inputs.values(), operator.state))
+    return tuple(x / max((*x.shape[-1:], 1)) ** 0.5 for x in arrays)
+
+
+def normal(rng: np.random.Generator, shape: str, sizes: Mapping[str, int]) -> np.ndarray:
+    """Standard normal float32 values in a shape such as "B T H d", with no optional axis."""
+    return rng.standard_normal([sizes[x] for x in shape.split() if x != "B?"], np.float32)
 
 
 def sparse_resets(batch: int, length: int) -> np.ndarray:
     """[B, T], with none in the last sequence.
 
-    The SRWM's state is W − W₀. Soon after a reset it is so small that float32's rounding of W
-    would pass for a relative error, unless one sequence keeps the state that it was given.
+    A state that is an offset, W − W₀, is so small soon after a reset that float32's rounding of W
+    would look like a large relative error, unless one sequence keeps the state that it was given.
     """
     reset = np.arange(batch * length).reshape(batch, length) % 23 == 3
     reset[-1] = False
@@ -112,10 +137,20 @@ def check_shapes(found: Any, wanted: Any) -> None:
 def check_parity(
     function: Function, reference: Function, arguments: Sequence[Any], *, tolerance: float = 1e-4
 ) -> dict[str, float]:
-    """Raises `AssertionError` unless `function` matches `reference` run in float64.
+    """Checks a function's outputs and gradients against a reference that is run in float64.
 
-    Both take `arguments`, which are float arrays; bind anything else, such as resets, beforehand.
-    Returns the relative error of each "output i" and each "gradient i".
+    Args:
+        function: from `arguments` to a pytree of float arrays.
+        reference: the same computation. It must accept float64.
+        arguments: float arrays. Bind anything else, such as resets, beforehand.
+        tolerance: the largest relative error allowed. An array's relative error is its largest
+            absolute error over its largest expected magnitude.
+
+    Returns:
+        The relative error of each "output i" and each "gradient i".
+
+    Raises:
+        AssertionError: if any error exceeds `tolerance`. The message names those arrays.
     """
     check_shapes(result_shapes(function, arguments), result_shapes(reference, arguments))
     cotangents = random_cotangents(reference, arguments)

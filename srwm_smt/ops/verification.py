@@ -1,72 +1,71 @@
-"""Tries the kernels that a model will use on this machine's own device, before it trains."""
+"""Tests the kernels that a model will use on this machine's own device, before it trains."""
 
 import functools
 import sys
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
 
 from srwm_smt.errors import InputError, summary
-from srwm_smt.ops import api, devices, parity, selection
+from srwm_smt.ops import dispatch, parity, selection
+from srwm_smt.ops.records import Call
 
-_BATCH, _HEADS = 3, 3
-_MOST_STEPS = 70  # Past a snapshot, in every kernel.
-_TOLERANCE = 1e-3
+BATCH, HEADS = 3, 3
+LENGTH = 70  # Every kernel saves its state at least once in this many steps.
+TOLERANCE = 1e-3
 
 
 def verify_kernels(function: Callable[..., Any], *arguments: Any) -> None:
-    """Checks against `scan` each kernel that `function(*arguments)` would run, and names it.
+    """Checks against `scan` each implementation that `function(*arguments)` would run.
 
-    A kernel that does not compile or does not match is a warning, and `auto` avoids it for the
-    rest of the process. One that was asked for by name is an error. The lead host prints each
+    One that does not compile or does not match is a warning, and `auto` avoids it for the rest
+    of the process. One that was asked for by name is an error. The lead host prints each
     operator's implementation to standard error, with the reason if `auto` fell back to it.
     """
-    with selection.recording() as problems:
-        # Wrapped, since a trace that JAX has cached would record nothing.
-        jax.eval_shape(lambda *xs: function(*xs), *arguments)
+    calls = dispatch.calls_in(function, *arguments)
     # Training runs under `shard_map`, so a kernel sees one device.
-    problems = [x._replace(devices=x.devices._replace(split=False)) for x in problems]
-    for problem in problems:
-        _verify(problem)
+    calls = [replace(x, devices=x.devices._replace(split=False)) for x in calls]
+    for call in calls:
+        _verify(call)
     if jax.process_index() == 0:
-        for line in dict.fromkeys(map(_described, problems)):
+        for line in dict.fromkeys(map(_described, calls)):
             print(line, file=sys.stderr)
 
 
-def _described(problem: selection.Problem) -> str:
-    name, reason = selection.choose(problem, devices.default_platform())
-    if problem.asked == "auto" and name not in selection.KERNELS.values():
-        return f"Kernel: ops.{problem.operator} falls back to plain JAX (`{name}`). {reason}"
-    return f"Kernel: ops.{problem.operator} uses `{name}`."
+def parity_errors(call: Call, implementation: str) -> dict[str, float]:
+    """`check_parity` of an implementation against `scan`, on a small random case like `call`."""
+    sizes = {**call.sizes, "B": BATCH, "H": HEADS, "T": min(call.sizes["T"], LENGTH)}
+    reset: Any = parity.sparse_resets(BATCH, sizes["T"]) if call.resets else None
+    function = functools.partial(dispatch.apply, call.operator, reset=reset, **call.options)
+    return parity.check_parity(
+        functools.partial(function, implementation=implementation, interpret=call.interpret),
+        functools.partial(function, implementation="scan"),
+        parity.draw(call.operator, sizes, call.options),
+        tolerance=TOLERANCE,
+    )
 
 
-def _verify(problem: selection.Problem) -> None:
-    name = selection.choose(problem, devices.default_platform()).implementation
-    if name not in selection.KERNELS.values() or not (fault := _fault(name, problem)):
-        return
-    fault = f"failed its check against `scan` on this machine ({fault})"
-    if problem.asked != "auto":
-        raise InputError(f"The `{name}` implementation {fault}.")
-    selection.failed[problem.operator, name] = fault
-    jax.clear_caches()  # Their traces hold the kernel.
-    instead = selection.choose(problem, devices.default_platform()).implementation
-    message = f"ops.{problem.operator} falls back to `{instead}`: `{name}` {fault}."
-    warnings.warn(message, RuntimeWarning, stacklevel=3)
+def _described(call: Call) -> str:
+    (name, reason), operator = selection.choose(call), call.operator
+    if call.implementation == "auto" and not selection.implementations(operator)[name].platform:
+        return f"Kernel: ops.{operator.name} falls back to plain JAX (`{name}`). {reason}"
+    return f"Kernel: ops.{operator.name} uses `{name}`."
 
 
-def _fault(implementation: str, problem: selection.Problem) -> str | None:
-    options, length = dict(problem.options), min(problem.length, _MOST_STEPS)
-    sizes = {"d_out": problem.d_out, "gates": options.get("gates", 4)}
-    arguments = parity.random_inputs(problem.operator, _BATCH, length, _HEADS, problem.d, **sizes)
-    if problem.resets:
-        options["reset"] = parity.sparse_resets(_BATCH, length)
-    operator = functools.partial(getattr(api, problem.operator), **options)
-    kernel = functools.partial(operator, implementation=implementation, interpret=problem.interpret)
-    scan = functools.partial(operator, implementation="scan")
-    try:
-        parity.check_parity(kernel, scan, arguments, tolerance=_TOLERANCE)
-    except Exception as error:  # Each compiler raises its own kind.
-        return summary(error)
-    return None
+def _verify(call: Call) -> None:
+    while (name := selection.choose(call).implementation) != "scan":
+        try:
+            parity_errors(call, name)
+            return
+        except Exception as error:  # Each compiler raises its own kind.
+            fault = f"failed its check against `scan` on this machine ({summary(error)})"
+        if call.implementation != "auto":
+            raise InputError(f"The `{name}` implementation {fault}.")
+        selection.failed[call.operator, name] = fault
+        jax.clear_caches()  # Cached traces still hold the kernel.
+        instead = selection.choose(call).implementation
+        message = f"ops.{call.operator.name} falls back to `{instead}`: `{name}` {fault}."
+        warnings.warn(message, RuntimeWarning, stacklevel=3)

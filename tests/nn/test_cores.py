@@ -131,7 +131,7 @@ def test_the_fast_weight_norm_is_the_largest_heads_even_near_overflow():
 def test_mistakes_are_named():
     with pytest.raises(InputError, match="Did you mean 'deltanet'"):
         make_core("delta_net", 8, rngs=nnx.Rngs(0))
-    with pytest.raises(InputError, match="8, must be a multiple of the heads, 3"):
+    with pytest.raises(InputError, match="`heads` must divide the width, 8; got 3"):
         build("srwm", heads=3)
     with pytest.raises(InputError, match=r"inputs must have shape \[B, T, D=8\], got \[6, 8\]"):
         build("lstm")(X[0])

@@ -1,12 +1,21 @@
+from unittest import mock
+
 import jax
 import pytest
 from jax.experimental.pallas import tpu as pltpu
 
 from srwm_smt.errors import InputError
-from srwm_smt.ops import cpu, dispatch
+from srwm_smt.ops import cpu, dispatch, selection
 
 # Reads out of bounds raise, and memory that was never written holds NaN.
 STRICT = pltpu.InterpretParams(detect_races=True, num_cores_or_threads=2)
+
+
+@pytest.fixture
+def own_registry():
+    """The operators by name. What a test registers is forgotten after it."""
+    with mock.patch.dict(selection.OPERATORS) as operators, mock.patch.dict(selection.failed):
+        yield operators
 
 
 @pytest.fixture

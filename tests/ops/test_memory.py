@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import pytest
 
 from srwm_smt import bench, ops
+from srwm_smt.ops import selection
+from tests.ops.test_operators import OPERATORS
 
 
 def working_memory(function, arguments):
@@ -24,9 +26,9 @@ def test_the_srwm_needs_a_fifth_of_a_plain_scans_memory(use, name):
     assert working_memory(functools.partial(ops.srwm, implementation=name), arguments) < plain / 5
 
 
-@pytest.mark.parametrize("name", ["scan", "chunked", "cpu", "pallas_gpu", "pallas_tpu"])
+@pytest.mark.parametrize("name", sorted(selection.IMPLEMENTATIONS))
 def test_what_is_kept_grows_linearly_and_is_no_matrix_for_each_step(use, name):
-    for operator in ["delta_rule"] + ["srwm"] * (name != "chunked"):
+    for operator in [o for o, x in OPERATORS.items() if name in selection.implementations(x)]:
         function = functools.partial(getattr(ops, operator), **use(name))
         kept = []
         for length in (1024, 10240):

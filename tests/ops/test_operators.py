@@ -1,4 +1,4 @@
-"""One suite for every implementation of both operators."""
+"""One suite for every implementation of every registered operator."""
 
 import functools
 import itertools
@@ -13,11 +13,13 @@ from jax.test_util import check_grads
 
 from srwm_smt import bench, ops
 from srwm_smt.nn.fast_weights import sr_delta_rule
+from srwm_smt.ops import selection
 from srwm_smt.training import mesh
 from tests.helpers import assert_close, golden, normal
 
+OPERATORS = dict(selection.OPERATORS)
 CPU_KERNELS = ["cpu/portable", "cpu/avx2", "cpu/avx512"]
-PALLAS = ["pallas_gpu", "pallas_tpu"]
+PALLAS = sorted({x.name for o in OPERATORS.values() for x in o.implementations if x.interpret})
 BLOCKS = ["Wy", "Wq", "Wk", "Wb"]
 
 
@@ -29,18 +31,26 @@ def cases(names, rows, quick=False):
     )
 
 
-def every_precision(*plain, quick=False):
-    rows = [(name, np.float64, 1e-10) for name in plain]
-    rows += [(name, np.float32, 1e-4) for name in [*plain, *CPU_KERNELS, *PALLAS]]
+def every_precision(operator, quick=False):
+    rows = [(name, np.float64, 1e-10) for name in plain_jax(operator)]
+    rows += [(name, np.float32, 1e-4) for name in ["scan", *every_instruction_set(operator)]]
     return cases("name dtype tolerance", rows, quick)
 
 
 def implementations(operator):
-    return ["cpu", *PALLAS] + ["chunked"] * (operator == "delta_rule")
+    return [x.name for x in OPERATORS[operator].implementations]
+
+
+def every_instruction_set(operator):
+    return [x for name in implementations(operator) for x in {"cpu": CPU_KERNELS}.get(name, [name])]
+
+
+def plain_jax(operator):
+    return ["scan", *(x.name for x in OPERATORS[operator].implementations if not x.platform)]
 
 
 def every_implementation(quick=False):
-    rows = [(o, n) for o in ("srwm", "delta_rule") for n in ["scan", "auto", *implementations(o)]]
+    rows = [(o, n) for o in OPERATORS for n in ["scan", "auto", *implementations(o)]]
     return cases("operator name", rows, quick)
 
 
@@ -75,7 +85,7 @@ def split_blocks(w):
     return jnp.split(w, [m - 2 * d - 4, m - d - 4, m - 4], -1)
 
 
-@every_precision("scan", quick=True)
+@every_precision("srwm", quick=True)
 def test_srwm_matches_the_authors(use, name, dtype, tolerance):
     options = use(name)
 
@@ -87,7 +97,7 @@ def test_srwm_matches_the_authors(use, name, dtype, tolerance):
     assert_matches_vectors(function, golden("srwm_op"), inputs, outputs, dtype, tolerance)
 
 
-@every_precision("scan", "chunked", quick=True)
+@every_precision("delta_rule", quick=True)
 def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
     options = use(name)
 
@@ -100,7 +110,7 @@ def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
     assert_matches_vectors(function, golden("delta_op"), inputs, ["y", "FT"], dtype, tolerance)
 
 
-@every_precision("scan")
+@every_precision("srwm")
 def test_sr_deltanet_matches_the_authors(use, monkeypatch, name, dtype, tolerance):
     options = use(name)
     interpret = options.pop("interpret", False)
@@ -126,6 +136,8 @@ def operands(operator, batch=2, length=5, heads=3, d=4, d_out=None, gates=4, per
         matrix = (heads, d, d_out + 2 * d + gates)
         w0 = normal(1, *[batch][:per_example], *matrix) / np.float32(d**0.5)
         return 0.5 * normal(0, *sequence, d), w0, 0.1 * normal(2, batch, *matrix)
+    if operator != "delta_rule":
+        return bench.random_inputs(operator, batch, length, heads, d, d_out=d_out)
     q, k = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in normal(0, 2, *sequence, d))
     beta = 1 / (1 + np.exp(normal(2, *sequence)))
     return q, k, normal(1, *sequence, d_out), beta, normal(3, batch, heads, d, d_out)
@@ -159,6 +171,10 @@ AWKWARD = {
     "delta-many": ("delta_rule", {"d": 8, "batch": 131, "length": 3}, {}),
     "delta-largest": ("delta_rule", {"d": 128, "length": 3}, {}),
 }
+# An operator with no cases of its own gets these.
+for name in sorted(OPERATORS.keys() - {operator for operator, *_ in AWKWARD.values()}):
+    AWKWARD[f"{name}-long"] = (name, {"d": 16, "length": 130}, {})
+    AWKWARD[f"{name}-ragged"] = (name, {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {})
 
 
 @functools.cache
@@ -182,9 +198,7 @@ def awkward_case(case, bare):
 
 def awkward_rows():
     for case, (operator, *_) in AWKWARD.items():
-        for bare, name in itertools.product(
-            (False, True), [*CPU_KERNELS, *implementations(operator)[1:]]
-        ):
+        for bare, name in itertools.product((False, True), every_instruction_set(operator)):
             slow = name in PALLAS and (bare or not case.endswith("-ragged"))
             yield pytest.param(case, bare, name, marks=[pytest.mark.slow] * slow)
 
@@ -243,9 +257,8 @@ def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator
     [
         (operator, axes, name)
         for operator, axes in [
-            ("srwm", (0, None, 0)),
             ("srwm", (None, 0, None)),
-            ("delta_rule", (0, None, 0, None, 0)),
+            *((o, ((0, None) * 9)[: len(x.inputs) + 1]) for o, x in OPERATORS.items()),
         ]
         for name in ["auto", *implementations(operator)]
     ],
@@ -280,7 +293,8 @@ def test_shard_map_changes_nothing(use, name, operator):
         return getattr(ops, operator)(x, *rest, reset=reset.repeat(len(x), 0), **options)
 
     split = PartitionSpec(mesh.AXIS)
-    specs = (split, PartitionSpec()) if operator == "srwm" else split
+    shapes = OPERATORS[operator].inputs.values()
+    specs = tuple(split if shape.startswith("B ") else PartitionSpec() for shape in shapes)
     sharded = jax.shard_map(function, mesh=mesh.data_mesh(), in_specs=specs, out_specs=split)
     assert_close(both_passes(sharded, arguments), both_passes(function, arguments))
 
@@ -353,7 +367,7 @@ def test_repeated_keys_and_full_writes_stay_accurate(use, name, beta):
 
 
 @pytest.mark.parametrize(
-    ("operator", "name"), [("srwm", "scan"), ("delta_rule", "scan"), ("delta_rule", "chunked")]
+    ("operator", "name"), [(o, name) for o in OPERATORS for name in plain_jax(o)]
 )
 def test_plain_jax_has_higher_derivatives(operator, name):
     function = functools.partial(getattr(ops, operator), implementation=name)

@@ -20,12 +20,13 @@ from tests import cards
 from tests.helpers import assert_close
 
 H100 = "NVIDIA H100 80GB HBM3"
+KERNELS = {"cuda": "pallas_gpu", "tpu": "pallas_tpu"}
 CALLS = {
     "cpu": "@srwm_smt_recurrence",
     "cuda": r"custom_call @\S*triton",
     "tpu": "@tpu_custom_call",
 }
-every_operator = pytest.mark.parametrize("operator", ["srwm", "delta_rule"])
+every_operator = pytest.mark.parametrize("operator", list(selection.OPERATORS))
 
 
 def on(kind, count=None):
@@ -53,7 +54,7 @@ def test_each_direction_lowers_to_a_kernel(operator, platform, kind, d, d_out, r
     function = functools.partial(
         getattr(ops, operator),
         reset=np.eye(2, 70, dtype=bool) if resets else None,
-        implementation=selection.KERNELS[platform],
+        implementation=KERNELS[platform],
     )
     arguments = bench.random_inputs(operator, 2, 70, 3, d, d_out=d_out)
     text, calls = kernel_calls(function, arguments, platform, kind)
@@ -65,7 +66,7 @@ def test_each_direction_lowers_to_a_kernel(operator, platform, kind, d, d_out, r
 @pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("cuda", H100)])
 @pytest.mark.parametrize("d", [16, 64])
 def test_the_bounded_srwm_lowers_to_kernels(platform, kind, d):
-    function = functools.partial(ops.srwm, radius=16.0, implementation=selection.KERNELS[platform])
+    function = functools.partial(ops.srwm, radius=16.0, implementation=KERNELS[platform])
     arguments = bench.random_inputs("srwm", 2, 70, 3, d)
     assert kernel_calls(function, arguments, platform, kind)[1] == {platform: 2}
 
@@ -98,15 +99,15 @@ def test_auto_follows_the_platform_that_is_lowered_for(use, operator, platform, 
 @pytest.mark.parametrize(
     ("operator", "length", "d", "platform", "kind", "implementation", "reason"),
     [
-        ("srwm", 9, 16, "cuda", "NVIDIA A100-SXM4-40GB", "pallas_gpu", "the kernel for cuda"),
-        ("srwm", 9, 16, "cuda", "NVIDIA L4", "pallas_gpu", "the kernel for cuda"),
+        ("srwm", 9, 16, "cuda", "NVIDIA A100-SXM4-40GB", "pallas_gpu", "preferred on cuda"),
+        ("srwm", 9, 16, "cuda", "NVIDIA L4", "pallas_gpu", "preferred on cuda"),
         ("srwm", 9, 16, "cuda", "Tesla T4", "scan", "capability 8.0, and this GPU has 7.5"),
         ("srwm", 9, 16, "cuda", "NVIDIA Z9", "scan", "GPU of a known kind"),
         ("srwm", 9, 16, "rocm", None, "scan", "no kernel for this platform"),
-        ("srwm", 9, 65, "tpu", None, "scan", "head sizes up to 64"),
+        ("srwm", 9, 65, "tpu", None, "scan", "d up to 64"),
         ("srwm", 9, 16, "tpu", H100, "scan", "needs a TPU"),
-        ("delta_rule", 9, 128, "tpu", "TPU v5 lite", "pallas_tpu", "the kernel for tpu"),
-        ("delta_rule", 9, 129, "tpu", None, "chunked", "head sizes up to 128"),
+        ("delta_rule", 9, 128, "tpu", "TPU v5 lite", "pallas_tpu", "preferred on tpu"),
+        ("delta_rule", 9, 129, "tpu", None, "chunked", "d_k up to 128"),
         ("delta_rule", 9, 16, "cuda", "Tesla V100-SXM2-16GB", "chunked", "has 7.0"),
         ("delta_rule", 1, 16, "cuda", "Tesla T4", "scan", "7.5. `chunked` gains nothing"),
     ],
@@ -147,7 +148,7 @@ def test_explain_takes_shapes_and_options(use):
     assert ops.explain(ops.srwm, x, w0, gates=1, implementation="scan") == ("scan", "It was named.")
     with pytest.raises(InputError, match="Unknown platform 'gpu'"):
         ops.explain(ops.srwm, x, w0, platform="gpu")
-    with pytest.raises(InputError, match=r"takes ops\.srwm or ops\.delta_rule"):
+    with pytest.raises(InputError, match=r"must be a registered operator's function"):
         ops.explain("srwm", x, w0)
 
 
@@ -164,7 +165,7 @@ def test_on_many_devices_a_kernel_is_taken_only_inside_shard_map(platform, kind)
         ask(x)
         split = PartitionSpec("data")
         jax.eval_shape(jax.shard_map(ask, in_specs=split, out_specs=split), x)
-    assert [choice.implementation for choice in chosen] == ["scan", selection.KERNELS[platform]]
+    assert [choice.implementation for choice in chosen] == ["scan", KERNELS[platform]]
     assert "inside `shard_map`" in chosen[0].reason
 
 
@@ -189,14 +190,21 @@ def test_a_sharded_argument_shows_its_mesh():
 @pytest.mark.parametrize(
     ("implementation", "d", "kind", "message"),
     [
-        ("chunked", 4, None, "serves the delta rule only"),
-        ("pallas_tpu", 65, None, "head sizes up to 64 and outputs up to 256 wide, not 65"),
+        ("chunked", 4, None, "Unknown srwm implementation 'chunked'"),
+        ("pallas_tpu", 65, None, "supports d up to 64; got 65"),
         ("pallas_gpu", 4, "Tesla T4", "needs compute capability 8.0"),
     ],
 )
 def test_a_named_implementation_that_cannot_serve_raises(implementation, d, kind, message):
     with on(kind), pytest.raises(InputError, match=message):
         ops.srwm(*bench.random_inputs("srwm", 1, 2, 1, d), implementation=implementation)
+
+
+@every_operator
+def test_a_pallas_kernel_limits_the_output_width(operator):
+    arguments = bench.random_inputs(operator, 1, 2, 1, 4, d_out=257)
+    with pytest.raises(InputError, match="up to 256; got 257"):
+        getattr(ops, operator)(*arguments, implementation="pallas_tpu")
 
 
 def wrong_gradient(kernel, x, *rest, **options):
@@ -248,7 +256,7 @@ def test_a_sound_kernel_is_named_and_passes_with_no_warning(use, capfd):
         (None, 4, "`cpu` is not available: it was not built"),
         ("T4", 4, "`pallas_gpu` needs compute capability 8.0, and this GPU has 7.5"),
         ("A100", 4, "`pallas_gpu` is not available with JAX"),
-        ("TPU", 65, "`pallas_tpu` serves head sizes up to 64"),
+        ("TPU", 65, "`pallas_tpu` supports d up to 64"),
     ],
 )
 def test_a_fallback_is_said_once_with_its_reason(monkeypatch, capsys, card, d, reason):

@@ -41,7 +41,7 @@ def _load() -> ctypes.CDLL | str:
 @functools.cache
 def _warn_once(reason: str) -> None:
     message = f"Using the slower `scan` or `chunked`, not the CPU kernel: {reason}"
-    warnings.warn(message, RuntimeWarning, stacklevel=7)  # The operator's caller.
+    warnings.warn(message, RuntimeWarning, stacklevel=8)  # The operator's caller.
 
 
 def missing(*, warn: bool = False) -> str | None:

@@ -1,9 +1,10 @@
-"""The custom call and its derivative. Arguments are as in `api.py`, checked and float32.
+"""The custom call and its derivative. Arguments are as in `builtin.py`, checked and float32.
 
 The delta rule is the case with no gates and no w0, so that its state is the matrix itself.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from srwm_smt.ops.cpu import library
+from srwm_smt.ops.records import Call, Implementation
 from srwm_smt.ops.sharding import vary_like
 from srwm_smt.ops.steps import BLOCKS
 
@@ -32,6 +34,19 @@ class _Operands(NamedTuple):
     w0: jax.Array | None
     state: jax.Array | None
     reset: jax.Array | None
+
+
+def implementation(function: Callable[..., Any]) -> Implementation:
+    """The "cpu" implementation that runs one of the functions below."""
+    return Implementation(
+        "cpu", function, platform="cpu", unsupported=_unsupported, resets=True, optional_state=True
+    )
+
+
+def _unsupported(call: Call) -> str | None:
+    if call.dtype != "float32":
+        return f"computes in float32; for {call.dtype} use `scan`"
+    return library.missing(warn=call.implementation == "auto")
 
 
 def srwm(
@@ -64,7 +79,7 @@ def delta_rule(
 
 
 def _blocks(operands: _Operands) -> int:
-    """Into how many parts the batch is cut. Each sums its own gradient of w0."""
+    """The number of blocks of the batch. Each sums its own gradient of w0."""
     batch, _, heads, _ = operands.inputs[0].shape
     per_example = operands.w0 is not None and operands.w0.ndim == 4
     return batch if per_example else min(batch, -(-_TASKS // heads))

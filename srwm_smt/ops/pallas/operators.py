@@ -1,10 +1,11 @@
 """Packs an operator's arguments for a kernel, and gives the kernel its derivative.
 
-Arguments are as in `api.py`, checked and float32.
+Arguments are as in `builtin.py`, checked and float32.
 """
 
 import functools
 import importlib
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -16,9 +17,11 @@ from srwm_smt.ops.pallas import sweeps
 from srwm_smt.ops.pallas.bound import Bound
 from srwm_smt.ops.pallas.cells import Cell, DeltaRuleCell, SrwmCell, Vectors
 from srwm_smt.ops.pallas.layout import Arrays, Matrix
+from srwm_smt.ops.records import Call, Implementation
 from srwm_smt.ops.sharding import folding_vmap, on_every_shard, struct_like, vary_like
 
 _LONGEST_CHUNK = 32
+_LEAST_CAPABILITY = 8.0
 
 
 class _Kernel(NamedTuple):
@@ -57,20 +60,55 @@ class _Kernel(NamedTuple):
         return on_every_shard(call, given) if self.interpret else call(given)
 
 
+def implementations(function: Callable[..., Any], **largest: int) -> Iterator[Implementation]:
+    """The Pallas implementations of one of the functions below, up to these sizes of axes."""
+    for backend, platform in (("gpu", "cuda"), ("tpu", "tpu")):
+        yield Implementation(
+            f"pallas_{backend}",
+            functools.partial(function, backend),
+            platform=platform,
+            unsupported=functools.partial(_unsupported, backend, largest),
+            avoid=_unknown_gpu if backend == "gpu" else None,
+            resets=True,
+            interpret=True,
+        )
+
+
+def _unsupported(backend: str, largest: dict[str, int], call: Call) -> str | None:
+    if call.dtype != "float32":
+        return f"computes in float32; for {call.dtype} use `scan`"
+    for axis, limit in largest.items():
+        if call.sizes[axis] > limit:
+            return f"supports {axis} up to {limit}; got {call.sizes[axis]}"
+    capability = call.devices.capability or _LEAST_CAPABILITY
+    if backend == "gpu" and capability < _LEAST_CAPABILITY and not call.interpret:
+        return f"needs compute capability {_LEAST_CAPABILITY}, and this GPU has {capability}"
+    try:
+        _backend(backend)
+    except ImportError as error:
+        return f"is not available with JAX {jax.__version__}: {error}"
+    return None
+
+
+def _unknown_gpu(call: Call) -> str | None:
+    reason = "needs an NVIDIA GPU of a known kind, from the abstract mesh or the local device"
+    return None if call.devices.capability else reason
+
+
 def srwm(
-    implementation: str,
-    interpret: Any,
+    backend: str,
     x: jax.Array,
     w0: jax.Array,
-    state: jax.Array | None,
-    reset: jax.Array | None,
+    state: jax.Array,
     *,
+    reset: jax.Array | None,
+    interpret: Any,
     gates: int,
     writes: str,
     radius: float,
 ) -> tuple[jax.Array, jax.Array]:
     """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
-    (d, m), module = w0.shape[-2:], _backend(implementation)
+    (d, m), module = w0.shape[-2:], _backend(backend)
     w0 = jnp.broadcast_to(w0, (len(x), *w0.shape[-3:]))
 
     def blocks(w: jax.Array) -> Matrix:
@@ -78,7 +116,7 @@ def srwm(
         # One gate is four that start equal, and so stay equal.
         return *others, jnp.tile(b, 4 // gates)
 
-    first = blocks(w0 if state is None else w0 + state)
+    first = blocks(w0 + state)
     layout = module.layout(d, tuple(block.shape[-1] for block in first))
     bound = Bound(layout, radius, (1, 1, 1, gates / 4)) if radius else None
     kernel = _Kernel(module, SrwmCell(layout, d, writes, bound), x.shape[1], interpret)
@@ -87,36 +125,19 @@ def srwm(
 
 
 def delta_rule(
-    implementation: str,
-    interpret: Any,
-    q: jax.Array,
-    k: jax.Array,
-    v: jax.Array,
-    beta: jax.Array,
-    state: jax.Array | None,
-    reset: jax.Array | None,
+    backend: str, *arrays: jax.Array, reset: jax.Array | None, interpret: Any
 ) -> tuple[jax.Array, jax.Array]:
-    """q, k [B, T, H, d_k], v [B, T, H, d_v] → y [B, T, H, d_v] and F [B, H, d_k, d_v]."""
-    (batch, length, heads, d_k), d_v, module = k.shape, v.shape[-1], _backend(implementation)
-    if state is None:
-        state = jnp.zeros((batch, heads, d_k, d_v), v.dtype)
-    kernel = _Kernel(module, DeltaRuleCell(module.layout(d_k, (d_v,))), length, interpret)
+    """q, k, v, β and F [B, H, d_k, d_v] → y [B, T, H, d_v] and the last F."""
+    (q, k, v, beta, state), module = arrays, _backend(backend)
+    cell = DeltaRuleCell(module.layout(k.shape[-1], (v.shape[-1],)))
+    kernel = _Kernel(module, cell, k.shape[1], interpret)
     y, (state,) = _run(kernel, (q, k, v, beta[..., None]), reset, (state,), None)
     return y, state
 
 
-def missing(implementation: str) -> str | None:
-    """Why this JAX cannot build "pallas_gpu" or "pallas_tpu"; None if it can."""
-    try:
-        _backend(implementation)
-    except ImportError as error:
-        return f"is not available with JAX {jax.__version__}: {error}"
-    return None
-
-
-def _backend(implementation: str) -> ModuleType:
+def _backend(name: str) -> ModuleType:
     # On demand, so that a JAX without one back end still has the other.
-    return importlib.import_module(f"{__package__}.{implementation.removeprefix('pallas_')}")
+    return importlib.import_module(f"{__package__}.{name}")
 
 
 def _run(

@@ -1,0 +1,187 @@
+"""The built-in operators: each one's public function, and its record."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from srwm_smt.errors import InputError
+from srwm_smt.ops import chunked, cpu
+from srwm_smt.ops.dispatch import register_operator
+from srwm_smt.ops.pallas import operators as pallas
+from srwm_smt.ops.parity import normal
+from srwm_smt.ops.records import Operator
+from srwm_smt.ops.selection import REMAT_STEPS
+from srwm_smt.ops.sequence import unroll
+from srwm_smt.ops.steps import BLOCKS, delta_rule_step, shrink, srwm_step
+
+# Few-shot episodes, an RL unroll and a delayed-label stream, then long sequences.
+_SHAPES = [(128, 6, 16, 16), (16, 50, 16, 16), (32, 150, 16, 16)]
+_SHAPES += [(8, 1024, 16, 16), (8, 10240, 16, 16)]
+
+
+def srwm(
+    x: jax.Array,
+    w0: jax.Array,
+    state: jax.Array | None = None,
+    *,
+    reset: jax.Array | None = None,
+    gates: int = 4,
+    writes: str = BLOCKS,
+    radius: float = 0.0,
+    implementation: str = "auto",
+    interpret: Any = False,
+) -> tuple[jax.Array, jax.Array]:
+    """Runs a self-referential weight matrix over sequences; `srwm_step` has the equations.
+
+    From Irie et al. (2022), https://arxiv.org/abs/2202.05780.
+
+    Args:
+        x: [B, T, H, d]. No activation is applied to it.
+        w0: [H, d, m] or [B, H, d, m], with columns y, q, k, b; m = d_out + 2d + gates.
+        state: [B, H, d, m], the offset W − w0. None means zeros.
+        reset: [B, T] bool; zero the state before that step.
+        gates: 4 for one learning rate per block, or 1 for a shared one.
+        writes: the letters of "yqkb" whose blocks may change.
+        radius: r > 0 keeps each head's ‖W − w0‖ below r, by dividing that offset by
+            √(1 + ‖W − w0‖² / r²) after each write. 0 is the published, unbounded form.
+        implementation: "scan", "cpu", "pallas_gpu", "pallas_tpu", or "auto", which `explain`
+            describes. The kernels support neither float64, which "auto" detects, nor forward-mode
+            and higher-order derivatives, which it cannot.
+        interpret: True runs a Pallas kernel in an interpreter, on any device. For "pallas_tpu"
+            it may be a `pltpu.InterpretParams`. It has no effect on other implementations.
+
+    Returns:
+        y [B, T, H, d_out] in the dtype of x, and the last state [B, H, d, m], in float32 or
+        wider.
+    """
+    if gates not in (1, 4):
+        raise InputError(f"gates must be 4 or 1, got {gates!r}.")
+    if not isinstance(writes, str) or not set(writes) <= set(BLOCKS):
+        raise InputError(f"writes must be a string of letters from {BLOCKS!r}, got {writes!r}.")
+    if not isinstance(radius, numbers.Real) or not 0 <= radius < math.inf:
+        raise InputError(f"radius must be a positive Python number, or 0 for none, got {radius!r}.")
+    rule = {"gates": gates, "writes": writes, "radius": float(radius)}
+    y, state = _srwm(
+        x, w0, state, reset=reset, implementation=implementation, interpret=interpret, **rule
+    )
+    return y.astype(jnp.result_type(x)), state
+
+
+def _srwm_scan(
+    x: jax.Array, w0: jax.Array, state: jax.Array, *, reset: Any, radius: float, **rule: Any
+) -> tuple[jax.Array, jax.Array]:
+    """The step carries W, and the state is W − w0."""
+
+    def step(w: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        w, y = srwm_step(w, x, **rule)
+        return w0 + shrink(w - w0, radius) if radius else w, y
+
+    y, w = unroll(step, w0 + state, x, reset=reset, reset_state=w0, remat=REMAT_STEPS)
+    return y, w - w0
+
+
+def _srwm_sizes(sizes: Mapping[str, int], gates: int, **_: Any) -> dict[str, int]:
+    d, m = sizes["d"], sizes["m"]
+    if m <= 2 * d + gates:
+        raise InputError(
+            f"w0 must have m = d_out + 2d + gates columns, so more than {2 * d + gates} "
+            f"for d={d} and gates={gates}, got {m}."
+        )
+    return {"d_out": m - 2 * d - gates}
+
+
+def _srwm_inputs(rng: np.random.Generator, sizes: Mapping[str, int], gates: int, **_: Any) -> Any:
+    sizes, scale = {**sizes, "m": sizes["d_out"] + 2 * sizes["d"] + gates}, sizes["d"] ** -0.5
+    x, w0, state = (scale * normal(rng, axes, sizes) for axes in ("B T H d", "H d m", "B H d m"))
+    return x, w0, state / 4
+
+
+_srwm = register_operator(
+    Operator(
+        "srwm",
+        srwm_step,
+        inputs={"x": "B T H d", "w0": "B? H d m"},
+        state="B H d m",
+        implementations=(
+            cpu.implementation(lambda *arrays, **options: cpu.srwm(*arrays, **options)),
+            *pallas.implementations(pallas.srwm, d=64, d_out=256),
+        ),
+        options={"gates": 4, "writes": BLOCKS, "radius": 0.0},
+        scan=_srwm_scan,
+        derived_sizes=_srwm_sizes,
+        random_inputs=_srwm_inputs,
+        benchmark_shapes=_SHAPES,
+        doctor_shapes=[(16, 50, 16, 16), (2, 512, 16, 16)],
+        doctor_cases={
+            "one step": (1, 16, {}),
+            "bounded": (70, 16, {"radius": 16.0}),
+            "d = 64": (70, 64, {}),
+        },
+    )
+)
+
+
+def delta_rule(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    beta: jax.Array,
+    state: jax.Array | None = None,
+    *,
+    reset: jax.Array | None = None,
+    implementation: str = "auto",
+    interpret: Any = False,
+) -> tuple[jax.Array, jax.Array]:
+    """Runs the delta rule over sequences; `delta_rule_step` has the equations.
+
+    From Schlag et al. (2021). The chunked form is that of Yang et al. (2024).
+
+    Args:
+        q: [B, T, H, d_k]. No scaling or feature map is applied to q or k.
+        k: [B, T, H, d_k]. The state can blow up if β‖k‖² exceeds 2.
+        v: [B, T, H, d_v].
+        beta: [B, T, H], in (0, 1).
+        state: [B, H, d_k, d_v]. None means zeros.
+        reset: [B, T] bool; zero the state before that step.
+        implementation: as for `srwm`, or "chunked", which supports all that "scan" does.
+        interpret: as for `srwm`.
+
+    Returns:
+        y [B, T, H, d_v] in the dtype of v, and the last state [B, H, d_k, d_v], in float32 or
+        wider.
+    """
+    y, state = _delta_rule(
+        q, k, v, beta, state, reset=reset, implementation=implementation, interpret=interpret
+    )
+    return y.astype(jnp.result_type(v)), state
+
+
+def _delta_rule_inputs(rng: np.random.Generator, sizes: Mapping[str, int]) -> Any:
+    q, k = normal(rng, "B T H d_k", sizes), normal(rng, "B T H d_k", sizes)
+    q, k = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (q, k))
+    beta = rng.random(k.shape[:3], np.float32)
+    return q, k, normal(rng, "B T H d_v", sizes), beta, normal(rng, "B H d_k d_v", sizes)
+
+
+_delta_rule = register_operator(
+    Operator(
+        "delta_rule",
+        delta_rule_step,
+        inputs={"q": "B T H d_k", "k": "B T H d_k", "v": "B T H d_v", "beta": "B T H"},
+        state="B H d_k d_v",
+        implementations=(
+            cpu.implementation(lambda *arrays, **options: cpu.delta_rule(*arrays, **options)),
+            *pallas.implementations(pallas.delta_rule, d_k=128, d_v=256),
+            chunked.IMPLEMENTATION,
+        ),
+        random_inputs=_delta_rule_inputs,
+        benchmark_shapes=[*_SHAPES, (2, 1024, 8, 64), (2, 10240, 8, 64), (2, 1024, 8, 128)],
+        doctor_shapes=[(2, 256, 8, 64)],
+        doctor_cases={"d = 128": (70, 128, {})},
+    )
+)

@@ -116,9 +116,7 @@ def _round_trip() -> Row:
         )
     _require(all(np.array_equal(x, found) for x in reopened), "Loading changed the weights.")
     error = float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
-    _require(
-        error < 1e-3, f"The resumed run's weights differ from an unbroken run's by {error:.0e}."
-    )
+    _require(error < 1e-3, f"Resumed and uninterrupted runs' weights differ by {error:.0e}.")
     how = f"to {error:.0e}" if error else "bit for bit"
-    detail = f"Resumed from step {stopped['step']}, it matches an unbroken run {how}."
+    detail = f"Resumed from step {stopped['step']}, it matches an uninterrupted run {how}."
     return {"detail": detail, "error": error}

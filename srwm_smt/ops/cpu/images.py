@@ -15,25 +15,11 @@ _CONVOLVE, _KERNEL_GRADIENT, _POOL, _POOL_BACKWARD = range(4)
 _BLOCKS = 16
 
 
-def _call(
-    operation: int,
-    shapes: list[tuple[int, ...]],
-    x: jax.Array,
-    other: jax.Array | None = None,
-    bias: jax.Array | None = None,
-    relu: bool = False,
-) -> Any:
-    results = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    arguments = [
-        jnp.zeros(0, jnp.float32) if array is None else array for array in (x, other, bias)
-    ]
-    arrays = jax.ffi.ffi_call(library.IMAGES, results, vmap_method="sequential")(
-        *vary_like(arguments, arguments),
-        operation=np.int64(operation),
-        instruction_set=np.int64(library.INSTRUCTION_SETS.index(library.instruction_set())),
-        relu=relu,
-    )
-    return vary_like(arrays, arguments)
+def _call(operation: int, shapes: list[Any], *arrays: Any, relu: bool = False) -> list[Any]:
+    """The kernel takes three arrays: x, and where it needs them a second operand and a bias."""
+    arrays = (*arrays, None, None)[:3]
+    attributes = {"operation": np.int64(operation), "relu": relu}
+    return library.call(library.IMAGES, "sequential", shapes, arrays, **attributes)
 
 
 def multiplications(call: dict[str, Any], arguments: list[Any]) -> int:
@@ -52,7 +38,7 @@ def convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, relu: bool
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
 def _convolve(x: jax.Array, kernel: jax.Array, bias: jax.Array | None, relu: bool) -> jax.Array:
-    return _call(_CONVOLVE, [(*x.shape[:3], kernel.shape[-1])], x, kernel, bias, relu)[0]
+    return _call(_CONVOLVE, [(*x.shape[:3], kernel.shape[-1])], x, kernel, bias, relu=relu)[0]
 
 
 def _convolve_backward(relu: bool, saved: tuple[Any, ...], dy: jax.Array) -> tuple[Any, ...]:

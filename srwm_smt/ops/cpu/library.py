@@ -5,11 +5,15 @@ import functools
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import jaxlib
+import numpy as np
 
 from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.ops.sharding import vary_like
 
 RECURRENCE, IMAGES = "srwm_smt_recurrence", "srwm_smt_images"
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
@@ -45,7 +49,7 @@ def _warn_once(reason: str) -> None:
 
 
 def missing(*, warn: bool = False) -> str | None:
-    """Why there are no kernels; None if there are. With `warn` that is said once, on a CPU."""
+    """Why there are no kernels; None if there are. With `warn` that is reported once, on a CPU."""
     library = _load()
     if not isinstance(library, str):
         return None
@@ -64,3 +68,13 @@ def instruction_set() -> str:
         raise InputError(f"The `cpu` implementation {missing()}.")
     best = library.srwm_smt_instruction_set()
     return INSTRUCTION_SETS[min(best, INSTRUCTION_SETS.index(limit))]
+
+
+def call(target: str, vmap_method: str, shapes: Any, arrays: Any, **attributes: Any) -> list[Any]:
+    """A custom call with float32 results. None, as an array or a shape, goes as an empty array."""
+    arrays = [jnp.zeros(0, jnp.float32) if x is None else x for x in arrays]
+    types = [jax.ShapeDtypeStruct(shape or (0,), jnp.float32) for shape in shapes]
+    attributes["instruction_set"] = np.int64(INSTRUCTION_SETS.index(instruction_set()))
+    function = jax.ffi.ffi_call(target, types, vmap_method=vmap_method)
+    results = vary_like(function(*vary_like(arrays, arrays), **attributes), arrays)
+    return [x if shape else None for x, shape in zip(results, shapes, strict=True)]

@@ -14,7 +14,6 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from srwm_smt.ops.cpu import library
 from srwm_smt.ops.records import Call, Implementation
-from srwm_smt.ops.sharding import vary_like
 from srwm_smt.ops.steps import BLOCKS
 
 _CHUNK = 64
@@ -88,23 +87,11 @@ def _blocks(operands: _Operands) -> int:
 def _call(
     rule: _Rule, operands: _Operands, shapes: list[Any], *more: Any, backward: bool
 ) -> list[Any]:
-    """Calls the kernel. None, for an argument or for a result's shape, goes as an empty array."""
-    given = [*operands.inputs, operands.w0, operands.state, operands.reset, *more]
-    arguments = [jnp.zeros(0, jnp.float32) if x is None else x for x in given]
-    types = [jax.ShapeDtypeStruct(shape or (0,), jnp.float32) for shape in shapes]
-    options = rule._asdict() | {
-        "chunk": _CHUNK,
-        "blocks": _blocks(operands),
-        "instruction_set": library.INSTRUCTION_SETS.index(library.instruction_set()),
-    }
-    results = jax.ffi.ffi_call(library.RECURRENCE, types, vmap_method="broadcast_all")(
-        *vary_like(arguments, arguments),
-        backward=backward,
-        radius=np.float32(options.pop("radius")),
-        **{name: np.int64(value) for name, value in options.items()},
-    )
-    results = vary_like(results, arguments)
-    return [x if shape else None for x, shape in zip(results, shapes, strict=True)]
+    arrays = [*operands.inputs, operands.w0, operands.state, operands.reset, *more]
+    options = rule._asdict() | {"chunk": _CHUNK, "blocks": _blocks(operands)}
+    attributes: dict[str, Any] = {"backward": backward, "radius": np.float32(options.pop("radius"))}
+    attributes |= {name: np.int64(value) for name, value in options.items()}
+    return library.call(library.RECURRENCE, "broadcast_all", shapes, arrays, **attributes)
 
 
 def _forward(rule: _Rule, operands: _Operands, *, snapshots: bool) -> list[Any]:

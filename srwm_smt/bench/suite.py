@@ -12,7 +12,7 @@ from srwm_smt import __version__
 from srwm_smt.bench.timing import Row, compare
 from srwm_smt.errors import InputError
 from srwm_smt.ops import cpu, dispatch, parity, selection
-from srwm_smt.ops.records import Call, Operator
+from srwm_smt.ops.records import Operator
 
 Shape = tuple[int, ...]
 """B, T, H and d."""
@@ -49,14 +49,13 @@ def run(
     cases = [(x, shape) for x in records for shape in shapes or x.benchmark_shapes]
     rows = []
     for operator, shape in tqdm.tqdm(cases, unit="shape", leave=False, disable=None):
-        call = Call(operator, parity.axis_sizes(operator, *shape), operator.options)
-        functions = dict(baselines or {})
+        *inputs, _ = parity.draw(operator, parity.axis_sizes(operator, *shape), operator.options)
+        call, functions = dispatch.describe(operator, *inputs), dict(baselines or {})
         for name, x in selection.implementations(operator, call.platform).items():
             if not selection.unsupported(x, call):
                 functions[name] = functools.partial(_y_alone, operator, name)
-        arguments = parity.draw(operator, call.sizes, call.options)[:-1]
         case = {"operator": operator.name, "shape": shape}
-        rows += [case | row for row in compare(functions, arguments, rounds=rounds)]
+        rows += [case | row for row in compare(functions, inputs, rounds=rounds)]
     return rows
 
 

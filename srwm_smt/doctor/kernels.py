@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.doctor import Check, Row
-from srwm_smt.ops import convolution, devices, parity, products, selection
-from srwm_smt.ops.records import Call, Implementation
+from srwm_smt.ops import convolution, devices, dispatch, parity, products, selection
+from srwm_smt.ops.records import Implementation, Operator
 from srwm_smt.ops.verification import BATCH, HEADS, LENGTH, TOLERANCE, parity_errors
 
 # An accelerator's float32 products also round their operands, to TF32 or bfloat16.
@@ -22,11 +23,9 @@ def checks() -> dict[str, Check]:
     for name, operator in selection.OPERATORS.items():
         _, *fast = selection.implementations(operator, devices.default_platform()).values()
         cases = {f"{name}, {label}": case for label, case in operator.doctor_cases.items()}
-        for label, (length, d, options) in {name: (LENGTH, 16, {}), **cases}.items():
-            sizes = parity.axis_sizes(operator, BATCH, length, HEADS, d)
+        for label, case in {name: (LENGTH, 16, {}), **cases}.items():
             for x in fast:
-                call = Call(operator, sizes, {**operator.options, **options}, x.name, x.resets)
-                found[f"{label} ({x.name})"] = functools.partial(_operator, x, call)
+                found[f"{label} ({x.name})"] = functools.partial(_operator, operator, x, *case)
     found["convolution and pooling"] = _convolution
     for dtype in ("float32", "bfloat16"):
         found[f"attention in {dtype}"] = functools.partial(_attention, dtype)
@@ -38,7 +37,13 @@ def _row(errors: dict[str, float], limit: float) -> Row:
     return {"detail": f"Relative error {error:.0e}, of {limit:.0e} allowed.", "error": error}
 
 
-def _operator(implementation: Implementation, call: Call) -> Row:
+def _operator(
+    operator: Operator, implementation: Implementation, length: int, d: int, options: Any
+) -> Row:
+    sizes = parity.axis_sizes(operator, BATCH, length, HEADS, d)
+    options = {**operator.options, **options}
+    call = dispatch.describe(operator, *parity.draw(operator, sizes, options), **options)
+    call = replace(call, implementation=implementation.name, resets=implementation.resets)
     if reason := selection.unsupported(implementation, call):
         message = f"The `{implementation.name}` implementation {reason}."
         warnings.warn(message, RuntimeWarning, stacklevel=1)

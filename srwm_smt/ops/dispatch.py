@@ -76,11 +76,12 @@ def apply(
 
     dtype = jnp.result_type(jnp.float32, *jax.tree.leaves((arrays, state)))
     floats = jax.tree.map(lambda x: jnp.asarray(x, dtype), (*arrays, state))
-    resets, seen = reset is not None, devices.seen_from(floats)
-    call = Call(operator, sizes, options, implementation, resets, interpret, dtype, seen)
+    resets = reset is not None
+    seen, platform = devices.seen_from(floats), devices.default_platform()
+    call = Call(operator, sizes, options, implementation, resets, interpret, dtype, seen, platform)
     if (calls := _recorded.get()) is not None and call not in calls:
         calls.append(call)
-    lowerings = [replace(call, platform=platform) for platform in _PLATFORMS]
+    lowerings = [replace(call, platform=name) for name in _PLATFORMS]
     chosen, _ = zip(*map(selection.choose, lowerings), strict=True)
     if 0 in sizes.values():
         chosen = ("scan",)  # There is nothing to compute, and kernels read "empty" as "absent".
@@ -124,6 +125,12 @@ def calls_in(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> 
     finally:
         _recorded.reset(token)
     return calls
+
+
+def describe(operator: Operator, *arrays: Any, **keywords: Any) -> Call:
+    """The `Call` that `auto` would see for these arguments."""
+    scan = functools.partial(apply, operator, implementation="scan", **keywords)
+    return replace(calls_in(scan, *arrays)[0], implementation="auto")
 
 
 def explain(

@@ -60,6 +60,8 @@ def draw(
     rng = np.random.default_rng(seed)
     if operator.random_inputs:
         return tuple(operator.random_inputs(rng, sizes, **options))
+    if operator.derived_sizes:
+        sizes = {**sizes, **operator.derived_sizes(sizes, **options)}
     arrays = (normal(rng, shape, sizes) for shape in (*operator.inputs.values(), operator.state))
     return tuple(x / max((*x.shape[-1:], 1)) ** 0.5 for x in arrays)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from srwm_smt.ops import devices
 from srwm_smt.ops.devices import Devices
 
 
@@ -90,9 +89,9 @@ class Call:
     operator: Operator
     sizes: Mapping[str, int]
     options: Mapping[str, Any]
-    implementation: str = "auto"
-    resets: bool = False
-    interpret: Any = False
-    dtype: Any = "float32"
-    devices: Devices = field(default_factory=lambda: devices.seen_from(()))
-    platform: str = field(default_factory=lambda: devices.default_platform())
+    implementation: str
+    resets: bool
+    interpret: Any
+    dtype: Any
+    devices: Devices
+    platform: str

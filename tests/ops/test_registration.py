@@ -113,6 +113,26 @@ def test_options_and_inputs_with_no_time_axis_reach_the_step():
     assert [x.shape for x in bench.random_inputs("ema", 2, 3, 1, 4)] == [(4,), (2, 3, 4), (2, 4)]
 
 
+def test_derived_sizes_reach_the_state_and_the_benchmark():
+    def shift(h, x):
+        h = jnp.concatenate([h[:, x.shape[1] :], x], axis=1)
+        return h, h
+
+    narrow = ops.Implementation("narrow", shift, unsupported=lambda call: f"{call.sizes['n']}")
+    ops.register_operator(
+        ops.Operator(
+            "shift",
+            shift,
+            inputs={"x": "B T d"},
+            state="B n",
+            implementations=[narrow],
+            derived_sizes=lambda sizes: {"n": 2 * sizes["d"]},
+        )
+    )
+    assert bench.random_inputs("shift", 2, 3, 1, 4)[-1].shape == (2, 8)
+    assert [x["implementation"] for x in bench.run(["shift"], [(2, 3, 1, 4)], 1)] == ["scan"]
+
+
 def test_an_implementation_says_what_it_supports():
     def small(call):
         return "needs d ≤ 2" if call.sizes["d"] > 2 else None

@@ -16,11 +16,12 @@ from flax import nnx
 
 from srwm_smt import smt
 
-LENGTH, VOCABULARY, TOKENS, WIDTH = 32, 17, 1, 32
-SMT_STEPS, DMT_STEPS = 1500, 300
+LENGTH, VOCABULARY, WIDTH = 32, 17, 32
+seed = int(sys.argv[1]) if sys.argv[1:] else 0
+rng, rngs = np.random.default_rng(seed), nnx.Rngs(seed)
 
 
-def retrieval(rng, count):
+def retrieval(count):
     inputs = rng.integers(1, VOCABULARY, (count, LENGTH))
     rows, where = np.arange(count), rng.integers(1, LENGTH // 2, count)
     inputs[rows, where - 1] = inputs[:, -1] = 0
@@ -30,37 +31,31 @@ def retrieval(rng, count):
 
 
 class GRU(nnx.Module):
-    def __init__(self, rngs):
-        self.embed = nnx.Embed(VOCABULARY, WIDTH, rngs=rngs)
-        self.cell = nnx.GRUCell(WIDTH, TOKENS * WIDTH, rngs=rngs)
+    def __init__(self):
+        self.embed = nnx.Embed(VOCABULARY, WIDTH, embedding_init=nnx.initializers.normal(1), rngs=rngs)
+        self.cell = nnx.GRUCell(WIDTH, WIDTH, rngs=rngs)
 
-    def __call__(self, state, x):
-        return self.cell(state, self.embed(x))[0]
-
-
-def deployed(gru, count):
-    """The GRU as a step on memories [B, K, D], and the memory from which it starts."""
-    step = smt.on_memories(gru, like=jnp.zeros((1, TOKENS * WIDTH)))
-    return step, jnp.zeros((count, TOKENS, WIDTH))
+    def __call__(self, state, x):  # [B, 1, D] and [B] → [B, 1, D]
+        return self.cell(state, self.embed(x)[:, None])[0]
 
 
 def smt_loss(networks, batch, key):
     teacher, gru = networks
     memories = teacher.encode(batch.inputs)
-    decoder = teacher.decoder_scores(memories, batch, future=1)["loss"]
-    dynamics = smt.dynamics_loss(*deployed(gru, len(memories)), batch.inputs, memories)
-    return decoder + 0.1 * dynamics + 0.001 * smt.uniformity_loss(memories, key)
+    cuts = jax.random.randint(key, [2], 0, LENGTH).at[0].set(LENGTH - 1)
+    decoder = teacher.decoder_scores(memories[:, cuts], batch, future=LENGTH, times=cuts)
+    dynamics = smt.dynamics_loss(gru, 0 * memories[:, 0], batch.inputs, memories)
+    return decoder["loss"] + DYN * dynamics + UNI * smt.uniformity_loss(memories, key)
 
 
-def dmt_loss(teacher, gru, batch, key):
+def dmt_loss(gru, batch, key):
     memories = teacher.encode(batch.inputs)
-    return smt.rollout_loss(*deployed(gru, len(memories)), batch.inputs, memories, truncate=1)
+    return smt.rollout_loss(gru, 0 * memories[:, 0], batch.inputs, memories, truncate=1)
 
 
 def train(loss, networks, steps, rate):
     schedule = optax.warmup_cosine_decay_schedule(0, rate, steps // 20, steps)
-    adam = optax.adamw(schedule, b2=0.95, weight_decay=0.1)
-    optimizer = optax.chain(optax.clip_by_global_norm(1.0), adam)
+    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adamw(schedule, b2=0.95, weight_decay=WD))
 
     @jax.jit
     def update(networks, state, batch, step):
@@ -70,5 +65,19 @@ def train(loss, networks, steps, rate):
 
     state = optimizer.init(networks)
     for step in range(steps):
-        networks, state = update(networks, state, retrieval(rng, 32), step)
+        networks, state = update(networks, state, retrieval(32), step)
     return networks
+
+import time
+DYN, UNI, WD, STEPS, LR = eval(sys.argv[2])
+def report(tag):
+    test = retrieval(1024)
+    m = teacher.encode(test.inputs)
+    states = smt.roll_out(gru, jnp.zeros((1024, 1, WIDTH)), test.inputs)
+    acc = lambda s: float((teacher.read(s[:, -1]).argmax(-1) == test.targets[:, -1]).mean())
+    print(sys.argv[1:], tag, acc(m), acc(states), float(jnp.square(m-states).mean()), float(m.var(0).mean()), time.process_time(), flush=True)
+teacher = smt.Teacher(VOCABULARY, WIDTH, context=LENGTH, memory_tokens=1, normalize=jnp.tanh, rngs=rngs)
+teacher, gru = train(smt_loss, (teacher, GRU()), STEPS, LR)
+report("smt")
+gru = train(dmt_loss, gru, 500, 3e-3)
+report("dmt")

@@ -118,7 +118,8 @@ def parsed(config: ConfigDict, name: str, value: Any) -> Any:
     fields = flatten(config)
     if name not in fields:
         raise _unknown_field(name, fields)
-    return value if name == "phases" else _as_type_of(fields[name], name, value)
+    is_list_of_phases = name == "phases" and isinstance(value, str | list | tuple)
+    return value if is_list_of_phases else _as_type_of(fields[name], name, value)
 
 
 def _unknown_field(name: str, fields: Iterable[str]) -> InputError:
@@ -134,8 +135,8 @@ def _unknown_field(name: str, fields: Iterable[str]) -> InputError:
 
 def _as_type_of(old: Any, name: str, value: Any) -> Any:
     if type(old) not in _PARSERS:
-        if isinstance(value, str):
-            raise InputError(f"{name} is a {type(old).__name__}, which only a config file can set.")
+        if isinstance(value, str) or name == "phases":
+            raise InputError(f"{name} is a {type(old).__name__}, and cannot be set to {value!r}.")
         return value
     parse, expected = _PARSERS[type(old)]
     value = os.fspath(value) if isinstance(value, os.PathLike) else value

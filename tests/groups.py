@@ -33,7 +33,7 @@ GROUPS = {
     "kernels": Group("tests/ops/*.py", _KERNELS),
     "compilers": Group("", "srwm_smt/ops/pallas/* tools/compile_kernels.py"),
     "cards": Group(
-        "tests/test_cards.py", f"{_KERNELS} srwm_smt/nn/* srwm_smt/smt/labels.py tests/cards.py"
+        "tests/test_cards.py", f"{_KERNELS} srwm_smt/nn/* srwm_smt/smt/teacher.py tests/cards.py"
     ),
     "doctor": Group("tests/test_doctor.py", "srwm_smt/doctor/*"),
     "installs": Group("tests/test_install.py", _INSTALL),

@@ -67,9 +67,13 @@ def test_sizes_follow_the_length_unless_set():
         ("smt/needle", {"smt.steps": "many"}, "smt.steps must be a whole number, got 'many'"),
         ("smt/needle", {"smt.steps": 1.5}, "smt.steps must be a whole number"),
         ("smt/needle", {"smt.steps": True}, "smt.steps must be a whole number"),
-        ("smt/needle", {"smt.steps": -1}, "smt.steps must be finite and from 0 to .*, got -1"),
-        ("smt/needle", {"dmt.learning_rate": "nan"}, "dmt.learning_rate must be finite"),
-        ("smt/needle", {"smt.start_share": 2}, "from 0 to 1"),
+        ("smt/needle", {"smt.steps": -1}, "smt.steps must be greater than or equal to 0, got -1"),
+        ("smt/needle", {"dmt.learning_rate": "nan"}, "dmt.learning_rate must be a finite number"),
+        (
+            "smt/needle",
+            {"smt.start_share": 2},
+            "start_share must be less than or equal to 1, got 2",
+        ),
         ("smt/needle", {"smt.schedule": "cosin"}, "Did you mean 'cosine'"),
         ("smt/needle", {"dtype": "bfloat"}, "Did you mean 'bfloat16'"),
         ("smt/needle", {"model.head_size": 6}, "multiple of 4"),
@@ -92,6 +96,7 @@ def test_every_field_refuses_an_absurd_value_before_a_model_is_built(name, tmp_p
     for module, maker in ((smt, "build_model"), (fewshot, "Classifier"), (rl, "Agent")):
         monkeypatch.setattr(module, maker, build)
     absurd = {int: [-1], float: [-1.0, float("nan"), float("inf")], bool: ["x"], str: ["x"]}
+    absurd[tuple] = ["x", "train,train", 3]
     base, passed = methods.resolve(load_config(name)), []
     for field, value in config.flatten(base).items():
         for bad in [] if field.endswith(("path", "_from", "data.name")) else absurd[type(value)]:

@@ -22,11 +22,11 @@ def sum_of_chunks(
     No gradient passes through the carry, so each chunk's is taken at once and added up. The
     loss has a first derivative, by the module's parameters alone.
     """
-    graph, params, constants = nnx.split(module, nnx.Param, ...)
+    graph, params, *constants = nnx.split(module, nnx.Param, ...)
     fixed, carry = jax.lax.stop_gradient((params, carry))
 
     def of_params(params: Any, carry: Any, x: Any) -> Any:
-        return chunk(nnx.merge(graph, params, constants, copy=True), carry, x)
+        return chunk(nnx.merge(graph, params, *constants, copy=True), carry, x)
 
     def add(state: tuple[Any, Any], x: Any) -> tuple[tuple[Any, Any], Any]:
         carry, total = state

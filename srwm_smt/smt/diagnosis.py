@@ -20,8 +20,7 @@ _NEGLIGIBLE = 0.01
 def diagnose(results: Mapping[str, Any], config: ConfigDict) -> list[str]:
     """Sentences on a run with a teacher: the metric at each stage, then advice, worst first."""
     metric = "accuracy" if "valid/accuracy" in results else "squared_error"
-    values = {stage: results.get(prefix + metric) for stage, prefix in _STAGES.items()}
-    values = {stage: x for stage, x in values.items() if x is not None}
+    values = {stage: results[x + metric] for stage, x in _STAGES.items() if x + metric in results}
     errors = [1 - x if metric == "accuracy" else x for x in values.values()]
     # What a later stage wins back is not lost.
     lasting = [*itertools.accumulate(errors[::-1], min)][::-1]

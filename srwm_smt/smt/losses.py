@@ -162,7 +162,7 @@ def on_memories(
             )
         parts = jax.lax.split(memory.reshape(len(memory), -1), sizes, axis=1)
         parts = [part.reshape(-1, *old.shape[1:]) for part, old in zip(parts, leaves, strict=True)]
-        state = cell(before := structure.unflatten(parts), x)
+        state = cell(before := jax.tree.unflatten(structure, parts), x)
         _check_same("The cell must return its new state alone, shaped as", before, state)
         flat = [part.reshape(len(memory), -1) for part in jax.tree.leaves(state)]
         return normalize(jnp.hstack(flat).reshape(memory.shape))

@@ -6,7 +6,7 @@ import pytest
 from flax import nnx
 
 from srwm_smt.nn.vision import Conv4, Res12, Training
-from srwm_smt.ops import convolution, cpu
+from srwm_smt.ops import convolution, cpu, sharding
 from srwm_smt.training import mesh, parameters
 from tests.helpers import assert_close, normal
 
@@ -64,7 +64,7 @@ def shaken(net):
 
 
 def training(count, key=None):
-    return Training(key, jnp.ones(count, bool), mesh.total)
+    return Training(key, jnp.ones(count, bool), sharding.total)
 
 
 @pytest.fixture(params=["portable", "avx2", "avx512", "not built"])
@@ -153,7 +153,7 @@ def test_batch_norm_pools_the_counted_images_of_all_devices():
 
     def run(params, batch):
         net = rebuild(params)
-        features = net(batch[0], Training(None, batch[1], mesh.total))
+        features = net(batch[0], Training(None, batch[1], sharding.total))
         return features, jax.tree.map(lambda x: x[None], parameters.statistics(net))
 
     features, statistics = mesh.mapped(run)(params, (x, counted))

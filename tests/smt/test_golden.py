@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from srwm_smt import load_config
+from srwm_smt import load_config, smt
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.smt import core_objectives, objectives, tasks
 from srwm_smt.smt.experiment import build_model
-from srwm_smt.smt.labels import teacher_memories
 from srwm_smt.training import parameters
 from tests.helpers import assert_close, golden
 
@@ -63,13 +62,17 @@ def converted(prefix):
 @pytest.fixture(scope="module")
 def reference():
     sizes = {"width": 16, "memory_tokens": 3, "heads": 2, "head_size": 64}
-    sizes |= {"encoder_layers": 2, "updater_layers": 2, "decoder_layers": 1}
+    sizes |= {"encoder_layers": 2, "updater_layers": 2, "decoder_layers": 1, "context": TC}
     config = load_config("smt/needle", {f"model.{name}": size for name, size in sizes.items()})
     model = build_model(config, symbol_task(10), nnx.Rngs(0))
     initial, rebuild = parameters.split(model)
     params = converted("") | {"rnn/core/empty": np.zeros((3, 16), np.float32)}
     chex.assert_trees_all_equal_shapes(initial, params)
     return params, rebuild
+
+
+def teacher_memories(teacher, times):
+    return teacher.encode(BATCH.inputs, BATCH.input_mask, times=TC - 1 + times)
 
 
 def flat(memories):
@@ -85,14 +88,14 @@ def test_networks(reference):
     @jax.jit
     def run(params):
         model = reference[1](params)
-        memories = teacher_memories(model.teacher, BATCH, np.arange(2), TC)
+        memories = teacher_memories(model.teacher, np.arange(2))
         now = memories[:, 0]
         return {
             "smt/m_now": flat(now),
             "smt/m_next": flat(memories[:, 1]),
             "smt/m_next_pred": flat(model.rnn.core.update(now, model.rnn.embed(V["x"][:, TC]))),
             "smt/logits": model.teacher.decode(now, V["x"][:, TC : TC + TF - 1]),
-            "padded/m": flat(model.teacher.encode(V["padded/x"], V["padded/x"] >= 0)),
+            "padded/m": flat(model.teacher.encode(V["padded/x"], V["padded/x"] >= 0)[:, -1]),
             "bptt/logits": model.rnn(V["x"][:, :TD])[0],
         }
 
@@ -142,9 +145,27 @@ def test_dmt_loss(reference, prefix, truncate):
     assert not any(g.any() for name, g in gradients.items() if name.startswith("teacher/"))
 
 
+@pytest.mark.parametrize(("prefix", "truncate"), [("dmt_one_step", 1), ("dmt_through_time", None)])
+def test_the_plain_rollout_loss(reference, prefix, truncate):
+    def loss(params):
+        model = reference[1](params)
+        labels = teacher_memories(model.teacher, np.arange(TD))
+        start, inputs = jax.lax.stop_gradient(labels[:, 0]), V["x"][:, TC : TC + TD - 1]
+        options = {"truncate": truncate, "mask": np.arange(1, TD) % K == 0}
+        x = model.rnn.embed(inputs)
+        found = smt.rollout_loss(model.rnn.core.update, start, x, labels[:, 1:], **options)
+        return found * (1 - 1 / len(range(0, TD, K)))  # The authors count m_0, with no error.
+
+    value, gradients = jax.jit(jax.value_and_grad(loss))(reference[0])
+    assert_close(value, V[f"{prefix}/loss_dyn"])
+    expected = {k: x / 10 for k, x in converted(f"{prefix}/grad/").items() if "updater" in k}
+    assert expected
+    assert_close({name: gradients[name] for name in expected}, expected)
+
+
 def test_dmt_memories(reference):
     model = reference[1](reference[0])
-    labels = teacher_memories(model.teacher, BATCH, np.arange(0, TD, K), TC)
+    labels = teacher_memories(model.teacher, np.arange(0, TD, K))
     inputs = model.rnn.embed(V["x"][:, TC : TC + TD - 1])
     reached, _ = model.rnn.core.roll_out(labels[:, 0], inputs)
     assert_close(flat(labels), V["dmt_one_step/z_enc"])

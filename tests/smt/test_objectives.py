@@ -1,5 +1,6 @@
 """What the test vectors leave open: several splits, the empty memory, evaluation, sampling."""
 
+import collections
 import functools
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 from flax import nnx
 from jax.sharding import PartitionSpec
 
-from srwm_smt import load_config
+from srwm_smt import load_config, smt
 from srwm_smt.data.sequences import Sequences, cut_windows
 from srwm_smt.smt import evaluation, objectives
 from srwm_smt.smt.experiment import SMTExperiment
@@ -49,7 +50,7 @@ def from_the_start(sequences, window):
 def encode(model, inputs, t):
     """m_t of one sequence, from the definition."""
     positions = t + np.arange(1 - CONTEXT, 1)
-    return model.teacher.encode(inputs[positions], positions >= 0)
+    return model.teacher.encode_embedded(model.teacher.embed(inputs[positions]), positions >= 0)
 
 
 @jax.jit
@@ -128,19 +129,20 @@ def test_uniformity_draws_only_real_memories_from_every_device():
     expected = np.log((count - 1 + count * np.exp(-4)) / (2 * count - 1))
     split, whole = PartitionSpec(mesh.AXIS), PartitionSpec()
     sharded = jax.shard_map(
-        objectives.uniformity,
+        lambda m, mask, key: smt.uniformity_loss(m, key, mask=mask, axis_name=mesh.AXIS),
         mesh=mesh.data_mesh(),
         in_specs=(split, split, whole),
         out_specs=whole,
         check_vma=False,
     )
     assert_close(jax.jit(sharded)(memories, mask, KEY), expected, 1e-5)
-    gradient = jax.grad(objectives.uniformity)(memories, np.zeros_like(mask), KEY)
+    gradient = jax.grad(smt.uniformity_loss)(memories, KEY, mask=np.zeros_like(mask))
     assert not gradient.any()
 
 
 def test_evaluation_follows_its_definitions(model, sequences):
-    losses = {"loss": [], "teacher_loss": [], "primed_loss": []}
+    losses = collections.defaultdict(list)
+    decode = jax.jit(lambda m: jax.nn.log_softmax(model.teacher.decode(m, np.zeros(0, int))[0]))
     rolled, labels, stepped, inherited = [], [], [], []
     for inputs, targets, real, asked in zip(*sequences, strict=True):
         memories = {"loss": model.rnn.core.empty_memory()}
@@ -150,12 +152,16 @@ def test_evaluation_follows_its_definitions(model, sequences):
             memories = {name: update(model, m, inputs[t]) for name, m in memories.items()}
             stepped.append(memories["teacher_loss"])
             memories["teacher_loss"] = encode(model, inputs, t)
-            if t == CONTEXT - 1:
-                memories["primed_loss"] = memories["teacher_loss"]
             rolled.append(memories["loss"])
             labels.append(memories["teacher_loss"])
             for name in memories if asked[t] else ():
                 losses[name].append(-read(model, memories[name])[targets[t]])
+            stages = {"teacher_decoder": labels, "one_step": stepped, "rollout": rolled}
+            for name, found in stages.items() if asked[t] else ():
+                losses[f"{name}_loss"].append(-decode(found[-1])[targets[t]])
+            if t == CONTEXT - 1:  # Scored only once the RNN has made a step from it.
+                memories["primed_loss"] = memories["teacher_loss"]
+    assert len(losses) == 6
     expected = {name: np.mean(values) for name, values in losses.items()}
     for name, found in (("drift", rolled), ("one_step_drift", stepped)):
         expected[name] = np.square(np.subtract(found, labels)).mean() / np.var(labels, 0).mean()

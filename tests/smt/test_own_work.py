@@ -46,12 +46,13 @@ class Flat(nnx.Module):
     [
         ({"model.updater": "flat"}, r"must return the memory's shape, \[3, 2, 8\], not \[3, 8\]"),
         ({"model.updater": "gur"}, "Unknown updater 'gur'. Did you mean 'gru'"),
-        ({"task.name": "text"}, "The task 'text' needs 'path', which is not set"),
+        ({"task.name": "needy"}, "The task 'needy' needs 'path', which is not set"),
         ({"task.name": "nothing"}, "must be built by smt.token_task"),
     ],
 )
 def test_mistakes_in_own_parts_are_named(tmp_path, changes, message):
     smt.register_updater("flat", lambda: Flat())
+    smt.register_task("needy", lambda path: None)
     smt.register_task("nothing", lambda: None)
     with pytest.raises(InputError, match=message):
         srwm_smt.train(load_config("smt/parity", TINY | changes), tmp_path)

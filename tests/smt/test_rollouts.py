@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec
 
-from srwm_smt import load_config
+from srwm_smt import load_config, smt
 from srwm_smt.smt.experiment import SMTExperiment
-from srwm_smt.smt.labels import every_teacher_memory, teacher_memories
 from srwm_smt.training import mesh
 from tests.helpers import TINY, assert_close
 
@@ -39,18 +38,19 @@ def assert_same_on_two_devices(experiment, phase, batch, reference):
 
 
 def whole_rollout_loss(model, batch, every, truncate):
-    """DMT as its equation reads."""
+    """DMT from the public, plain functions."""
     rnn, steps = model.rnn, batch.take(slice(CONTEXT - 1, None))
-    times = np.arange(0, steps.inputs.shape[1], every)
-    labels = jax.lax.stop_gradient(teacher_memories(model.teacher, batch, times, CONTEXT))
-    start = jnp.where(steps.input_mask[:, :1, None], labels[:, 0], rnn.core.empty_memory())
-    reached, _ = rnn.core.roll_out(start, rnn.embed(steps.inputs[:, 1:]), truncate=truncate or None)
-    memories = jnp.concatenate([start[:, None], reached], 1)
-    errors = jnp.square(memories[:, times] - labels).mean((2, 3))
-    scores = rnn.head.scores(
-        rnn.head(rnn.core.read(jax.lax.stop_gradient(memories))), steps.targets
-    )
-    dynamics = errors.mean(where=steps.input_mask[:, times])
+    times = np.arange(steps.inputs.shape[1])
+    labels = model.teacher.encode(batch.inputs, batch.input_mask, times=CONTEXT - 1 + times)
+    first, x = jax.lax.stop_gradient(labels[:, 0]), rnn.embed(steps.inputs[:, 1:])
+    start = jnp.where(steps.input_mask[:, :1, None], first, rnn.core.empty_memory())
+    mask = steps.input_mask & (times % every == 0)
+    options = {"truncate": truncate or None, "mask": mask[:, 1:]}
+    dynamics = smt.rollout_loss(rnn.core.update, start, x, labels[:, 1:], **options)
+    dynamics *= mask[:, 1:].sum() / mask.sum()  # The trainer counts m_0 too, which has no error.
+    memories = jnp.concatenate([start[:, None], smt.roll_out(rnn.core.update, start, x)], 1)
+    predictions = rnn.head(rnn.core.read(jax.lax.stop_gradient(memories)))
+    scores = rnn.head.scores(predictions, steps.targets)
     return 10 * dynamics + scores["loss"].mean(where=steps.target_mask)
 
 
@@ -84,7 +84,7 @@ def step_by_step(model, batch, truncate):
         outputs.append(output)
     outputs, dynamics = jnp.concatenate(outputs, 1), 0
     if model.teacher is not None:
-        labels = jax.lax.stop_gradient(every_teacher_memory(model.teacher, batch))
+        labels = jax.lax.stop_gradient(model.teacher.encode(batch.inputs, batch.input_mask))
         dynamics = jnp.square(outputs - labels).mean((2, 3)).mean(where=batch.input_mask)
         outputs = rnn.core.read(jax.lax.stop_gradient(outputs))
     scores = rnn.head.scores(rnn.head(outputs), batch.targets)

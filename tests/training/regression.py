@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from srwm_smt.ops import sharding
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training import checkpoints, loop, mesh
+from srwm_smt.training import checkpoints, loop
 from srwm_smt.training.step import Phase
 
 PARAMS = {"a/w": jnp.zeros(4), "b/w": jnp.ones(())}
@@ -22,7 +23,7 @@ def draw(rng, batch_size):
 def loss(params, batch, key):
     x, y, mask = batch
     errors = jnp.square(x @ params["a/w"] + params["b/w"] - y + 0.1 * jax.random.normal(key))
-    return mesh.batch_mean(errors, mask), {"max_input": x.max()}
+    return sharding.batch_mean(errors, mask), {"max_input": x.max()}
 
 
 FIRST = Phase("first", 4, 8, draw, loss, optax.adam(0.1), eval_every=2)

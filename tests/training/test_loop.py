@@ -14,6 +14,7 @@ import optax
 import pytest
 
 from srwm_smt import DivergenceError, InputError, nn
+from srwm_smt.ops import sharding
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import mesh, optimizers
 from srwm_smt.training.batches import Prefetched
@@ -122,7 +123,7 @@ def test_a_sharded_state_is_split_and_takes_the_same_step():
     "noisy",
     [
         lambda key, x: nn.dropout(x, 0.5, key),
-        lambda key, x: mesh.own_draw(jax.random.normal, key, x.shape),
+        lambda key, x: sharding.own_draw(jax.random.normal, key, x.shape),
     ],
 )
 def test_an_examples_noise_does_not_depend_on_the_devices(noisy):

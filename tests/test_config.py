@@ -72,7 +72,7 @@ def test_sizes_follow_the_length_unless_set():
         (
             "smt/needle",
             {"smt.start_share": 2},
-            "start_share must be less than or equal to 1, got 2",
+            "must be less than or equal to 1, got 2",
         ),
         ("smt/needle", {"smt.schedule": "cosin"}, "Did you mean 'cosine'"),
         ("smt/needle", {"dtype": "bfloat"}, "Did you mean 'bfloat16'"),

@@ -32,7 +32,9 @@ def retrieval(count):
 
 class GRU(nnx.Module):
     def __init__(self):
-        self.embed = nnx.Embed(VOCABULARY, WIDTH, embedding_init=nnx.initializers.normal(1), rngs=rngs)
+        self.embed = nnx.Embed(
+            VOCABULARY, WIDTH, embedding_init=nnx.initializers.normal(1), rngs=rngs
+        )
         self.cell = nnx.GRUCell(WIDTH, WIDTH, rngs=rngs)
 
     def __call__(self, state, x):  # [B, 1, D] and [B] → [B, 1, D]
@@ -55,7 +57,9 @@ def dmt_loss(gru, batch, key):
 
 def train(loss, networks, steps, rate):
     schedule = optax.warmup_cosine_decay_schedule(0, rate, steps // 20, steps)
-    optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adamw(schedule, b2=0.95, weight_decay=WD))
+    optimizer = optax.chain(
+        optax.clip_by_global_norm(1), optax.adamw(schedule, b2=0.95, weight_decay=WD)
+    )
 
     @jax.jit
     def update(networks, state, batch, step):
@@ -68,15 +72,32 @@ def train(loss, networks, steps, rate):
         networks, state = update(networks, state, retrieval(32), step)
     return networks
 
+
 import time
+
 DYN, UNI, WD, STEPS, LR = eval(sys.argv[2])
+
+
 def report(tag):
     test = retrieval(1024)
     m = teacher.encode(test.inputs)
     states = smt.roll_out(gru, jnp.zeros((1024, 1, WIDTH)), test.inputs)
     acc = lambda s: float((teacher.read(s[:, -1]).argmax(-1) == test.targets[:, -1]).mean())
-    print(sys.argv[1:], tag, acc(m), acc(states), float(jnp.square(m-states).mean()), float(m.var(0).mean()), time.process_time(), flush=True)
-teacher = smt.Teacher(VOCABULARY, WIDTH, context=LENGTH, memory_tokens=1, normalize=jnp.tanh, rngs=rngs)
+    print(
+        sys.argv[1:],
+        tag,
+        acc(m),
+        acc(states),
+        float(jnp.square(m - states).mean()),
+        float(m.var(0).mean()),
+        time.process_time(),
+        flush=True,
+    )
+
+
+teacher = smt.Teacher(
+    VOCABULARY, WIDTH, context=LENGTH, memory_tokens=1, normalize=jnp.tanh, rngs=rngs
+)
 teacher, gru = train(smt_loss, (teacher, GRU()), STEPS, LR)
 report("smt")
 gru = train(dmt_loss, gru, 500, 3e-3)

@@ -3,11 +3,13 @@ import copy
 import numpy as np
 import pytest
 
-from srwm_smt import InputError, config, load_config
+from srwm_smt import InputError, config, load_config, train
 from srwm_smt.fewshot import experiment as fewshot
+from srwm_smt.nn.cores import CORES
 from srwm_smt.rl import experiment as rl
-from srwm_smt.runs import methods
+from srwm_smt.runs import methods, resuming
 from srwm_smt.smt import experiment as smt
+from srwm_smt.smt import register_task
 
 
 @pytest.mark.parametrize("variant", config.VARIANTS)
@@ -128,3 +130,49 @@ def test_a_field_misspelt_in_a_config_file_is_caught():
     given.smt.lerning_rate = 0.1
     with pytest.raises(InputError, match=r"Did you mean 'smt\.learning_rate'"):
         methods.resolve(given)
+
+
+def test_a_whole_number_may_be_written_with_an_exponent():
+    loaded = load_config("smt/needle", {"smt.steps": "1e5", "dmt.steps": 2.5e3})
+    loaded.pretrain.steps, loaded.task.length = 1e2, 1.6e1
+    found = [methods.resolve(loaded)[f"{x}.steps"] for x in ("smt", "dmt", "pretrain", "bptt")]
+    assert repr([*found, loaded.model.context]) == "[100000, 2500, 100, 101250, 16]"
+    for text in ("1e-1", "1e999", "1.2.3e1"):
+        with pytest.raises(InputError, match="must be a whole number"):
+            load_config("smt/needle", {"smt.steps": text})
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("fewshot/omniglot", {"core": {"raduis": 2.0}}, "Did you mean 'core.radius'"),
+        ("rl/recall", {"core": {"name": "deltanet", "radius": 2.0}}, "Leave it at 0.0"),
+        ("smt/needle", {"core": {"gates": 1}}, "The core 'memory' does not use core.gates"),
+        ("smt/needle_srwm", {"model": {"updater": "gru"}}, "'srwm' does not use model.updater"),
+        ("smt/tinystories", {"task": {"encodign": "gbk"}}, "Did you mean 'task.encoding'"),
+        ("smt/needle", {"task": {"depth": 3}}, "The task 'needle' does not use task.depth"),
+        ("smt/needle", {"task": {"name": "own", "dealy": 3}}, "Did you mean 'task.delay'"),
+    ],
+)
+def test_a_field_with_no_effect_is_refused_in_a_new_run_alone(tmp_path, name, changes, message):
+    register_task("own", lambda length, delay=1: None)
+    given = load_config(name).unlock()
+    given.update(changes)
+    with pytest.raises(InputError, match=message):
+        train(given, tmp_path)
+    assert not any(tmp_path.iterdir())
+    assert len(methods.unused_fields(methods.resolve(given))) == 1  # As a stored run is opened.
+
+
+@pytest.mark.parametrize("core", CORES.factories)
+@pytest.mark.parametrize("name", ["smt/needle_srwm", "fewshot/delayed", "rl/recall"])
+def test_any_core_takes_a_bundled_configs_sizes(name, core):
+    assert not methods.unused_fields(methods.resolve(load_config(name, {"core.name": core})))
+
+
+def test_only_fields_that_say_so_may_change_on_resuming():
+    stored = methods.resolve(load_config("smt/needle"))
+    free = {"eval.batch_size": 2, "model.fused_attention": False, "phases": "smt,dmt"}
+    assert not resuming.changes(stored, methods.resolve(load_config("smt/needle", free)))
+    other = methods.resolve(load_config("smt/needle", {"phases": "smt", "model.heads": 1}))
+    assert [x.split()[0] for x in resuming.changes(stored, other)] == ["model.heads", "phases"]

@@ -5,28 +5,45 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 import numpy as np
 
-_TARGET_SHARE = 0.125
+_TARGET_FRACTION = 0.125
 ALL = slice(None)
 
 
 class Sequences(NamedTuple):
-    """A batch in which `targets[:, t]` is to be predicted from `inputs[:, :t + 1]`."""
+    """A batch in which `targets[:, t]` is to be predicted from `inputs[:, :t + 1]`.
+
+    Attributes:
+        inputs: [B, T, ...].
+        targets: [B, T, ...].
+        input_mask: [B, T] bool, false at padding.
+        target_mask: [B, T] bool, false where there is nothing to predict.
+    """
 
     inputs: Any
-    """[B, T, ...]"""
     targets: Any
-    """[B, T, ...]"""
     input_mask: Any
-    """[B, T] bool, false at padding."""
     target_mask: Any
-    """[B, T] bool, false where there is nothing to predict."""
 
     def take(self, positions: Any) -> "Sequences":
-        """Indexes time in every field, by a slice or an array of positions."""
+        """Indexes time in every field.
+
+        Args:
+            positions: a slice, or an array of positions whose axes replace T.
+
+        Returns:
+            The batch at those positions.
+        """
         return Sequences(*(field[:, positions] for field in self))
 
     def padded(self, length: int) -> "Sequences":
-        """With padding on the right, up to `length`."""
+        """Pads every field on the right with zeros, so that the new steps are masked.
+
+        Args:
+            length: the new T.
+
+        Returns:
+            The longer batch.
+        """
         steps = (0, length - self.input_mask.shape[1])
         return Sequences(*(jnp.pad(x, [(0, 0), steps] + [(0, 0)] * (x.ndim - 2)) for x in self))
 
@@ -72,7 +89,7 @@ def cut_windows(
     offsets = rng.integers(1 - window.memories, length + 1, batch)[rows]
     # Where targets are sparse, the memories that must answer would otherwise hardly be trained.
     after_a_target = (rng.random((batch, length))[rows] + sequences.target_mask).argmax(1) + 1
-    offsets = np.where(rng.random(batch)[rows] < _TARGET_SHARE, after_a_target, offsets)
+    offsets = np.where(rng.random(batch)[rows] < _TARGET_FRACTION, after_a_target, offsets)
     offsets = np.where(at_start[rows], 0, offsets.clip(0, last))
     positions = offsets[:, None] + np.arange(-window.before, window.after)
     inside = (positions >= 0) & (positions < length)

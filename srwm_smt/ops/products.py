@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.lax import optimization_barrier
 
 from srwm_smt.ops import devices, fused_attention
+from srwm_smt.ops.sharding import vary_like
 
 # With this few rows, the first routine spends longer packing a large matrix than multiplying.
 _FEW_ROWS, _LARGE_MATRIX = 48, 1 << 16
@@ -24,6 +25,7 @@ def dense(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
     """x [..., I] times `kernel` [I, O], as the `dot_general` of an `nnx.Linear`."""
     if devices.target_platform() != "cpu":
         return x @ kernel
+    x, kernel = vary_like((x, kernel), (x, kernel))
     return _cpu_dense(x.reshape(-1, x.shape[-1]), kernel).reshape(*x.shape[:-1], kernel.shape[1])
 
 
@@ -44,7 +46,7 @@ def attention(
     if platform == "cpu":
         q, k, v = (x.swapaxes(1, 2) for x in (q * q.shape[-1] ** -0.5, k, v))
         bias = None if mask is None else jnp.where(mask, 0.0, _HIDDEN)
-        return _cpu_attention(q, k, v, bias).swapaxes(1, 2)
+        return _cpu_attention(*vary_like((q, k, v), (q, k, v, bias)), bias).swapaxes(1, 2)
     dtype, seen = q.dtype, devices.seen_from(q)
     if platform == "cuda" and dtype == jnp.bfloat16:
         if (seen.capability or 0) < _BFLOAT16_CAPABILITY:

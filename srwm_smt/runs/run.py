@@ -233,9 +233,10 @@ def load(
         progress, saved = checkpoints.read_deployed(folder)
     config = methods.resolve(ConfigDict(record["config"]))
     if overrides:
+        stored = methods.unused_fields(config)
         config = methods.resolve(configs.override(config, overrides))
         for name, error in methods.unused_fields(config).items():
-            if name in overrides:
+            if name not in stored:
                 raise error
     data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
     experiment = methods.experiment(config, data_dir)

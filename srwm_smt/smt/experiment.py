@@ -1,7 +1,6 @@
 """From a config to a model, its phases of training, its evaluation and its samples."""
 
 import functools
-import operator
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -146,6 +145,11 @@ class SMTExperiment(Experiment):
             at_start = rng.random(batch_size) < section.start_share
             return self.task.source.windows(rng, at_start, batches, mesh.own_rows(batch_size))
 
+        def selected(metrics: dict[str, Any]) -> float:
+            if phase.select not in metrics:
+                raise unknown_name(f"metric for {name} to select by", phase.select, metrics)
+            return metrics[phase.select]
+
         return configured_phase(
             self.config,
             name,
@@ -154,7 +158,7 @@ class SMTExperiment(Experiment):
             loss=lambda params, batch, key: phase.loss(self.model(params), batch, key),
             trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),
             after_update=networks.tie_readout if tied else dict,
-            badness=phase.select and operator.itemgetter(phase.select),
+            badness=selected if phase.select else None,
         )
 
     def check_data(self) -> None:

@@ -63,7 +63,11 @@ def synthetic(name: str, **task: Any) -> ConfigDict:
 
 
 def shrink(config: ConfigDict) -> None:
-    """Sets the sizes and budgets from which each task's `:cpu` variant starts."""
+    """Sets the sizes and budgets from which each task's `:cpu` variant starts.
+
+    Args:
+        config: from `synthetic`. It is changed in place.
+    """
     config.dtype = "float32"
     # With narrower heads, the teachers of some seeds never tell two or three symbols apart.
     config.model.update(width=32, memory_tokens=2, heads=2, head_size=64)
@@ -113,7 +117,16 @@ def natural(name: str, variant: str, **task: Any) -> ConfigDict:
 
 
 def images(name: str, variant: str, side: int) -> ConfigDict:
-    """For images of `side` × `side` tokens."""
+    """As `natural`, for images that are read in raster order.
+
+    Args:
+        name: the task's.
+        variant: "smoke", "cpu" or "paper".
+        side: an image has `side` × `side` tokens.
+
+    Returns:
+        An unlocked config.
+    """
     config = natural(name, variant, length=side * side)
     if variant == "paper":
         return config
@@ -129,7 +142,14 @@ def images(name: str, variant: str, side: int) -> ConfigDict:
 
 
 def smoke(config: ConfigDict) -> ConfigDict:
-    """Shrinks a small `config` to seconds, and returns it."""
+    """Shrinks a small `config` to seconds.
+
+    Args:
+        config: a `:cpu` variant. It is changed in place.
+
+    Returns:
+        That config.
+    """
     config.model.update(head_size=32, encoder_layers=1, updater_layers=1)
     for section in (config.smt, config.dmt, config.bptt):
         section.update(steps=20, batch_size=16, eval_every=10)

@@ -15,7 +15,7 @@ from srwm_smt.errors import InputError
 from srwm_smt.smt.task import Task
 
 _REPORT_LENGTH, _REPORT_TEMPERATURE, _REPORT_EXAMPLES, _REPORT_FEATURES = 400, 0.8, 6, 4
-_KEPT_SHARES = (0.25, 0.5, 0.75)
+_KEPT_FRACTIONS = (0.25, 0.5, 0.75)
 _TINT = np.array([0, 114, 178])
 _CELL_PIXELS, _GAP = 112, 4
 
@@ -87,8 +87,8 @@ class Sampler:
         return [{"truth": whole, "continuation": rest} for whole, rest in pairs]
 
     def _sheet(self, raster: Raster, tokens: np.ndarray | None, count: int) -> Image.Image:
-        shares = [0.0] if tokens is None else [0.0, *_KEPT_SHARES]
-        kept = np.repeat(shares, count)[:, None] * raster.length > np.arange(raster.length)
+        fractions = [0.0] if tokens is None else [0.0, *_KEPT_FRACTIONS]
+        kept = np.repeat(fractions, count)[:, None] * raster.length > np.arange(raster.length)
         given = np.broadcast_to(0 if tokens is None else tokens, kept.shape).astype(np.int32)
         blanks = np.zeros((len(kept), 1), np.int32)
         drawn = self._after(blanks, raster.length, forced=(given, kept))
@@ -96,9 +96,9 @@ class Sampler:
         cells = raster.pixels(drawn)[..., None].repeat(3, axis=-1)
         tinted = raster.pixels(kept * (raster.vocabulary - 1)) != raster.pixels(0 * drawn)
         cells[tinted] = 0.7 * cells[tinted] + 0.3 * _TINT
-        cells = cells.reshape(len(shares), count, *cells.shape[1:])
+        cells = cells.reshape(len(fractions), count, *cells.shape[1:])
         if tokens is not None:
-            originals = raster.pixels(np.outer(np.array(shares) > 0, tokens))[:, None, ..., None]
+            originals = raster.pixels(np.outer(np.array(fractions) > 0, tokens))[:, None, ..., None]
             cells = np.concatenate([originals.repeat(3, axis=-1), cells], axis=1)
         return _tiled(cells)
 

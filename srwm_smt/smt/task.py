@@ -30,7 +30,7 @@ class Task:
         joint: what stands between a prompt and its continuation.
         prompts: what the report's samples continue. With none, it takes test sequences.
         raster: how a sequence is an image, if it is one.
-        yardsticks: held-out sequences → figures that need no model.
+        yardsticks: held-out sequences → metrics that need no model.
     """
 
     source: Source
@@ -54,7 +54,7 @@ def of_tokens(source: Source, vocabulary: int, **more: Any) -> Task:
 
 
 def of_vectors(source: Source, moments: heads.Moments) -> Task:
-    """A task of predicting the next vector. Semicolons part the steps of a prompt."""
+    """A task of predicting the next vector. Semicolons separate the steps of a prompt."""
     return Task(
         source,
         functools.partial(heads.VectorEmbedding, moments),

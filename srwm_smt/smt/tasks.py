@@ -31,6 +31,9 @@ def token_task(
         vocabulary: inputs and targets are whole numbers below it.
         answer_length: how many tokens `sample` answers a prompt with. With 0, targets are next
             inputs, and it continues the prompt.
+
+    Returns:
+        The task, for the factory of `register_task` to return.
     """
     source = synthetic.Generated(generate, vocabulary)
     return of_tokens(source, vocabulary, answer_length=answer_length)
@@ -168,5 +171,10 @@ TASKS = Registry[Task](
 
 
 def register_task(name: str, factory: Callable[..., Task]) -> None:
-    """Lets configs choose `factory` as `task.name`. It gets the fields of `task` that it names."""
+    """Lets configs choose `factory` as `task.name`.
+
+    Args:
+        name: the task's.
+        factory: returns a `token_task`. It gets the fields of `task` that its signature names.
+    """
     TASKS.register(name, factory)

@@ -126,8 +126,11 @@ UPDATERS = Registry[nnx.Module](
 def register_updater(name: str, factory: Callable[..., nnx.Module]) -> None:
     """Lets configs choose `factory` as `model.updater`.
 
-    It returns a module from a memory [..., K, D] and an input [..., D] to [..., K, D], and is
-    given those that it names of `memory_shape` (K, D), `layers`, `parameters` (how many the
-    Transformer updater has), `dtype` and `rngs`.
+    Args:
+        name: the updater's.
+        factory: returns a module from a memory [..., K, D] and an embedded input [..., D] to
+            [..., K, D], whose tokens the trainer scales to unit RMS. It gets those that it names
+            of `memory_shape` (K, D), `layers`, `parameters` (how many the Transformer updater
+            has), `dtype` and `rngs`.
     """
     UPDATERS.register(name, factory)

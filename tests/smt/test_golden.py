@@ -158,7 +158,7 @@ def test_the_plain_rollout_loss(reference, prefix, truncate):
 
     value, gradients = jax.jit(jax.value_and_grad(loss))(reference[0])
     assert_close(value, V[f"{prefix}/loss_dyn"])
-    expected = {k: x / 10 for k, x in converted(f"{prefix}/grad/").items() if "updater" in k}
+    expected = {k: x / 10 for k, x in converted(f"{prefix}/grad/").items() if "embed" in k}
     assert expected
     assert_close({name: gradients[name] for name in expected}, expected)
 

@@ -15,13 +15,14 @@ from srwm_smt.runs.methods import resolve
 from srwm_smt.smt.experiment import SMTExperiment
 from tests.helpers import ROOT, TINY, examples, normal
 
-(OWN_PARTS,) = examples(ROOT / "docs/smt.md", "python")
+OWN_PARTS = "".join(examples(ROOT / "docs/extending.md", "python")[:2])
 
 
 def test_a_config_file_adds_a_task_and_an_updater(tmp_path):
     (tmp_path / "own.py").write_text(OWN_PARTS)
-    run = srwm_smt.train(load_config(tmp_path / "own.py", TINY | {"task.delay": 3}), tmp_path / "r")
-    assert run.results["test/targets"] == 8 * (8 - 3)
+    changes = {"task.delay": 2, "model.updater": "mixer"}
+    run = srwm_smt.train(load_config(tmp_path / "own.py", TINY | changes), tmp_path / "r")
+    assert run.results["test/targets"] == 8 * (8 - 2)
     assert type(run.model.core.updater).__name__ == "Mixer"
     _, memory = run.model(jnp.array([[1, 2, 3]]))
     np.testing.assert_allclose(np.square(memory).mean(-1), 1, 1e-5)

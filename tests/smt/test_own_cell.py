@@ -1,6 +1,7 @@
 """The teacher and the losses in a user's own loop, with a user's own cell."""
 
 import json
+import runpy
 import subprocess
 import sys
 
@@ -151,3 +152,9 @@ def test_the_example_teaches_a_gru():
     assert len(script.read_text("utf-8").splitlines()) <= 80
     printed = subprocess.run([sys.executable, script], capture_output=True, check=True).stdout
     assert json.loads(printed)["test/accuracy"] >= 0.99
+
+
+@pytest.mark.slow
+def test_the_example_teaches_an_lstm_whose_state_is_a_pair(optimized):
+    main = runpy.run_path(str(ROOT / "experiments/own_cell.py"))["main"]
+    assert main(nnx.LSTMCell)["test/accuracy"] >= 0.99

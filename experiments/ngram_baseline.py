@@ -1,17 +1,15 @@
-"""Scores n-gram models on the tokens that a config tests on, as a yardstick.
+"""The test loss of n-gram baselines on a config's data.
 
     python experiments/ngram_baseline.py --config=smt/mnist --longest=2
 
-The config's data must be one stream, of at most 256 kinds of token. The models use Witten-Bell
-interpolation, which has nothing to tune. Like the RNN, they see nothing before a test sequence.
+The config's data must be one stream with a vocabulary of at most 256. The models use Witten-Bell
+interpolation, which needs no tuning. Like the RNN, they see nothing before a test sequence.
 """
 
 import numpy as np
 from absl import app, flags
 
-from srwm_smt import load_config
-from srwm_smt.data import folders
-from srwm_smt.smt.tasks import TASKS
+from srwm_smt import load_config, smt
 
 _CONFIG = flags.DEFINE_string("config", "smt/tinystories", "Or smt/mnist, or smt/sketchy.")
 _DATA_DIR = flags.DEFINE_string("data_dir", None, "Where data sets are.")
@@ -31,12 +29,13 @@ def occurrences(ordered: np.ndarray, queries: np.ndarray) -> np.ndarray:
 
 
 def main(_: list[str]) -> None:
-    config, data_dir = load_config(_CONFIG.value), folders.data_dir(_DATA_DIR.value)
-    source = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir}).source
-    train, test = source.parts["train"], source.held_out("test", config.eval.test_sequences)
+    config, data_dir = load_config(_CONFIG.value), _DATA_DIR.value
+    train = smt.task_sequences(config, "train", data_dir=data_dir)
+    test = smt.task_sequences(config, "test", config.eval.test_sequences, data_dir=data_dir)
+    stream = train.inputs[train.input_mask], train.targets[train.input_mask]
     probability = np.full(test.targets.shape, 1 / 256)
     for order in range(1, _LONGEST.value + 1):
-        seen = np.sort(grams(train.inputs, train.targets, order))
+        seen = np.sort(grams(*stream, order))
         asked = grams(test.inputs, test.targets, order)
         context_count = occurrences(seen >> 8, asked >> 8)
         followers = np.maximum(occurrences(np.unique(seen) >> 8, asked >> 8), 1)

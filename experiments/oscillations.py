@@ -9,21 +9,20 @@ import numpy as np
 from absl import app, flags, logging
 
 import srwm_smt
-from srwm_smt.cli.allocator import keep_freed_memory
 
-_WORKDIR = flags.DEFINE_string("workdir", None, "Gets the array and the run.", required=True)
+_WORKDIR = flags.DEFINE_string("workdir", None, "The output folder.", required=True)
 _NOISE = 0.1
 
 
 def oscillations(rng: np.random.Generator) -> np.ndarray:
-    """[4000, 128, 2]: each feature is a sine of its own period, from 8 to 32 steps, and phase."""
+    """[4000, 128, 2]: each feature is a sine with a random phase and a period of 8 to 32."""
     period, phase = rng.uniform(8, 32, (4000, 1, 2)), rng.random((4000, 1, 2))
     waves = np.sin(2 * np.pi * (np.arange(128)[:, None] / period + phase))
     return (waves + rng.normal(0, _NOISE, waves.shape)).astype(np.float32)
 
 
 def main(_: list[str]) -> None:
-    keep_freed_memory()
+    srwm_smt.bench.keep_freed_memory()
     logging.set_verbosity(logging.WARNING)
     path = Path(_WORKDIR.value) / "oscillations.npy"
     path.parent.mkdir(parents=True, exist_ok=True)

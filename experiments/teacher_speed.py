@@ -3,32 +3,35 @@
 python experiments/teacher_speed.py
 """
 
-from pathlib import Path
+import functools
+import statistics
+import timeit
 
 import jax
 from absl import app
-from step_timing import median_seconds
+from flax import nnx
 
-from srwm_smt import load_config
-from srwm_smt.cli.allocator import keep_freed_memory
-from srwm_smt.smt.experiment import SMTExperiment
-from srwm_smt.smt.labels import every_teacher_memory
+from srwm_smt import bench, smt
 
-_SMALL = {"model.width": 64, "model.memory_tokens": 4, "model.heads": 2, "model.encoder_layers": 2}
-# The overrides, and the sequences in a batch.
-_SIZES = {"small": (_SMALL, 8), "paper": ({}, 1)}
+_LENGTH, _VOCABULARY = 256, 17
+_SMALL = {"width": 64, "memory_tokens": 4, "heads": 2, "encoder_layers": 2}
+_PAPER = {"width": 256, "memory_tokens": 16, "heads": 8, "encoder_layers": 8}
+# The teacher's sizes, and the batch size.
+_SIZES = {"small": (_SMALL, 8), "paper": (_PAPER, 1)}
 
 
-def seconds(overrides: dict[str, int], count: int, encoder: str) -> float:
-    common = {"task.length": 256, "dtype": "float32", "model.encoder": encoder}
-    experiment = SMTExperiment(load_config("smt/needle:paper", overrides | common), Path())
-    label = jax.jit(lambda params, x: every_teacher_memory(experiment.model(params).teacher, x))
-    batch = experiment.task.source.held_out("valid", count)
-    return median_seconds(lambda: label(experiment.initial_params, batch), 3) / count
+def seconds(sizes: dict[str, int], count: int, encoder: str) -> float:
+    """Per sequence: the median of three calls, after one that compiles."""
+    options = {"context": _LENGTH, "head_size": 64, "encoder": encoder, "rngs": nnx.Rngs(0)}
+    teacher = smt.Teacher(_VOCABULARY, **sizes, **options)
+    inputs = jax.random.randint(jax.random.key(0), (count, _LENGTH), 0, _VOCABULARY)
+    encode = functools.partial(jax.jit(smt.Teacher.encode), teacher, inputs)
+    times = timeit.repeat(lambda: encode().block_until_ready(), number=1, repeat=4)
+    return statistics.median(times[1:]) / count
 
 
 def main(_: list[str]) -> None:
-    keep_freed_memory()
+    bench.keep_freed_memory()
     for name, size in _SIZES.items():
         slow, fast = (1e3 * seconds(*size, encoder) for encoder in ("windowed", "one_pass"))
         print(f"{name}: windowed {slow:.1f} ms, one pass {fast:.1f} ms, ratio {slow / fast:.1f}")

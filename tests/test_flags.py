@@ -9,8 +9,8 @@ from unittest import mock
 import jax
 import pytest
 
-from srwm_smt import InputError, cli, config, load_config
-from srwm_smt.cli import allocator, cores
+from srwm_smt import InputError, allocator, cli, config, load_config
+from srwm_smt.cli import cores
 from tests.helpers import TINY
 
 FLAGS = "# A comment\n--config=smt/needle:smoke\n\n--config.seed=3\n--config.smt.steps=5\n"

@@ -1,21 +1,22 @@
-"""Each study's smoke size writes its tables and figures, and their costs are counted right."""
+"""Each study's smoke size writes its tables and plots, and their costs are counted right."""
 
 import copy
 import importlib
 
 import jax
+import numpy as np
 import pytest
 from flax import nnx
 
 import srwm_smt
-from srwm_smt import load_config
+from srwm_smt import InputError, load_config, smt
 from srwm_smt.config import VARIANTS, override
 from srwm_smt.runs import methods
 from srwm_smt.smt import settings
-from srwm_smt.smt.experiment import SMTExperiment, build_model
+from srwm_smt.smt.experiment import build_model
 from srwm_smt.smt.tasks import TASKS
 from srwm_smt.sweeps import grid
-from tests.helpers import ROOT
+from tests.helpers import ROOT, TINY
 
 FOLDER = ROOT / "experiments" / "studies"
 STUDIES = sorted(x.stem for x in FOLDER.glob("*.py") if "launch(run)" in x.read_text("utf-8"))
@@ -29,7 +30,7 @@ def script(monkeypatch):
 
 @pytest.mark.study
 @pytest.mark.parametrize("name", STUDIES)
-def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name, request):
+def test_a_study_writes_tables_and_plots(script, real_data, tmp_path, name, request):
     if name == "procgen":
         request.getfixturevalue("envpool")
     else:
@@ -42,7 +43,7 @@ def test_a_study_writes_tables_and_figures(script, real_data, tmp_path, name, re
 
 
 class Planned(Exception):
-    """Holds the configs of a study's first work, which is then not done."""
+    """Holds the configs of a study's first sweep, which then does not run."""
 
 
 @pytest.mark.parametrize("size", VARIANTS)
@@ -53,15 +54,12 @@ def test_a_study_begins_with_valid_configs_of_its_seed(script, monkeypatch, tmp_
         cells = grid.cells(config, over or {}, tune or {}, seeds)
         raise Planned(*(override(copy.deepcopy(config), cell.overrides) for cell in cells))
 
-    def experiment(self, config, data_dir):
-        raise Planned(config)
-
     monkeypatch.setattr(srwm_smt, "sweep", sweep)
-    monkeypatch.setattr(SMTExperiment, "__init__", experiment)
     monkeypatch.setattr(settings, "measured_fields", lambda task: {})  # It would read data.
     with pytest.raises(Planned) as planned:
         script(name).run(script("study").Study(size, tmp_path, seeds=[7]))
     configs = [methods.resolve(config) for config in planned.value.args]
+    assert not any(map(methods.unused_fields, configs))
     assert {config.seed for config in configs} == {7}
     assert len({config.to_json(sort_keys=True) for config in configs}) == len(configs)
 
@@ -85,3 +83,21 @@ def test_costs_follow_the_model_and_the_windows(script):
         6 * 128 * (2 * 272 * updater + 79 * readout + 17 * updater),
     )
     assert costs.until(config, 150_002).tokens == 150_000 * 128 * 319 + 2 * 32 * 511
+
+
+def test_the_drift_curve_averages_to_the_reported_drift(script, tmp_path):
+    run = srwm_smt.train("smt/needle:smoke", tmp_path, TINY)
+    curve = script("drift").drift_by_step(run)
+    np.testing.assert_allclose(curve.mean(), run.results["test/drift"], rtol=1e-4)
+
+
+def test_the_training_sequences_of_a_file_join_up_to_its_stream(tmp_path):
+    np.save(tmp_path / "ids.npy", ids := np.arange(2000) % 50)
+    config = load_config("smt/tokens:smoke", {"task.path": tmp_path / "ids.npy", "task.length": 7})
+    train = smt.task_sequences(config, "train")
+    stream = train.inputs[train.input_mask]
+    assert len(stream) > 1700
+    np.testing.assert_array_equal(stream, ids[: len(stream)])
+    assert smt.task_sequences(config, "test", 3).inputs.shape == (3, 7)
+    with pytest.raises(InputError, match="data split 'train'"):
+        smt.task_sequences(load_config("smt/needle"), "train")

@@ -30,8 +30,8 @@ def last_told(inputs: np.ndarray) -> np.ndarray:
     return np.stack(answers, 1).repeat(2, 1)
 
 
-def figures(right: np.ndarray) -> dict[str, float]:
-    """Of the accuracy [place in the cycle, trial of the visit], after a switch and on return."""
+def metrics(right: np.ndarray) -> dict[str, float]:
+    """Recovery and retention, from the accuracy [visit of the cycle, trial of the visit]."""
     new, returned = right[1:-1].mean(0), right[-1]
     return {
         "trials to recover": float(np.r_[np.flatnonzero(new >= _RECOVERED), np.inf][0]),
@@ -64,16 +64,16 @@ def run(study: Study) -> None:
         ]
 
     rows = []
-    with study.figure("adaptation", ["Settled on a new task", "On return"]) as panels:
+    with study.plot("adaptation", ["Settled on a new task", "On return"]) as panels:
         for colour, (core, seeds) in enumerate(curves.items()):
             for when, cycle in {"first 4": slice(1), "last 40": slice(-10, None)}.items():
-                each = [figures(x[cycle].mean(0)) for x in seeds]
+                each = [metrics(x[cycle].mean(0)) for x in seeds]
                 trials = (f"{x.pop('trials to recover'):g}".replace("inf", "never") for x in each)
                 row = {"trials to recover": ", ".join(trials)}
                 row |= {name: mean_and_spread([x[name] for x in each]) for name in each[0]}
                 rows.append({"Core": core, "Visits": when} | row)
             for name, panel in zip(("settled accuracy", "retention"), panels.values(), strict=True):
-                lines = np.array([[figures(cycle)[name] for cycle in x] for x in seeds]).T
+                lines = np.array([[metrics(cycle)[name] for cycle in x] for x in seeds]).T
                 panel.semilogx(visits[::_CYCLE] + _CYCLE, lines, f"C{colour}")[0].set_label(core)
                 panel.set(xlabel="visits", ylabel="accuracy, by seed", ylim=(0, 1.02))
     study.table("adaptation", rows)

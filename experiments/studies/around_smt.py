@@ -47,7 +47,7 @@ def run(study: Study) -> None:
         for (training, noise), cells in stages.items()
     ]
     study.table("around_smt", rows)
-    with study.figure("around_smt", ["The RNN on a stack"]) as panels:
+    with study.plot("around_smt", ["The RNN on a stack"]) as panels:
         (panel,) = panels.values()
         for training in dict.fromkeys(training for training, _ in stages):
             points = [

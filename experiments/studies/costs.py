@@ -1,6 +1,6 @@
-"""What training has cost by a given step, from a config alone.
+"""The cost of training up to a given step, computed from the config.
 
-A Transformer layer costs a token 2 FLOPs for each weight going forward, and 4 coming back.
+A Transformer layer costs 2 FLOPs per weight and token in the forward pass, and 4 in the backward.
 Embeddings, heads and attention's scores are left out. Every updater counts as the Transformer's,
 whose size it matches.
 """
@@ -8,8 +8,6 @@ whose size it matches.
 from typing import NamedTuple
 
 from ml_collections import ConfigDict
-
-from srwm_smt.smt import objectives
 
 
 class Cost(NamedTuple):
@@ -32,16 +30,16 @@ def of_step(config: ConfigDict, phase: str) -> Cost:
     context, memory, section = config.model.context, config.model.memory_tokens, config[phase]
     encode, update, read = (context + memory) * encoder, (memory + 1) * updater, memory * decoder
     if phase == "smt":
-        window = objectives.smt_window(context, section.future, section.splits)
-        inputs, serial = window.before + window.after, 6 * (encoder + max(decoder, updater))
         splits = section.splits or config.task.length + 1
+        inputs = context + splits + max(section.future - 2, 0)
+        serial = 6 * (encoder + max(decoder, updater))
         work = _teacher_work(config) + 6 * splits * update
     elif phase == "dmt":
         steps = section.rollout - 1
         back = max(4 * updater * min(section.truncate or steps, steps), 6 * decoder)
         inputs, serial = context + steps, 2 * encoder + 2 * updater * steps + back
         labels = steps // section.label_every
-        reached = min(steps, labels * (section.truncate or steps))  # By a label's gradient.
+        reached = min(steps, labels * (section.truncate or steps))  # Steps with a gradient.
         work = 2 * (labels + 1) * encode + (2 * steps + 4 * reached) * update + 6 * steps * read
     else:
         inputs, serial = section.rollout, 6 * (updater * section.rollout + decoder)

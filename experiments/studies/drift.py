@@ -1,12 +1,36 @@
 """Drift along a rollout before and after DMT, and one-step against rollout drift across runs."""
 
+from typing import Any
+
+import jax
 import numpy as np
 from matplotlib.axes import Axes
-from smt_cells import natural, natural_sets, reopen
+from smt_cells import natural, natural_sets
 from study import Row, Study, finished, launch, over_seeds
 
-_FIGURES = ("test/loss", "test/drift", "test/one_step_drift", "test/expansion")
+import srwm_smt
+from srwm_smt import smt
+
+_METRICS = ("test/loss", "test/drift", "test/one_step_drift", "test/expansion")
 _USUAL = {"smt.dynamics_weight": 0.1, "smt.uniformity_weight": 0.001}
+
+
+@jax.jit
+def summed_errors(rnn: Any, teacher: smt.Teacher, batch: smt.Sequences) -> jax.Array:
+    """[T]: the mean squared error of the RNN's memory, summed over the batch."""
+    memories, _ = rnn.core.roll_out(rnn.initial_state(len(batch.inputs)), rnn.embed(batch.inputs))
+    errors = (memories - teacher.encode(batch.inputs, batch.input_mask)) ** 2
+    return errors.mean((2, 3)).sum(0, where=batch.input_mask)
+
+
+def drift_by_step(run: srwm_smt.Run) -> np.ndarray:
+    """1 − R² of the RNN's memories against the teacher's, at each step of the test sequences."""
+    test = smt.task_sequences(run.config, "test", run.config.eval.test_sequences)
+    models, size = (run.model, run.teacher), run.config.eval.batch_size
+    starts, counts = range(0, len(test.inputs), size), test.input_mask.sum(0)
+    batches = (smt.Sequences(*(x[i : i + size] for x in test)) for i in starts)
+    errors = sum(summed_errors(*models, batch) for batch in batches)
+    return errors[counts > 0] / counts[counts > 0] / run.results["test/memory_variance"]
 
 
 def measure(study: Study, data: str, along: Axes, across: Axes) -> list[Row]:
@@ -25,8 +49,7 @@ def measure(study: Study, data: str, along: Axes, across: Axes) -> list[Row]:
 
     for colour, (stage, cells) in enumerate(stages.items()):
         for cell in cells:
-            experiment, params = reopen(cell)
-            curve = experiment.evaluate(params, "test")["drift_by_step"]
+            curve = drift_by_step(srwm_smt.load(cell["folder"]))
             label = stage if cell is cells[0] else ""
             along.plot(range(1, len(curve) + 1), curve, color=f"C{colour}", label=label)
     along.set(xlabel="inputs read", ylabel="drift (1 − R²)")
@@ -35,7 +58,7 @@ def measure(study: Study, data: str, along: Axes, across: Axes) -> list[Row]:
     across.set(xlabel="one-step drift", ylabel="rollout drift")
 
     rows: list[Row] = [
-        {"Data": data, "Stage": stage} | {name: over_seeds(cells, name) for name in _FIGURES}
+        {"Data": data, "Stage": stage} | {name: over_seeds(cells, name) for name in _METRICS}
         for stage, cells in stages.items()
     ]
     if len(x) > 2:
@@ -46,7 +69,7 @@ def measure(study: Study, data: str, along: Axes, across: Axes) -> list[Row]:
 def run(study: Study) -> None:
     rows = []
     for data in natural_sets(study):
-        with study.figure(data, ["Along a rollout", "Across runs, before DMT"]) as panels:
+        with study.plot(data, ["Along a rollout", "Across runs, before DMT"]) as panels:
             rows += measure(study, data, *panels.values())
     study.table("drift", rows)
 

@@ -1,11 +1,11 @@
 """Loss against tokens read and against serial compute, for three updaters and both methods.
 
-Each BPTT run reads as many tokens as SMT and DMT together, at SMT's rate. Its "early" loss is from
-its first validation after spending their serial compute, and so from early in its schedule.
+Each BPTT run reads as many tokens as SMT and DMT together, at SMT's learning rate. Its "early"
+loss is that of its first validation after it has spent their serial compute.
 """
 
 import costs
-from smt_cells import natural, natural_sets, stored_config, validations
+from smt_cells import logged, natural, natural_sets, stored_config
 from study import Row, Study, finished, launch, over_seeds
 
 from srwm_smt import load_config
@@ -22,8 +22,8 @@ _COLUMNS = {
 
 
 def add_curve(cell: Row, serial_budget: int) -> None:
-    """Gives a cell its validation losses, and what each had cost."""
-    config, log = stored_config(cell), validations(cell)
+    """Adds to a cell its validation losses, each with the training cost up to it."""
+    config, log = stored_config(cell), logged(cell)
     cell["curve"] = [(costs.until(config, line["step"]), line["valid/loss"]) for line in log]
     later = (loss for cost, loss in cell["curve"] if cost.serial_flops >= serial_budget)
     cell["early_loss"] = next(later, cell["valid/loss"])
@@ -50,7 +50,7 @@ def compare(study: Study, data: str) -> None:
         for updater in updaters
     ]
     study.table(data, rows)
-    with study.figure(data, ("tokens", "serial_flops")) as panels:
+    with study.plot(data, ("tokens", "serial_flops")) as panels:
         for name, panel in panels.items():
             for cell in finished(found):
                 updater, method = cell["model.updater"], cell["method"]

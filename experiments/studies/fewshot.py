@@ -58,7 +58,7 @@ def run(study: Study) -> None:
     ]
     study.table("delayed", rows)
 
-    with study.figure("delayed", _SEGMENTS) as panels:
+    with study.plot("delayed", _SEGMENTS) as panels:
         occurrences = (1, 2, 3, 5, 10)
         for segment, panel in panels.items():
             for core, cells in delayed.items():

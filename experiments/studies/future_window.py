@@ -20,7 +20,7 @@ def run(study: Study) -> None:
             row[f"Accuracy, {mode}"] = over_seeds(cells, "test/accuracy")
             row[f"Its teacher, {mode}"] = over_seeds(cells, "test/teacher_accuracy")
     study.table("future_window", rows)
-    with study.figure("future_window", ["Retrieval"]) as panels:
+    with study.plot("future_window", ["Retrieval"]) as panels:
         for mode in modes:
             x, y = (
                 [r[k] for r in picked(found, mode=mode)] for k in ("smt.future", "test/accuracy")

@@ -1,32 +1,32 @@
-"""The gradient of retrieval's loss by each embedded input, against its distance, untrained.
+"""The gradient of the retrieval loss with respect to each embedded input, at initialisation.
 
-SMT's passes through the teacher, and BPTT's through the RNN. Nothing is trained, so this study
-has no sweep.
+SMT's gradient passes through the teacher, and BPTT's through the RNN.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from smt_cells import SMOKE
-from study import Study, launch
+from study import Study, finished, launch
 
-from srwm_smt import load_config
-from srwm_smt.data import folders
-from srwm_smt.data.sequences import Sequences
-from srwm_smt.smt.experiment import SMTExperiment
-from srwm_smt.smt.networks import Model
+import srwm_smt
+from srwm_smt import smt
+
+# One cheap step at a learning rate of 0 leaves a run with its initial weights.
+_UNTRAINED = {"phases": "bptt", "bptt.steps": 1, "bptt.learning_rate": 0.0, "bptt.rollout": 1}
+_UNTRAINED |= {"eval.batch_size": 1, "eval.valid_sequences": 1, "eval.test_sequences": 1}
 
 
 @jax.jit
-def gradient_sizes(model: Model, batch: Sequences) -> dict[str, jax.Array]:
+def gradient_sizes(rnn: Any, teacher: smt.Teacher, batch: smt.Sequences) -> dict[str, jax.Array]:
     """Mean norms [T] for each method, from the last input back to the first."""
-    teacher, rnn = model.teacher, model.rnn
 
     def through_teacher(x: jax.Array) -> jax.Array:
         memory = teacher.encode_embedded(x, batch.input_mask)
-        return teacher.decode(memory, batch.inputs[:, :0])[:, 0]
+        return teacher.read(memory)
 
     def through_time(x: jax.Array) -> jax.Array:
         return rnn.head(rnn.core(x)[0][:, -1])
@@ -44,18 +44,16 @@ def gradient_sizes(model: Model, batch: Sequences) -> dict[str, jax.Array]:
 def run(study: Study) -> None:
     length = study.choose(smoke=8, cpu=256, paper=256)
     base = (SMOKE if study.size == "smoke" else {}) | {"task.length": length, "dtype": "float32"}
-    found = []
-    for seed in study.seeds:
-        config = load_config(f"smt/needle:{study.size}", base | {"seed": seed})
-        experiment = SMTExperiment(config, folders.data_dir())
-        batch = experiment.task.source.held_out("test", 32)
-        found.append(gradient_sizes(experiment.model(experiment.initial_params), batch))
+    cells = finished(study.sweep("untrained", "smt/needle", base | _UNTRAINED))
+    runs = [srwm_smt.load(cell["folder"]) for cell in cells]
+    batch = smt.task_sequences(runs[0].config, "test", 32)
+    found = [gradient_sizes(x.model, x.teacher, batch) for x in runs]
     sizes = {method: np.median([x[method] for x in found], axis=0) for method in found[0]}
 
     distances = [d for d in (0, 1, 4, 16, 64) if d < length - 1] + [length - 1]
     rows = [{"Distance": d} | {k: float(x[d]) for k, x in sizes.items()} for d in distances]
     study.table("gradients", rows)
-    with study.figure("gradients", ["At initialisation"]) as panels:
+    with study.plot("gradients", ["At initialisation"]) as panels:
         (panel,) = panels.values()
         for method, curve in sizes.items():
             panel.semilogy(curve, label=method)

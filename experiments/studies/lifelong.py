@@ -81,7 +81,7 @@ def run(study: Study) -> None:
         "swaps", "smt/needle_bptt", overrides, over={"core.radius": list(_RADII.values())}
     )
     rows = []
-    with study.figure("growth", ["The worst of 32 random heads"]) as panels:
+    with study.plot("growth", ["The worst of 32 random heads"]) as panels:
         (panel,) = panels.values()
         for colour, (name, radius) in enumerate(_RADII.items()):
             ratios = np.stack([growth(radius, seed, segments) for seed in study.seeds])
@@ -93,7 +93,7 @@ def run(study: Study) -> None:
             row["Heads past 100"] = f"{(ratios.max(1) > 100).sum()} of {ratios[:, 0].size}"
             tests = [accuracies(x, segments) for x in finished(found, **{"core.radius": radius})]
             row |= {when: mean_and_spread([x[when] for x in tests]) for when in tests[0]}
-            if study.size != "smoke":  # Which the few-shot study covers.
+            if study.size != "smoke":  # The few-shot study's smoke size covers this.
                 cells = train_fewshot(study, "Omniglot 1-shot", "srwm", {"core.radius": radius})
                 row["Omniglot"] = over_seeds(cells, "test/accuracy")
             rows.append(row)

@@ -3,19 +3,16 @@
 import statistics
 
 import numpy as np
-from smt_cells import natural
+from smt_cells import logged, natural
 from study import Row, Study, finished, launch, over_seeds
 
-from srwm_smt.run_folder import RunFolder
-
 _DYNAMICS, _UNIFORMITY = "smt.dynamics_weight", "smt.uniformity_weight"
-_FIGURES = ("test/loss", "test/teacher_loss", "test/memory_variance", "L_unif")
+_METRICS = ("test/loss", "test/teacher_loss", "test/memory_variance", "L_unif")
 
 
 def final_uniformity(cell: Row) -> float:
     """L_unif over the last ten logged training batches."""
-    log = RunFolder(cell["folder"]).read_metrics()
-    return statistics.fmean([x["smt/uniformity_loss"] for x in log if "smt/loss" in x][-10:])
+    return statistics.fmean(x["smt/uniformity_loss"] for x in logged(cell, "smt/loss")[-10:])
 
 
 def grid(study: Study, data: str) -> None:
@@ -27,9 +24,9 @@ def grid(study: Study, data: str) -> None:
         cell["L_unif"] = final_uniformity(cell)
 
     places = [{_DYNAMICS: y, _UNIFORMITY: x} for y in dynamics for x in uniformity]
-    rows = [x | {name: over_seeds(finished(found, **x), name) for name in _FIGURES} for x in places]
+    rows = [x | {name: over_seeds(finished(found, **x), name) for name in _METRICS} for x in places]
     study.table(data, rows)
-    with study.figure(data, _FIGURES) as panels:
+    with study.plot(data, _METRICS) as panels:
         for name, panel in panels.items():
             means = [np.mean([c[name] for c in finished(found, **x)] or np.nan) for x in places]
             panel.figure.colorbar(panel.imshow(np.reshape(means, (len(dynamics), -1))))

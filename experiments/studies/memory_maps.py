@@ -1,4 +1,4 @@
-"""Memories of two numbers: the teacher's, their transitions, and the updater's field.
+"""Two-dimensional memories: the teacher's, their transitions, and the updater's vector field.
 
 A cluster joins memories that are within a fiftieth of the map's extent of one another.
 """
@@ -7,10 +7,11 @@ import jax
 import numpy as np
 from matplotlib.collections import LineCollection
 from scipy.cluster.hierarchy import fclusterdata
-from smt_cells import SMOKE, reopen
+from smt_cells import SMOKE
 from study import Row, Study, finished, launch
 
-from srwm_smt.smt.labels import every_teacher_memory
+import srwm_smt
+from srwm_smt import smt
 
 _TASKS = {
     "needle": {"task.length": 8, "task.symbols": 3},
@@ -22,23 +23,23 @@ _MAP = "Memories, by inputs read"
 
 
 def draw(study: Study, task: str, cell: Row) -> Row:
-    experiment, params = reopen(cell)
-    model, batch = experiment.model(params), experiment.task.source.held_out("test", 256)
-    memories = jax.jit(lambda m, x: every_teacher_memory(m.teacher, x))(model, batch)
+    run = srwm_smt.load(cell["folder"])
+    batch = smt.task_sequences(run.config, "test", 256)
+    memories = jax.jit(smt.Teacher.encode)(run.teacher, batch.inputs, batch.input_mask)
     paths = np.asarray(memories)[:, :, 0]
     points = paths.reshape(-1, 2)
     grid = np.stack(np.meshgrid(*np.linspace(points.min(0), points.max(0), 16).T), -1).reshape(
         -1, 2
     )
-    update = jax.jit(lambda m, x: m.rnn.core.update(grid[:, None], m.rnn.embed(x))[:, 0])
+    update = jax.jit(lambda rnn, x: rnn(x[:, None], grid[:, None])[1][:, 0])
 
     fields = {f"Update on input {x}": x for x in np.unique(batch.inputs)}
-    with study.figure(f"{task}_seed{cell['seed']}", [_MAP, *fields]) as panels:
+    with study.plot(f"{task}_seed{cell['seed']}", [_MAP, *fields]) as panels:
         panels[_MAP].add_collection(LineCollection(paths, color="grey", linewidth=0.2, zorder=0))
         times = np.tile(np.arange(1, paths.shape[1] + 1), len(paths))
         panels[_MAP].figure.colorbar(panels[_MAP].scatter(*points.T, c=times, s=12))
         for title, token in fields.items():
-            moves = update(model, np.full(len(grid), token)) - grid
+            moves = update(run.model, np.full(len(grid), token)) - grid
             panels[title].quiver(*grid.T, *moves.T, angles="xy", color="grey")
             panels[title].plot(*points.T, ".", markersize=3)
 

@@ -1,10 +1,10 @@
-"""RNNs that the one-pass teacher trains, beside the windowed one's, with all else the same."""
+"""RNNs trained by the one-pass teacher against those trained by the windowed teacher."""
 
 from smt_cells import SMOKE, natural
 from study import Study, finished, launch, over_seeds
 
 _ENCODERS = ("windowed", "one_pass")
-_FIGURES = ("test/loss", "test/accuracy", "test/teacher_loss", "test/drift", "train_seconds")
+_METRICS = ("test/loss", "test/accuracy", "test/teacher_loss", "test/drift", "train_seconds")
 # Shorter than the config's own budget, at which both teachers' RNNs are near the ceiling.
 _STACK = {"smt.steps": 1200, "smt.eval_every": 0, "dmt.steps": 200, "dmt.eval_every": 0}
 
@@ -14,13 +14,13 @@ def run(study: Study) -> None:
     if study.size != "smoke":
         tasks["stack"] = study.choose(smoke=SMOKE, cpu=_STACK, paper={})
     encoders, rows = _ENCODERS[study.size == "smoke" :], []
-    with study.figure("losses", tasks) as panels:
+    with study.plot("losses", tasks) as panels:
         for task, overrides in tasks.items():
             found = study.sweep(task, f"smt/{task}", overrides, over={"model.encoder": encoders})
             for encoder in encoders:
                 cells = finished(found, **{"model.encoder": encoder})
-                figures = {name: over_seeds(cells, name) for name in _FIGURES}
-                rows.append({"Task": task, "Teacher": encoder} | figures)
+                metrics = {name: over_seeds(cells, name) for name in _METRICS}
+                rows.append({"Task": task, "Teacher": encoder} | metrics)
                 panels[task].plot([encoder] * len(cells), [x["test/loss"] for x in cells], "o")
             panels[task].set(ylabel="test loss, by seed (nats)", xmargin=0.5)
     study.table("one_pass", rows)

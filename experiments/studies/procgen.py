@@ -39,9 +39,9 @@ def train(
     return {name: finished(found, agent=name) for name in chosen}
 
 
-def tested(cells: list[Row], figure: str) -> str:
+def tested(cells: list[Row], metric: str) -> str:
     """Over seeds and the three test splits."""
-    values = [cell[f"test/{figure}_{split}"] for cell in cells for split in (1, 2, 3)]
+    values = [cell[f"test/{metric}_{split}"] for cell in cells for split in (1, 2, 3)]
     return mean_and_spread(values, digits=1)
 
 
@@ -71,7 +71,7 @@ def run(study: Study) -> None:
             rows.append(row | {"One agent": tested(easy[core], f"{game}/return")})
     study.table("experts", rows)
 
-    with study.figure("scores", ["easy", "memory"]) as panels:
+    with study.plot("scores", ["easy", "memory"]) as panels:
         for panel, agents in zip(panels.values(), (easy, memory), strict=True):
             for name, cells in agents.items():
                 scores = [cell[f"test/score_{split}"] for cell in cells for split in (1, 2, 3)]

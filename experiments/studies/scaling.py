@@ -1,13 +1,13 @@
 """Text loss against the context, the memory's size and the model's, one at a time.
 
-The contours are of the teacher's validation loss along the runs of the memory axis, whose rate
-is therefore constant.
+The contours are of the teacher's validation loss along the runs of the memory axis, so the
+learning rate is constant.
 """
 
 import costs
 import numpy as np
 from matplotlib.axes import Axes
-from smt_cells import natural, stored_config, validations
+from smt_cells import logged, natural, stored_config
 from study import Row, Study, finished, launch, over_seeds
 
 from srwm_smt import load_config
@@ -23,7 +23,7 @@ _LOSSES = {"RNN": "test/loss", "Teacher": "test/teacher_loss"}
 def contours(panel: Axes, runs_by_size: dict[int, list[Row]]) -> None:
     points = []
     for size, cells in runs_by_size.items():
-        logs = [[x for x in validations(cell) if x["phase"] == "smt"] for cell in cells]
+        logs = [[x for x in logged(cell) if x["phase"] == "smt"] for cell in cells]
         for lines in zip(*logs, strict=True):
             flops = costs.teacher_flops(stored_config(cells[0]), lines[0]["step"])
             loss = np.mean([line["valid/teacher_loss"] for line in lines])
@@ -53,7 +53,7 @@ def run(study: Study) -> None:
         for x, seeds in runs.items()
     ]
     study.table("scaling", rows)
-    with study.figure("scaling", [*_AXES, "equal teacher loss"]) as panels:
+    with study.plot("scaling", [*_AXES, "equal teacher loss"]) as panels:
         for axis, runs in cells.items():
             runs = {x: seeds for x, seeds in runs.items() if seeds}
             for title, name in _LOSSES.items():

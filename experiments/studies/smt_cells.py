@@ -1,17 +1,10 @@
-"""What the studies of SMT share: their small models, and reading a trained cell."""
+"""Small model sizes for the SMT studies, and readers of a trained cell's files."""
 
+import json
 from typing import Any
 
 from ml_collections import ConfigDict
 from study import Row, Study
-
-from srwm_smt.config import override
-from srwm_smt.data import folders
-from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import methods
-from srwm_smt.runs.run import read_deployed
-from srwm_smt.smt.experiment import SMTExperiment
-from srwm_smt.training.parameters import Params
 
 _SMALL = {"model.width": 32, "model.heads": 2, "model.head_size": 16}
 _SMALL |= {"dmt.steps": 150, "dmt.eval_every": 0, "eval.batch_size": 16}
@@ -40,16 +33,10 @@ def natural(study: Study, data: str) -> dict[str, Any]:
 
 def stored_config(cell: Row) -> ConfigDict:
     """The config that a cell was trained with."""
-    return ConfigDict(RunFolder(cell["folder"]).read_config()["config"])
+    return ConfigDict(json.loads((cell["folder"] / "config.json").read_text("utf-8"))["config"])
 
 
-def reopen(cell: Row, overrides: dict[str, Any] | None = None) -> tuple[SMTExperiment, Params]:
-    """A cell's experiment, with overrides that keep its parameters' shapes, and its weights."""
-    config = methods.resolve(override(stored_config(cell), overrides or {}))
-    experiment = SMTExperiment(config, folders.data_dir())
-    return experiment, read_deployed(RunFolder(cell["folder"]), experiment.initial_params)[1]
-
-
-def validations(cell: Row) -> list[Row]:
-    """The lines of a cell's log that hold validation figures."""
-    return [line for line in RunFolder(cell["folder"]).read_metrics() if "valid/loss" in line]
+def logged(cell: Row, metric: str = "valid/loss") -> list[Row]:
+    """The lines of a cell's metrics.jsonl that have `metric`."""
+    lines = (cell["folder"] / "metrics.jsonl").read_text("utf-8").splitlines()
+    return [line for line in map(json.loads, lines) if metric in line]

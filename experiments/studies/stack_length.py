@@ -4,20 +4,22 @@ The teacher either sees the whole sequence, or keeps the window that it was trai
 """
 
 import numpy as np
-from smt_cells import SMOKE, reopen
+from smt_cells import SMOKE
 from study import Row, Study, finished, launch, over_seeds
+
+import srwm_smt
 
 _READERS = ("RNN", "Teacher, whole", "Teacher, window")
 
 
 def losses(cell: Row, length: int, trained: int, sequences: int) -> Row:
-    figures = {}
+    results = {}
     for context in {length, trained}:
         changes = {"task.length": length, "model.context": context, "eval.batch_size": 16}
-        experiment, params = reopen(cell, changes | {"eval.test_sequences": sequences})
-        figures[context] = experiment.evaluate(params, "test")
-    found = figures[trained]["loss"], *(figures[x]["teacher_loss"] for x in (length, trained))
-    return dict(zip(_READERS, found, strict=True))
+        changes |= {"eval.valid_sequences": 1, "eval.test_sequences": sequences}
+        results[context] = srwm_smt.load(cell["folder"], overrides=changes).evaluate()
+    teachers = (results[x]["test/teacher_loss"] for x in (length, trained))
+    return dict(zip(_READERS, (results[trained]["test/loss"], *teachers), strict=True))
 
 
 def run(study: Study) -> None:
@@ -29,7 +31,7 @@ def run(study: Study) -> None:
 
     rows = [{"Length": x} | {k: over_seeds(found[x], k) for k in _READERS} for x in lengths]
     study.table("stack_length", rows)
-    with study.figure("stack_length", [f"Trained at {trained}"]) as panels:
+    with study.plot("stack_length", [f"Trained at {trained}"]) as panels:
         (panel,) = panels.values()
         for reader in _READERS:
             means = [np.mean([seed[reader] for seed in found[x]]) for x in lengths]

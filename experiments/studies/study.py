@@ -1,7 +1,8 @@
-"""What the studies share: their flags, their sweeps, and their tables and figures."""
+"""The flags, sweeps, tables and plots that all studies use."""
 
 import contextlib
 import dataclasses
+import os
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,18 +16,14 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
 import srwm_smt
-from srwm_smt.cli.allocator import keep_freed_memory
-from srwm_smt.config import VARIANTS
-from srwm_smt.data import folders
-from srwm_smt.reports.plots import COLOURS
-from srwm_smt.storage import write_whole
-from srwm_smt.sweeps.launch import Sweep
 
 Row = dict[str, Any]
+Sweep = Any  # What `srwm_smt.sweep` returns.
 
-_SIZE = flags.DEFINE_enum("size", "cpu", VARIANTS, "Of the models, the budgets and the grids.")
-_WORKDIR = flags.DEFINE_string("workdir", None, "Gets the sweeps, tables and figures.")
-_SEEDS = flags.DEFINE_list("seeds", "0", "Each setting is trained with each.")
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_SIZE = flags.DEFINE_enum("size", "cpu", ("smoke", "cpu", "paper"), "Of the models and the grids.")
+_WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the sweeps, tables and plots.")
+_SEEDS = flags.DEFINE_list("seeds", "0", "Each setting is trained once per seed.")
 _SHARD = flags.DEFINE_integer("shard", 0, "This machine's index, from 0.")
 _SHARDS = flags.DEFINE_integer("shards", 1, "How many machines share the folder.")
 
@@ -45,7 +42,7 @@ class Study:
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.size]
 
     def sweep(self, name: str, config: str, overrides: Mapping[str, Any], **axes: Any) -> Sweep:
-        """Sweeps this size's variant of `config`. Each cell's "folder" is a whole path."""
+        """Sweeps this size's variant of `config`. Each cell's "folder" is a full path."""
         found = srwm_smt.sweep(
             srwm_smt.load_config(f"{config}:{self.size}", overrides),
             self.folder / name,
@@ -63,12 +60,13 @@ class Study:
         lines = [columns, ["---"] * len(columns)]
         lines += [[_text(row.get(column)) for column in columns] for row in rows]
         text = "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        write_whole(self.folder / f"{name}.md", text)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (self.folder / f"{name}.md").write_text(text, "utf-8")
         print(f"{name}\n\n{text}", flush=True)
 
     @contextlib.contextmanager
-    def figure(self, name: str, titles: Iterable[str]) -> Iterator[dict[str, Axes]]:
-        """Gives a panel for each title, and then writes them to NAME.png."""
+    def plot(self, name: str, titles: Iterable[str]) -> Iterator[dict[str, Axes]]:
+        """Yields a panel for each title, and then saves the plot as NAME.png."""
         titles = list(titles)
         shape = (2, 2) if len(titles) == 4 else (1, len(titles))
         figure = Figure(figsize=(4.2 * shape[1], 3.2 * shape[0]), layout="constrained")
@@ -76,7 +74,7 @@ class Study:
         yield panels
         for title, panel in panels.items():
             panel.set_title(title)
-            if panel.get_xscale() == "log":  # Or a short range's labels overlap.
+            if panel.get_xscale() == "log":  # Keeps a short range's labels apart.
                 panel.tick_params("x", which="both", labelrotation=40)
             if panel.get_legend_handles_labels()[0]:
                 panel.legend(frameon=False, fontsize="small")
@@ -85,23 +83,23 @@ class Study:
 
 
 def picked(found: Sweep, **place: Any) -> list[Row]:
-    """The best setting at each place on the compared axes, or at those that match `place`."""
+    """The best setting at each grid point that matches `place`."""
     return [row for row in found.settings if row["picked"] and place.items() <= row.items()]
 
 
 def finished(found: Sweep, **place: Any) -> list[Row]:
-    """The cells that trained to their end, or those that match `place`."""
+    """The finished cells that match `place`."""
     place["status"] = "finished"
     return [cell for cell in found.cells if place.items() <= cell.items()]
 
 
 def over_seeds(cells: Sequence[Row], name: str) -> str:
-    """A figure's `mean_and_spread`."""
+    """The `mean_and_spread` of one metric."""
     return mean_and_spread([cell[name] for cell in cells])
 
 
 def mean_and_spread(values: Sequence[float], digits: int = 3) -> str:
-    """The mean, and of several values the standard deviation."""
+    """The mean, with the standard deviation if there are several values."""
     if not values:
         return "diverged"
     spread = f" ± {statistics.stdev(values):.{digits}f}" if len(values) > 1 else ""
@@ -116,11 +114,12 @@ def launch(run: Callable[[Study], None]) -> None:
     """Runs a study as the command line asks."""
 
     def main(_: list[str]) -> None:
-        keep_freed_memory()
-        matplotlib.rcParams["axes.prop_cycle"] = cycler(color=COLOURS)
+        srwm_smt.bench.keep_freed_memory()
+        matplotlib.rcParams["axes.prop_cycle"] = cycler(color=_COLOURS)
         logging.set_verbosity(logging.WARNING)
         if not jax.config.jax_compilation_cache_dir:  # Many cells compile the same programs.
-            jax.config.update("jax_compilation_cache_dir", str(folders.cache_dir() / "compiled"))
+            cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+            jax.config.update("jax_compilation_cache_dir", f"{cache}/srwm_smt/compiled")
         folder, shard = Path(_WORKDIR.value).expanduser(), (_SHARD.value, _SHARDS.value)
         try:
             run(Study(_SIZE.value, folder, [int(seed) for seed in _SEEDS.value], shard))

@@ -10,19 +10,27 @@ import numpy as np
 from study import Row, Study
 
 from srwm_smt import smt
-from srwm_smt.data.episodes import distinct
 
 KEYS, LABELS, TASK_KEYS, ROUNDS = 16, 4, 4, 3
 VISIT_TOKENS = 2 * TASK_KEYS * ROUNDS
 _TRAINING_TASKS, _TRAINING_VISITS = 3, 5
 
 
+def _distinct(rng: np.random.Generator, shape: tuple[int, ...], limit: int) -> np.ndarray:
+    """[*shape, TASK_KEYS] distinct numbers below `limit`, by Floyd's algorithm."""
+    chosen = np.zeros((*shape, TASK_KEYS), int)
+    for i, top in enumerate(range(limit - TASK_KEYS, limit)):
+        drawn = rng.integers(np.full(shape, top + 1))
+        chosen[..., i] = np.where((chosen[..., :i] == drawn[..., None]).any(-1), top, drawn)
+    return rng.permuted(chosen, axis=-1)
+
+
 def stream(rng: np.random.Generator, visits: np.ndarray) -> smt.Sequences:
     """`visits` [B, N] numbers each visit's task, from 0. Returns [B, N · VISIT_TOKENS]."""
     count, tasks = len(visits), visits.max() + 1
-    keys = distinct(rng, np.full((count, tasks), KEYS), TASK_KEYS)
+    keys = _distinct(rng, (count, tasks), KEYS)
     labels = rng.integers(LABELS, size=keys.shape)
-    order = distinct(rng, np.full((*visits.shape, ROUNDS), TASK_KEYS), TASK_KEYS)
+    order = _distinct(rng, (*visits.shape, ROUNDS), TASK_KEYS)
     trials = np.arange(count)[:, None, None, None], visits[..., None, None], order
     key, label = keys[trials], labels[trials]
     inputs = np.stack([key, KEYS + key * LABELS + label], -1).reshape(count, -1)

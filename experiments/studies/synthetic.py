@@ -1,7 +1,7 @@
 """The five generated tasks over two axes each: SMT then DMT, its teacher, and BPTT.
 
-Both methods train the same RNN on as many sequences. BPTT's rate is tuned at each grid's first
-point, and SMT's is the config's.
+Both methods train the same RNN on as many sequences. BPTT's learning rate is tuned at each
+grid's first point, and SMT's is the config's.
 """
 
 import numpy as np
@@ -63,7 +63,7 @@ def grid(study: Study, task: str) -> None:
         title: [(picked(found[method], **place) or [{}])[0].get(name, np.nan) for place in places]
         for title, (method, name) in _COLUMNS.items()
     }
-    with study.figure(task, _COLUMNS) as panels:
+    with study.plot(task, _COLUMNS) as panels:
         for title, panel in panels.items():
             values = np.reshape(losses[title], (len(rows), len(columns)))
             image = panel.imshow(values, vmin=0, vmax=np.nanmax(list(losses.values())))

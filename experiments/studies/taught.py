@@ -4,16 +4,16 @@ Every model goes through the lengths in order, and starts each from its weights 
 All seeds share the first seed's teacher.
 """
 
-import functools
 from pathlib import Path
 
+from ml_collections import ConfigDict
 from smt_cells import SMOKE
 from study import Row, Study, finished, launch, over_seeds
 
-from srwm_smt import smt
-from srwm_smt.data import synthetic
+from srwm_smt import load_config
 
-_CONFIG = "smt/needle_srwm"
+# The stack's config is `get_config` in this file.
+_CONFIGS = {"needle": "smt/needle_srwm", "deep_stack": __file__}
 _METHODS: dict[str, Row] = {
     "taught": {},
     "cut": {"method": "bptt", "bptt.truncate": 8},
@@ -22,21 +22,25 @@ _METHODS: dict[str, Row] = {
 _PHASES = ("smt", "dmt", "bptt")
 _EVALUATION = {"eval.valid_sequences": 128, "eval.test_sequences": 512}
 _EVALUATION |= {f"{phase}.eval_every": 0 for phase in ("pretrain", *_PHASES)}
-# Steps of pretrain, SMT and the pupil at the first length. A stack has many more targets.
+# Steps of pretrain, SMT and the student at the first length. A stack has many more targets.
 _FIRST_STEPS = {"needle": (2000, 600, 1500), "deep_stack": (1500, 400, 400)}
 _LATER = {f"{phase}.learning_rate": 1e-3 for phase in _PHASES}
 _LATER |= {f"{phase}.batch_size": 16 for phase in _PHASES}
 
 
-def deep_stack(*, length: int) -> object:
-    return smt.token_task(functools.partial(synthetic.stack, length=length, symbols=4, depth=10), 5)
+def get_config(variant: str) -> ConfigDict:
+    """smt/needle_srwm with the stack as its task."""
+    config = load_config(f"smt/needle_srwm:{variant}").unlock()
+    del config.task.label_noise
+    config.task.update(name="stack", symbols=4, depth=10)
+    return config
 
 
 def budget(study: Study, task: str, is_first: bool) -> Row:
-    """BPTT gets twice the pupil's steps, which take about as long."""
-    pretrain, teacher, pupil = _FIRST_STEPS[task] if is_first else (0, 200, 100)
-    cpu = {"pretrain.steps": pretrain, "smt.steps": teacher, "dmt.steps": pupil}
-    cpu |= {"bptt.steps": 2 * pupil} | _EVALUATION | ({} if is_first else _LATER)
+    """BPTT gets twice the student's steps, which take about as long."""
+    pretrain, teacher, student = _FIRST_STEPS[task] if is_first else (0, 200, 100)
+    cpu = {"pretrain.steps": pretrain, "smt.steps": teacher, "dmt.steps": student}
+    cpu |= {"bptt.steps": 2 * student} | _EVALUATION | ({} if is_first else _LATER)
     return study.choose(smoke=SMOKE | {"pretrain.steps": 0, "core.layers": 1}, cpu=cpu, paper={})
 
 
@@ -45,24 +49,27 @@ def teachers(study: Study, task: str, lengths: list[int]) -> dict[int, Row]:
     cells: dict[int, Row] = {}
     source: Path | str = ""
     for length in lengths:
-        alone = budget(study, task, not source) | {"task.name": task, "task.length": length}
+        alone = budget(study, task, not source) | {"task.length": length}
         alone |= {"dmt.steps": 0, "teacher_from": source, "smt.retrain": True}
-        found = study.sweep(f"{task}/{length}/teacher", _CONFIG, alone, seeds=study.seeds[:1])
+        name = f"{task}/{length}/teacher"
+        found = study.sweep(name, _CONFIGS[task], alone, seeds=study.seeds[:1])
         cells[length], source = found.cells[0], found.cells[0]["folder"]
     return cells
 
 
-def pupils(study: Study, task: str, taught_by: dict[int, Row], core: str, method: str) -> list[Row]:
+def students(
+    study: Study, task: str, taught_by: dict[int, Row], core: str, method: str
+) -> list[Row]:
     """The finished cells of one core and method, at every length and seed."""
     cells = []
     for seed in study.seeds:
         source: Path | str = ""
         for length, teacher in taught_by.items():
             changes = budget(study, task, not source) | _METHODS[method] | {"init_from": source}
-            changes |= {"task.name": task, "task.length": length, "core.name": core}
+            changes |= {"task.length": length, "core.name": core}
             changes |= {"teacher_from": teacher["folder"] if method == "taught" else ""}
             name = f"{task}/{length}/{core}_{method}"
-            if not (ended := finished(study.sweep(name, _CONFIG, changes, seeds=[seed]))):
+            if not (ended := finished(study.sweep(name, _CONFIGS[task], changes, seeds=[seed]))):
                 break
             cells.append(ended[0] | {"length": length})
             source = ended[0]["folder"]
@@ -70,15 +77,14 @@ def pupils(study: Study, task: str, taught_by: dict[int, Row], core: str, method
 
 
 def run(study: Study) -> None:
-    smt.register_task("deep_stack", deep_stack)
     is_smoke, rows = study.size == "smoke", []
     tasks, lengths = (["deep_stack"], [8, 16]) if is_smoke else (_FIRST_STEPS, [64, 128, 256])
     for task in tasks:
         taught_by = teachers(study, task, lengths)
-        with study.figure(task, ["srwm"] if is_smoke else ["srwm", "deltanet"]) as panels:
+        with study.plot(task, ["srwm"] if is_smoke else ["srwm", "deltanet"]) as panels:
             for core, panel in panels.items():
                 for method in ["taught"] if is_smoke else _METHODS:
-                    cells, row = pupils(study, task, taught_by, core, method), {}
+                    cells, row = students(study, task, taught_by, core, method), {}
                     for length in lengths:
                         seeds = [cell for cell in cells if cell["length"] == length]
                         row[f"T = {length}"] = over_seeds(seeds, "test/accuracy")
@@ -86,8 +92,8 @@ def run(study: Study) -> None:
                     points = ([cell[x] for cell in cells] for x in ("length", "test/accuracy"))
                     panel.plot(*points, "o", alpha=0.6, label=method)
                 panel.set(xlabel="length", ylabel="test accuracy, by seed", xticks=lengths)
-        figures = {f"T = {x}": cell["test/teacher_accuracy"] for x, cell in taught_by.items()}
-        rows.append({"Task": task, "Core": "teacher"} | figures)
+        metrics = {f"T = {x}": cell["test/teacher_accuracy"] for x, cell in taught_by.items()}
+        rows.append({"Task": task, "Core": "teacher"} | metrics)
     study.table("taught", rows)
 
 

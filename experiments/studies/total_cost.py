@@ -4,7 +4,7 @@ BPTT trains the same RNN for as many FLOPs.
 """
 
 import costs
-from smt_cells import SMOKE, stored_config, validations
+from smt_cells import SMOKE, logged, stored_config
 from study import Study, finished, launch, mean_and_spread, over_seeds
 
 from srwm_smt import load_config
@@ -19,7 +19,7 @@ _POINTS["paper"] = [(32, 16), (128, 16), (512, 16), (128, 4), (128, 64)]
 
 def run(study: Study) -> None:
     points, rows = {f"T = {t}, K = {k}": (t, k) for t, k in _POINTS[study.size]}, []
-    with study.figure("total_cost", points) as panels:
+    with study.plot("total_cost", points) as panels:
         for title, (length, tokens) in points.items():
             base = study.choose(smoke=SMOKE, cpu=_CPU, paper={})
             base = base | {"task.length": length, "model.memory_tokens": tokens}
@@ -35,7 +35,7 @@ def run(study: Study) -> None:
                 row["Seconds"] = mean_and_spread([x["train_seconds"] for x in cells], 0)
                 rows.append(row | {x: over_seeds(cells, f"test/{x}") for x in ("accuracy", "loss")})
                 for cell in cells:
-                    config, log = stored_config(cell), validations(cell)
+                    config, log = stored_config(cell), logged(cell)
                     spent = [costs.until(config, line["step"]).flops / 1e9 for line in log]
                     label = method if cell is cells[0] else ""
                     accuracy = [line["valid/accuracy"] for line in log]

@@ -15,7 +15,7 @@ def run(study: Study) -> None:
     over = {"core.writes": choices}
     found = study.sweep("switching", "smt/needle_bptt", switching.training(study), over=over)
     cells = {"Switching": {x: finished(found, **{"core.writes": x}) for x in choices}}
-    if not is_smoke:  # Which the few-shot study covers.
+    if not is_smoke:  # The few-shot study's smoke size covers this.
         budget = _SHORT if study.size == "cpu" else {}
         cells["Omniglot 1-shot"] = {
             x: train_fewshot(study, "Omniglot 1-shot", "srwm", budget | {"core.writes": x})
@@ -27,7 +27,7 @@ def run(study: Study) -> None:
         for x in choices
     ]
     study.table("writes", rows)
-    with study.figure("writes", cells) as panels:
+    with study.plot("writes", cells) as panels:
         for task, panel in panels.items():
             for x, seeds in cells[task].items():
                 panel.plot([x or "none"] * len(seeds), [s["test/accuracy"] for s in seeds], "C0o")

@@ -12,7 +12,7 @@ from absl import flags
 
 import srwm_smt
 from srwm_smt import doctor
-from srwm_smt.cli.allocator import keep_freed_memory
+from srwm_smt.allocator import keep_freed_memory
 from srwm_smt.cli.parsing import Arguments, Command, Flag
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 import jax
 from ml_collections import ConfigDict
 
-from srwm_smt.cli.allocator import keep_freed_memory
+from srwm_smt.allocator import keep_freed_memory
 from srwm_smt.runs import methods
 
 # Each device holds its own copy of the parameters and of the optimiser's state.

@@ -8,7 +8,7 @@ Axis letters: B batch, T time, K memory tokens, D width, V vocabulary.
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.smt.losses import dynamics_loss, on_memories, roll_out, rollout_loss, uniformity_loss
 from srwm_smt.smt.phases import Phase, register_phase
-from srwm_smt.smt.tasks import register_task, token_task
+from srwm_smt.smt.tasks import register_task, task_sequences, token_task
 from srwm_smt.smt.teacher import Teacher
 from srwm_smt.smt.updaters import register_updater
 
@@ -23,6 +23,7 @@ __all__ = [
     "register_updater",
     "roll_out",
     "rollout_loss",
+    "task_sequences",
     "token_task",
     "uniformity_loss",
 ]

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from srwm_smt.data import arrays, rasters, synthetic, text, text_files, tfds
+from srwm_smt.data import arrays, folders, rasters, synthetic, text, text_files, tfds
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.data.streams import Stored, Stream
-from srwm_smt.errors import InputError
+from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.registry import Registry
 from srwm_smt.smt.task import Task, of_tokens, of_vectors
 
@@ -170,3 +170,22 @@ TASKS = Registry[Task](
 def register_task(name: str, factory: Callable[..., Task]) -> None:
     """Lets configs choose `factory` as `task.name`. It gets the fields of `task` that it names."""
     TASKS.register(name, factory)
+
+
+def task_sequences(config: Any, split: str, count: int = 0, *, data_dir: Any = None) -> Sequences:
+    """The sequences of a config's task, as evaluation reads them. No seed changes them.
+
+    Args:
+        config: an SMT config, from `load_config` or `Run.config`.
+        split: "valid", "test", or for a task on files, "train".
+        count: at most this many, spread evenly. 0 means all, in order, or 4,096 generated ones.
+        data_dir: as for `train`.
+
+    Returns:
+        `Sequences` of NumPy arrays [N, T, ...], padded on the right.
+    """
+    task = config.task.to_dict() | {"data_dir": folders.data_dir(data_dir)}
+    source = TASKS.build(task["name"], task | measured_fields(task)).source
+    if split not in (splits := ["valid", "test"] + ["train"] * isinstance(source, Stored)):
+        raise unknown_name("data split", split, splits)
+    return source.held_out(split, count)

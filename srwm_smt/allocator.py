@@ -11,13 +11,14 @@ _ARENA_BYTES = 64 << 20
 
 
 def keep_freed_memory(*, one_arena: bool = True) -> None:
-    """Tells glibc to reuse large blocks, so that a step does not fault its scratch space in anew.
+    """Makes glibc reuse large blocks, which saves page faults in every step on a CPU.
 
-    Only with `one_arena` does that hold for blocks over 64 MB, but then threads wait for each
-    other, and search a heap that the compiler has left full of holes. Call it before JAX starts.
+    Call it before JAX's first computation, as the commands do. It does nothing with another
+    C library, if any MALLOC_ variable is set, or where JAX may use an accelerator.
 
-    It does nothing with another C library, if the user has set any MALLOC_ variable, or where JAX
-    may take an accelerator.
+    Args:
+        one_arena: also reuses blocks over 64 MB, but threads then contend for one heap. Pass
+            False if the CPU is split into several JAX devices.
     """
     is_chosen = any(name.startswith("MALLOC_") for name in os.environ)
     if is_chosen or platform.libc_ver()[0] != "glibc" or _may_use_accelerator():

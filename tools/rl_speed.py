@@ -1,9 +1,9 @@
-"""Frames a second of the paper's ProcGen agent: for the learner alone, and with its actors.
+"""Frames per second of the paper's ProcGen agent: for the learner alone, and with its actors.
 
-    python experiments/rl_speed.py --cores=feedforward,srwm --rounds=2
+    python tools/rl_speed.py --cores=feedforward,srwm --rounds=2
 
-A learner's step is the replay, the backward pass and RMSProp, on real unrolls. In each round the
-cores take turns.
+A learner's step is the replay, the backward pass and RMSProp, on real unrolls. The cores alternate
+within each round.
 """
 
 import contextlib
@@ -14,20 +14,19 @@ import numpy as np
 from absl import app, flags
 from step_timing import median_seconds
 
-from srwm_smt import load_config
-from srwm_smt.cli.allocator import keep_freed_memory
+from srwm_smt import bench, load_config
 from srwm_smt.rl.experiment import RLExperiment
 from srwm_smt.training.step import initial_state, make_step
 
-_CONFIG = flags.DEFINE_string("config", "rl/procgen_easy:paper", "Whose agent and actors.")
-_CORES = flags.DEFINE_list("cores", "feedforward,srwm", "By name.")
+_CONFIG = flags.DEFINE_string("config", "rl/procgen_easy:paper", "The config to time.")
+_CORES = flags.DEFINE_list("cores", "feedforward,srwm", "The cores to time.")
 _STEPS = flags.DEFINE_integer("steps", 6, "Timed steps; best a multiple of 3.", lower_bound=1)
-_ROUNDS = flags.DEFINE_integer("rounds", 2, "Of all cores.", lower_bound=1)
+_ROUNDS = flags.DEFINE_integer("rounds", 2, "Rounds of timing.", lower_bound=1)
 _WARM_STEPS = 3
 
 
 def frames_per_second(core: str) -> tuple[float, float]:
-    """The learner's, and the whole run's."""
+    """For the learner alone, and for the learner with its actors."""
     experiment = RLExperiment(load_config(_CONFIG.value, {"core.name": core}))
     (phase,) = experiment.phases()
     state, key = initial_state(phase, experiment.initial_params), jax.random.key(0)
@@ -38,7 +37,7 @@ def frames_per_second(core: str) -> tuple[float, float]:
         state, _ = step(state, batch, key)
         return jax.block_until_ready(state)
 
-    # The actors still play ahead when the timing ends, as they did when it began.
+    # The actors are equally far ahead at the start and at the end of the timing.
     with contextlib.closing(phase.collect(np.random.SeedSequence(0), phase.steps)) as batches:
         times = []
         for _ in range(_WARM_STEPS + _STEPS.value):
@@ -50,7 +49,7 @@ def frames_per_second(core: str) -> tuple[float, float]:
 
 
 def main(_: list[str]) -> None:
-    keep_freed_memory()
+    bench.keep_freed_memory()
     for core in _CORES.value * _ROUNDS.value:
         alone, together = frames_per_second(core)
         print(f"{core}: learner {alone:.0f}, with actors {together:.0f} frames/s", flush=True)

@@ -1,7 +1,7 @@
-"""Images a second that Conv-4 trains on, and how long drawing a batch takes beside its step.
+"""Conv-4's training throughput, and the time to load a batch against the time of its step.
 
-    python experiments/vision_speed.py
-    python experiments/vision_speed.py --configs=fewshot/omniglot:paper
+    python tools/vision_speed.py
+    python tools/vision_speed.py --configs=fewshot/omniglot:paper
 
 A step is the forward pass, the backward pass and Adam, on 192 random images.
 """
@@ -16,12 +16,12 @@ from absl import app, flags
 from flax import nnx
 from step_timing import time_phase
 
-from srwm_smt import load_config
-from srwm_smt.cli.allocator import keep_freed_memory
+from srwm_smt import bench, load_config
 from srwm_smt.data import folders
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.nn.vision import Conv4, Training
-from srwm_smt.training import mesh, parameters
+from srwm_smt.ops import sharding
+from srwm_smt.training import parameters
 from srwm_smt.training.step import STATISTICS, Phase
 
 _STEPS = flags.DEFINE_integer("steps", 15, "Timed steps.", lower_bound=1)
@@ -38,7 +38,7 @@ def conv4_seconds(size: int, colours: int, channels: int) -> float:
 
     def loss(params: parameters.Params, images: jax.Array, key: jax.Array) -> Any:
         net = rebuild(params)
-        features = net(images, Training(key, jnp.ones(len(images), bool), mesh.total))
+        features = net(images, Training(key, jnp.ones(len(images), bool), sharding.total))
         return jnp.square(features).mean(), {STATISTICS: parameters.statistics(net)}
 
     def draw(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -49,7 +49,7 @@ def conv4_seconds(size: int, colours: int, channels: int) -> float:
 
 
 def main(_: list[str]) -> None:
-    keep_freed_memory()
+    bench.keep_freed_memory()
     for name, sizes in {} if _CONFIGS.value else _NETS.items():
         print(f"{name} {sizes}: {_IMAGES / conv4_seconds(*sizes):.0f} images/s", flush=True)
     for name in _CONFIGS.value:

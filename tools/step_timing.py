@@ -1,4 +1,4 @@
-"""Timing that the speed scripts share."""
+"""Timing helpers for the `*_speed.py` scripts."""
 
 import statistics
 import time
@@ -14,7 +14,7 @@ from srwm_smt.training.step import Phase, initial_state, make_step
 
 
 def median_seconds(function: Callable[[], Any], calls: int) -> float:
-    """After one call that is not timed."""
+    """The median time of `calls` calls, after one warm-up call."""
     seconds = []
     for _ in range(calls + 1):
         start = time.perf_counter()
@@ -24,7 +24,7 @@ def median_seconds(function: Callable[[], Any], calls: int) -> float:
 
 
 def time_phase(phase: Phase, params: Params, steps: int) -> tuple[float, float]:
-    """The seconds that a draw takes, and a step."""
+    """The seconds to load a batch, and to run a training step."""
     rng, tables = np.random.default_rng(0), phase.tables(params)
     state, key = initial_state(phase, params), jax.random.key(0)
     step = make_step(phase, state)

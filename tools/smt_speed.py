@@ -1,10 +1,10 @@
 """Times SMT's step, DMT's step and generation, in float32 on random bytes.
 
-    python experiments/smt_speed.py
-    python experiments/smt_speed.py --scaling
+    python tools/smt_speed.py
+    python tools/smt_speed.py --scaling
 
-A step is both passes, clipping and AdamW. With --scaling, it shows how generation grows with
-its length, and DMT's working memory with the rollout and the reach of its gradients.
+A step is the forward and backward passes, clipping and AdamW. --scaling measures generation
+against its length, and DMT's working memory against the rollout and truncation lengths.
 """
 
 import tempfile
@@ -16,8 +16,7 @@ import numpy as np
 from absl import app, flags
 from step_timing import median_seconds, time_phase
 
-from srwm_smt import load_config
-from srwm_smt.cli.allocator import keep_freed_memory
+from srwm_smt import bench, load_config
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.generation import generate
 from srwm_smt.training.step import initial_state, make_step
@@ -39,7 +38,7 @@ def experiment_on(text: Path, overrides: dict[str, Any]) -> SMTExperiment:
 
 
 def generation(experiment: SMTExperiment, length: int) -> tuple[float, float]:
-    """The seconds for each token at batch 1, and the working memory in MB."""
+    """Seconds per token at batch 1, and the working memory in MB."""
 
     def draw(params: Any, key: jax.Array) -> jax.Array:
         prompt = np.zeros((1, 1), np.int32)
@@ -79,7 +78,7 @@ def scaling(text: Path) -> None:
 
 
 def main(_: list[str]) -> None:
-    keep_freed_memory()
+    bench.keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
         text = Path(folder) / "letters.txt"
         text.write_bytes(np.random.default_rng(0).integers(33, 127, 100_000, np.uint8).tobytes())

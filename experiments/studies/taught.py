@@ -1,6 +1,6 @@
-"""Fast weights taught by a teacher's memories, beside truncated and full BPTT, as sequences grow.
+"""Fast weights trained on a teacher's memories, against truncated and full BPTT, by length.
 
-Every model goes through the lengths in order, and starts each from its weights at the one before.
+Every model trains on the lengths in order, starting from its weights at the previous length.
 All seeds share the first seed's teacher.
 """
 
@@ -16,8 +16,8 @@ from srwm_smt import load_config
 _CONFIGS = {"needle": "smt/needle_srwm", "deep_stack": __file__}
 _METHODS: dict[str, Row] = {
     "taught": {},
-    "cut": {"method": "bptt", "bptt.truncate": 8},
-    "uncut": {"method": "bptt"},
+    "truncated": {"method": "bptt", "bptt.truncate": 8},
+    "full": {"method": "bptt"},
 }
 _PHASES = ("smt", "dmt", "bptt")
 _EVALUATION = {"eval.valid_sequences": 128, "eval.test_sequences": 512}

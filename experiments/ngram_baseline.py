@@ -41,7 +41,7 @@ def main(_: list[str]) -> None:
         followers = np.maximum(occurrences(np.unique(seen) >> 8, asked >> 8), 1)
         mixed = (occurrences(seen, asked) + followers * probability) / (context_count + followers)
         probability = np.where(np.arange(asked.shape[1]) >= order - 2, mixed, probability)
-        print(f"{order}-gram: {-np.log(probability[test.target_mask]).mean():.3f} nats a token")
+        print(f"{order}-gram: {-np.log(probability[test.target_mask]).mean():.3f} nats per token")
 
 
 if __name__ == "__main__":

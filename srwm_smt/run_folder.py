@@ -1,11 +1,11 @@
 """The files of a run folder. Reading them needs neither JAX nor the model."""
 
-import dataclasses
 import importlib.metadata
 import itertools
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -24,39 +24,29 @@ _NAMES = (
     "report.html",
 )
 _SHARING_SECONDS = 60
-_PACKAGES = ("srwm_smt", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
-@dataclasses.dataclass(frozen=True)
 class RunFolder:
     """One run's folder; docs/runs.md describes each file."""
 
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.checkpoints = path / "checkpoints"
+        self.metrics = path / "metrics.jsonl"
+        self.events = path / "tensorboard"
+        self.profile = path / "profile"
+        self.report = path / "report.html"
 
     @classmethod
     def at(cls, path: PathLike) -> "RunFolder":
         """The folder at `path`, which need not exist yet."""
         return cls(storage.as_path(path))
 
-    @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def events(self) -> Path:
-        return self.path / "tensorboard"
-
-    @property
-    def profile(self) -> Path:
-        return self.path / "profile"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
+    def locked(self) -> AbstractContextManager[Callable[[], None]]:
+        """Locks the folder or raises. Yields a function that raises if the lock has been lost."""
+        refusal = f"Another run is training in {self.path}. Stop it, or use another folder."
+        return storage.lock(self.path / ".lock", refusal)
 
     def holds_run_files(self) -> bool:
         """Whether anything here has a name that training would write."""
@@ -113,7 +103,7 @@ class RunFolder:
         """Writes config.json: the resolved config, and the versions, data and code it used."""
         record = {
             "format_version": FORMAT_VERSION,
-            "versions": {name: _version(name) for name in _PACKAGES},
+            "versions": {x: installed(x) or "not installed" for x in ("srwm_smt", *LIBRARIES)},
             "data_dir": str(data_dir),
             "additions": list(additions),
             "encodings": dict(encodings or {}),
@@ -173,8 +163,9 @@ def _parse(text: str | bytes, where: str) -> Any:
         raise InputError(f"{where} is not valid JSON: {error}") from None
 
 
-def _version(package: str) -> str:
+def installed(package: str) -> str | None:
+    """The version of a package, or None if it is not installed."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
-        return "not installed"
+        return None

@@ -12,7 +12,7 @@ import pytest
 
 from srwm_smt import InputError, storage
 from srwm_smt.data import download
-from srwm_smt.runs import locks
+from srwm_smt.run_folder import RunFolder
 from srwm_smt.sweeps import launch
 
 
@@ -28,11 +28,11 @@ def _disk(request, monkeypatch):
 
 
 def test_only_a_second_run_is_refused(tmp_path):
-    with locks.locked(tmp_path) as check:
-        with pytest.raises(InputError, match="Another run"), locks.locked(tmp_path):
+    with RunFolder.at(tmp_path).locked() as check:
+        with pytest.raises(InputError, match="Another run"), RunFolder.at(tmp_path).locked():
             pass
         check()
-    with locks.locked(tmp_path) as check:
+    with RunFolder.at(tmp_path).locked() as check:
         check()
 
 

@@ -63,7 +63,7 @@ def test_what_plainly_cannot_fit_is_refused_with_nothing_written(
 
 
 def test_the_compilers_count_refuses_what_the_shapes_let_through(smoke, tmp_path, monkeypatch):
-    monkeypatch.setattr(rehearsal.programs, "check_shapes", lambda *_: None)
+    monkeypatch.setattr(rehearsal.Rehearsal, "_add", lambda self, x: self.programs.append(x))
     monkeypatch.setattr(memory, "capacity", lambda: 1e5)
     with pytest.raises(InputError, match=r"A step of smt needs .* smt.batch_size \(4\)"):
         srwm_smt.train(smoke("smt/needle"), tmp_path / "run")

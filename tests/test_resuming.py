@@ -15,7 +15,6 @@ import pytest
 import srwm_smt
 from srwm_smt import InputError, load_config, storage
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import locks
 from tests.bucket import bucket  # noqa: F401
 from tests.helpers import ROOT, TINY, assert_close, logged
 
@@ -41,8 +40,8 @@ def copy(finished, tmp_path):
 
 def test_a_second_run_is_refused_until_the_first_is_killed(copy):
     hold = (
-        "import pathlib, sys; from srwm_smt.runs import locks\n"
-        "with locks.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+        "import sys; from srwm_smt.run_folder import RunFolder\n"
+        "with RunFolder.at(sys.argv[1]).locked(): print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", hold, copy], **pipes) as first:
@@ -50,7 +49,7 @@ def test_a_second_run_is_refused_until_the_first_is_killed(copy):
         with pytest.raises(InputError, match="Another run is training in"):
             train(copy)
         first.kill()
-    with locks.locked(copy):
+    with RunFolder.at(copy).locked():
         pass
 
 
@@ -61,8 +60,8 @@ def test_a_disk_with_no_locks_refuses_a_second_run_but_not_a_killed_one(tmp_path
     monkeypatch.setattr(fcntl, "flock", unsupported)
     monkeypatch.setattr(storage, "_RENEW_SECONDS", 0.2)
     (tmp_path / ".lock").write_text("1\nanother-host\n")  # What a run that was killed there left.
-    with locks.locked(tmp_path) as check:
-        with pytest.raises(InputError, match="Another run"), locks.locked(tmp_path):
+    with RunFolder.at(tmp_path).locked() as check:
+        with pytest.raises(InputError, match="Another run"), RunFolder.at(tmp_path).locked():
             pass
         check()
     assert not (tmp_path / ".lock").exists()
@@ -124,12 +123,16 @@ def test_a_run_in_a_bucket_resumes_and_opens_as_a_local_one(finished, bucket):  
 
 def test_a_lease_refuses_while_it_is_renewed_and_lapses_after_a_kill(bucket):  # noqa: F811
     folder = storage.as_path(f"{bucket}/run")
-    with locks.locked(folder), pytest.raises(InputError, match="Another run"), locks.locked(folder):
+    with (
+        RunFolder.at(folder).locked(),
+        pytest.raises(InputError, match="Another run"),
+        RunFolder.at(folder).locked(),
+    ):
         pass
     (folder / ".lock").write_text("killed 3")
-    with locks.locked(folder) as check:
+    with RunFolder.at(folder).locked() as check:
         check()
-    with locks.locked(folder) as check:
+    with RunFolder.at(folder).locked() as check:
         (folder / ".lock").write_text("successor")
         with pytest.raises(InputError, match="Another run"):
             check()

@@ -38,7 +38,8 @@ def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
     if name.startswith(tfds.PREFIX):
         home = tfds.home(data_dir)
         tfds.prepare(name, home)
-        if not tfds.has_images(name, home) and (texts := tfds.text_features(name, home)):
+        images, texts = (tfds.feature_names(name, home, kind) for kind in ("Image", "Text"))
+        if texts and not images:
             return f"{name}: text under {', '.join(texts)}, in {home}"
         return _decode(name, tfds.reader(name, home))
     if name not in published.PUBLICATIONS:

@@ -28,11 +28,6 @@ class Stream:
     separator: int | None = None
     period: int = 0
 
-    @classmethod
-    def of_next_tokens(cls, tokens: np.ndarray, separator: int | None) -> "Stream":
-        """Each of `tokens` [N] has the next as its target."""
-        return cls(tokens[:-1], tokens[1:], separator)
-
     def __len__(self) -> int:
         return len(self.inputs)
 

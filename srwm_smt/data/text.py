@@ -53,5 +53,5 @@ def _divide(tokens: dict[str, np.ndarray], where: object) -> dict[str, Stream]:
             f"{where} holds {len(tokens['train']) - 1} bytes of text. The training, validation "
             f"and test splits need at least {_FEWEST_BYTES}."
         )
-    streams = {split: Stream.of_next_tokens(x, SEPARATOR) for split, x in tokens.items()}
+    streams = {split: Stream(x[:-1], x[1:], SEPARATOR) for split, x in tokens.items()}
     return divide(streams.pop("train"), **streams)

@@ -104,14 +104,9 @@ def _features(info: Any, kind: str) -> list[str]:
     return [name for name, x in features if isinstance(x, getattr(tfds.features, kind))]
 
 
-def has_images(name: str, folder: Path) -> bool:
-    """Whether the set has an image feature."""
-    return bool(_features(_builder(name, folder).info, "Image"))
-
-
-def text_features(name: str, folder: Path) -> list[str]:
-    """The features that `text_tokens` can read."""
-    return _features(_builder(name, folder).info, "Text")
+def feature_names(name: str, folder: Path, kind: str) -> list[str]:
+    """The names of a set's features of one kind, such as "Image" or "Text"."""
+    return _features(_builder(name, folder).info, kind)
 
 
 def text_tokens(name: str, folder: Path, feature: str = "") -> dict[str, np.ndarray]:
@@ -119,7 +114,7 @@ def text_tokens(name: str, folder: Path, feature: str = "") -> dict[str, np.ndar
 
     With no `feature`, it reads the only text feature, or else the one called "text".
     """
-    builder, texts = _builder(name, folder), text_features(name, folder)
+    builder, texts = _builder(name, folder), feature_names(name, folder, "Text")
     feature = feature or (texts[0] if len(texts) == 1 else "text")
     if feature not in texts:
         raise InputError(

@@ -53,6 +53,11 @@ def examine(groups: Sequence[str] = GROUPS) -> list[Row]:
     return rows
 
 
+def warn(message: str) -> None:
+    """Gives the running check the status "warning"."""
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
 def _attempt(check: Check) -> Row:
     start, chatter = time.monotonic(), io.StringIO()
     with (

@@ -3,17 +3,16 @@
 import collections
 import os
 import platform
-import warnings
 from importlib import metadata
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from srwm_smt import __version__
-from srwm_smt.doctor import Check, Row
+from srwm_smt.doctor import Check, Row, warn
+from srwm_smt.run_folder import LIBRARIES, installed
 
 _PACKAGE = "srwm_smt"
-_SHOWN = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 _PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "libtpu")
 _NVIDIA_FILES = ("/dev/nvidiactl", "/usr/lib/wsl/lib/libcuda.so")
 
@@ -29,19 +28,11 @@ def _system() -> Row:
     }
 
 
-def _installed(name: str) -> str | None:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
-
-
 def _versions() -> Row:
-    versions = {name: found for name in _SHOWN + _PLUGINS if (found := _installed(name))}
+    versions = {name: found for name in LIBRARIES + _PLUGINS if (found := installed(name))}
     detail = ", ".join(f"{name} {found}" for name, found in versions.items()) + "."
-    if not _installed(_PACKAGE):
-        message = "srwm_smt is not installed, so its bounds are unknown."
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+    if not installed(_PACKAGE):
+        warn("srwm_smt is not installed, so its bounds are unknown.")
         return {"detail": detail, "versions": versions}
 
     package, faults = metadata.metadata(_PACKAGE), []
@@ -50,7 +41,7 @@ def _versions() -> Row:
         faults.append(f"Python {platform.python_version()} is outside {python}")
     extras = [x for x in package.get_all("Provides-Extra") or () if x != "dev"]
     for wanted in map(Requirement, package.get_all("Requires-Dist") or ()):
-        found, marker = _installed(wanted.name), wanted.marker
+        found, marker = installed(wanted.name), wanted.marker
         is_needed = not marker or marker.evaluate({"extra": ""})
         if not found:
             faults += [f"{wanted.name} is missing"] * is_needed
@@ -61,7 +52,7 @@ def _versions() -> Row:
                 if is_needed:
                     faults.append(fault)
                 else:
-                    warnings.warn(f"The optional {fault}.", RuntimeWarning, stacklevel=1)
+                    warn(f"The optional {fault}.")
     if faults:
         raise AssertionError(f"{'; '.join(faults)}. Installed: {detail}")
     return {"detail": detail, "versions": versions}
@@ -90,6 +81,5 @@ def _devices() -> Row:
             chosen = jax.config.values["jax_platforms"]
             remedy = f"Install srwm_smt's `{name}` extra, and check the driver."
             remedy = f"JAX_PLATFORMS is {chosen!r}." if chosen else remedy
-            message = f"This machine has {hardware} that JAX does not use. {remedy}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            warn(f"This machine has {hardware} that JAX does not use. {remedy}")
     return {"detail": f"{detail}.", "devices": dict(kinds)}

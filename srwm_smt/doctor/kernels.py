@@ -1,7 +1,6 @@
 """Each fast implementation against its plain form in float64, gradients included."""
 
 import functools
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from srwm_smt.doctor import Check, Row
+from srwm_smt.doctor import Check, Row, warn
 from srwm_smt.ops import convolution, devices, dispatch, parity, products, selection
 from srwm_smt.ops.records import Implementation, Operator
 from srwm_smt.ops.verification import BATCH, HEADS, LENGTH, TOLERANCE, parity_errors
@@ -45,8 +44,7 @@ def _operator(
     call = dispatch.describe(operator, *parity.draw(operator, sizes, options), **options)
     call = replace(call, implementation=implementation.name, resets=implementation.resets)
     if reason := selection.unsupported(implementation, call):
-        message = f"The `{implementation.name}` implementation {reason}."
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
+        warn(f"The `{implementation.name}` implementation {reason}.")
         return {"detail": "Not run; training falls back to plain JAX."}
     return _row(parity_errors(call, implementation.name), TOLERANCE)
 

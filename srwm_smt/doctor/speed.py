@@ -1,10 +1,9 @@
 """Times each implementation of the operators, as `srwm-smt bench` does, at fewer shapes."""
 
 import functools
-import warnings
 
 from srwm_smt.bench import suite
-from srwm_smt.doctor import Check, Row
+from srwm_smt.doctor import Check, Row, warn
 from srwm_smt.ops.selection import OPERATORS
 
 
@@ -20,8 +19,7 @@ def _timed(operator: str, shape: suite.Shape) -> Row:
     rows, times = suite.run([operator], [shape], rounds=2), []
     for row in rows:
         if "failure" in row:
-            message = "`{implementation}` could not be timed: {failure}.".format(**row)
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            warn("`{implementation}` could not be timed: {failure}.".format(**row))
         else:
             times.append("{implementation} {total_ms:.2f} ms".format(**row))
     device = suite.machine()["device"]

@@ -1,4 +1,4 @@
-"""The figures of both protocols, from a model's answers on fixed episodes."""
+"""The metrics of both protocols, from a model's answers on fixed episodes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -61,8 +61,8 @@ def occurrences(labels: np.ndarray) -> np.ndarray:
     return 1 + np.take_along_axis(_seen_before(labels), labels[..., None], -1)[..., 0]
 
 
-def _overall(found: Scores, episodes: Episodes) -> dict[str, Any]:
-    # Steps of one episode are not independent, so the interval is over episodes.
+def overall(found: Scores, episodes: Episodes) -> dict[str, Any]:
+    """The mean metrics. The interval is over episodes, whose steps are not independent."""
     accuracy = np.mean(found.label == episodes.targets, axis=1, where=episodes.scored)
     return {
         "loss": float(np.mean(found.loss, where=episodes.scored, dtype=float)),
@@ -72,34 +72,29 @@ def _overall(found: Scores, episodes: Episodes) -> dict[str, Any]:
     }
 
 
-def synchronous(score: Scorer, episodes: Episodes) -> dict[str, Any]:
-    """The figures of episodes that end in one query."""
-    return _overall(score(episodes), episodes)
-
-
 def delayed(
     score: Scorer, episodes: Episodes, names: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Any]:
-    """The figures of untrimmed streams: overall, and for each data set in each place."""
+    """The metrics of untrimmed streams: overall, and for each data set in each place."""
     found, length = score(episodes), episodes.inputs.shape[1] // len(names)
     # The control keeps every label where it is, and shuffles the images of each segment.
     mixed = rng.permuted(episodes.inputs.reshape(-1, length), axis=1)
     control = score(episodes._replace(inputs=mixed.reshape(episodes.inputs.shape)))
-    figures = _overall(found, episodes)
+    metrics = overall(found, episodes)
     for place in range(len(names)):
         steps = slice(place * length, (place + 1) * length)
         for source, name in enumerate(names):
             rows = episodes.sources[:, steps.start] == source
             answers = [x[rows, steps] for x in (found.label, control.label)]
             segment = _segment(episodes.targets[rows, steps], *answers)
-            figures |= {f"{name}_{PLACES[place]}/{key}": x for key, x in segment.items()}
-    return figures
+            metrics |= {f"{name}_{PLACES[place]}/{key}": x for key, x in segment.items()}
+    return metrics
 
 
 def _segment(targets: np.ndarray, labels: np.ndarray, control: np.ndarray) -> dict[str, Any]:
     correct, nth = labels == targets, occurrences(targets)
     curve = [float(correct[nth == n].mean()) for n in range(1, nth.max() + 1)]
-    figures = {
+    metrics = {
         "accuracy": float(correct.mean()),
         "accuracy_ci95": interval(correct.mean(1)),
         "by_position": correct.mean(0).tolist(),
@@ -110,5 +105,5 @@ def _segment(targets: np.ndarray, labels: np.ndarray, control: np.ndarray) -> di
         least_seen = _seen_before(targets).argmin(-1)
         for prefix, guesses in (("", labels), ("shuffled_", control), ("counting_", least_seen)):
             key, means = f"{prefix}from_5th", np.mean(guesses == targets, 1, where=nth >= _SETTLED)
-            figures |= {key: float(means.mean()), f"{key}_ci95": interval(means)}
-    return figures
+            metrics |= {key: float(means.mean()), f"{key}_ci95": interval(means)}
+    return metrics

@@ -21,7 +21,7 @@ from srwm_smt.fewshot.settings import data_sections, phase_names
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops import sharding
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.training import memory, mesh, optimizers, parameters, programs
+from srwm_smt.training import mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import STATISTICS, Phase
@@ -36,7 +36,7 @@ def _vision(params: Params) -> Params:
 
 def _gather_own(tables: Sequence[Any], drawn: Episodes) -> Episodes:
     """Every host draws all item numbers, and looks up only its own."""
-    return episodes.gather(tables, mesh.own_share(drawn))
+    return episodes.gather(tables, mesh.own_shard(drawn))
 
 
 class FewShotExperiment(Experiment):
@@ -46,9 +46,8 @@ class FewShotExperiment(Experiment):
     """
 
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
-        self.config, self._data_dir = config, data_dir
-        model = memory.built(lambda: Classifier(config), config, self.size_fields())
-        self.initial_params, self.model = parameters.split(model)
+        super().__init__(config, lambda: Classifier(config))
+        self._data_dir, model = data_dir, self.model(self.initial_params)
         self._statistics = parameters.statistics(model).keys()
         self._feature_count = model.vision.features
         self._is_delayed = config.protocol == "delayed"
@@ -66,9 +65,6 @@ class FewShotExperiment(Experiment):
     def sets(self) -> dict[str, list[ImageSet]]:
         """The data sets of each split."""
         return sources.load(self.config, self._data_dir)
-
-    def deployed(self, params: Params) -> Classifier:
-        return self.model(params)
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         if source := self.config.vision.init_from:
@@ -118,7 +114,7 @@ class FewShotExperiment(Experiment):
             draw=lambda rng, size, sets: _gather_own(sets, episodes.pairs(rng, size, sets)),
             loss=self._pretrain_loss,
             trains=lambda name: name.startswith("vision/") and name not in self._statistics,
-            badness=None,  # The accuracy of a core that has not trained says nothing.
+            criterion=None,  # The accuracy of a core that has not trained says nothing.
         )
 
     def _episode_phase(self, name: str) -> Phase:
@@ -141,7 +137,7 @@ class FewShotExperiment(Experiment):
             loss=self._train_loss,
             trains=lambda name: name not in fixed,
             # Not the loss, which rises with overconfidence while the answers still improve.
-            badness=lambda figures: 1 - figures["accuracy"],
+            criterion=lambda metrics: 1 - metrics["accuracy"],
         )
 
     def _draw(self, rng: np.random.Generator, batch_size: int, phase: str) -> Episodes:
@@ -197,7 +193,7 @@ class FewShotExperiment(Experiment):
         """[N, F] of an `ImageSet` or of uint8 images [N, S, S, C], from the data set `source`."""
 
         def batch(items: np.ndarray) -> Any:
-            own = mesh.own_share(items)
+            own = mesh.own_shard(items)
             share = images[own], np.full(len(own), source)
             return self._features(params, mesh.shard_batch(share))
 
@@ -234,17 +230,16 @@ class FewShotExperiment(Experiment):
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         score, drawn = functools.partial(self._score, params, split), self._held_out(split)
         if not self._is_delayed:
-            return evaluation.synchronous(score, drawn)
-        return evaluation.delayed(
-            score, drawn, sources.names(self.config), np.random.default_rng(0)
-        )
+            return evaluation.overall(score(drawn), drawn)
+        names = sources.names(self.config)
+        return evaluation.delayed(score, drawn, names, np.random.default_rng(0))
 
-    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+    def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         """The test curves, and the first test episode with its answers and gates."""
         first = Episodes(*(x[:1] for x in self._held_out("test")))
         pictures = episodes.gather(self.sets["test"], first).inputs[0]
         first = episodes.gather(self.features(params, "test"), first)
         answers = self._inspect(mesh.on_one_device(params), first)
         episode = showcase.describe(first, pictures, *answers)
-        curves = {name: x for name, x in test_figures.items() if isinstance(x, list)}
+        curves = {name: x for name, x in test_metrics.items() if isinstance(x, list)}
         return {"analysis.json": {"curves": curves, "episode": episode}}

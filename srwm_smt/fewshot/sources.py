@@ -22,7 +22,7 @@ def _is_folder(section: ConfigDict) -> bool:
 
 
 def names(config: ConfigDict) -> list[str]:
-    """What figures call each data set."""
+    """What metrics call each data set."""
     found = [
         "folder" if _is_folder(section) else tfds.short_name(section.name)
         for section in data_sections(config)

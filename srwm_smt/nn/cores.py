@@ -1,6 +1,5 @@
 """The sequence cores, and their names in configs."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from srwm_smt.nn import fast_weights
 from srwm_smt.nn.basic import dropout, linear, split_key
 from srwm_smt.nn.causal_transformer import CausalTransformer
 from srwm_smt.nn.core import Core
-from srwm_smt.nn.fast_weights import LayerSettings
+from srwm_smt.nn.fast_weights import CoreSettings, DeltaNetLayer, FakeSRLayer, SRDeltaNetLayer
 from srwm_smt.ops import checks
 from srwm_smt.registry import Registry
 
@@ -36,15 +35,9 @@ def _layer_states(inputs: jax.Array, width: int, state: Any, layers: int) -> tup
 class _HeadedCore(Core):
     """Layers of one headed sublayer and one feedforward sublayer each."""
 
-    def __init__(
-        self,
-        sublayer: Callable[..., Any],
-        settings: LayerSettings,
-        layers: int,
-        ff_width: int | None,
-    ) -> None:
-        self.width, _, dropout, dtype, rngs = settings
-        self.mixers = nnx.List(sublayer(settings) for _ in range(layers))
+    def __init__(self, mixer: Callable[..., Any], settings: CoreSettings, **options: Any) -> None:
+        self.width, layers, _, ff_width, dropout, dtype, rngs = settings
+        self.mixers = nnx.List(mixer(settings, **options) for _ in range(layers))
         self.feedforwards = _feedforwards(self.width, layers, ff_width, dropout, dtype, rngs)
 
     def initial_state(self, batch_size: int) -> tuple[Any, ...]:
@@ -125,16 +118,15 @@ class SRWM(_HeadedCore):
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        sublayer = functools.partial(
+        super().__init__(
             fast_weights.SRWMLayer,
+            CoreSettings(width, layers, heads, ff_width, dropout, dtype, rngs),
             gates=gates,
             writes=writes,
             radius=radius,
             softmax_input=softmax_input or gates == 1,
             implementation=implementation,
         )
-        settings = LayerSettings(width, heads, dropout, dtype, rngs)
-        super().__init__(sublayer, settings, layers, ff_width)
 
 
 class DeltaNet(_HeadedCore):
@@ -169,11 +161,8 @@ class DeltaNet(_HeadedCore):
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        sublayer = functools.partial(
-            fast_weights.DeltaNetLayer, eps=eps, implementation=implementation
-        )
-        settings = LayerSettings(width, heads, dropout, dtype, rngs)
-        super().__init__(sublayer, settings, layers, ff_width)
+        settings = CoreSettings(width, layers, heads, ff_width, dropout, dtype, rngs)
+        super().__init__(DeltaNetLayer, settings, eps=eps, implementation=implementation)
 
 
 class SRDeltaNet(_HeadedCore):
@@ -208,11 +197,8 @@ class SRDeltaNet(_HeadedCore):
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        sublayer = functools.partial(
-            fast_weights.SRDeltaNetLayer, radius=radius, implementation=implementation
-        )
-        settings = LayerSettings(width, heads, dropout, dtype, rngs)
-        super().__init__(sublayer, settings, layers, ff_width)
+        settings = CoreSettings(width, layers, heads, ff_width, dropout, dtype, rngs)
+        super().__init__(SRDeltaNetLayer, settings, radius=radius, implementation=implementation)
 
 
 class FakeSR(_HeadedCore):
@@ -242,8 +228,8 @@ class FakeSR(_HeadedCore):
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        settings = LayerSettings(width, heads, dropout, dtype, rngs)
-        super().__init__(fast_weights.FakeSRLayer, settings, layers, ff_width)
+        settings = CoreSettings(width, layers, heads, ff_width, dropout, dtype, rngs)
+        super().__init__(FakeSRLayer, settings)
 
 
 class Feedforward(Core):

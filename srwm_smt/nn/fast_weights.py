@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from flax.core import FrozenDict
 from jax.typing import DTypeLike
 
 from srwm_smt import ops
@@ -47,12 +48,13 @@ def _split_qkvb(x: jax.Array) -> tuple[jax.Array, ...]:
     return *jnp.split(x[..., :-1], 3, axis=-1), x[..., -1]
 
 
-def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, **rule: Any) -> jax.Array:
-    """g = σ(x Wb) at each step of an SRWM whose other options are `rule`: [B, T, H, gates]."""
+def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, **options: Any) -> jax.Array:
+    """g = σ(x Wb) at each step of `ops.srwm` with these `options`: [B, T, H, gates]."""
+    options["implementation"] = "scan"
 
     def step(offset: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         b = jnp.einsum("bhi,bhio->bho", x, (w0 + offset)[..., -gates:])
-        _, offset = ops.srwm(x[:, None], w0, offset, gates=gates, implementation="scan", **rule)
+        _, offset = ops.srwm(x[:, None], w0, offset, gates=gates, **options)
         return offset, jax.nn.sigmoid(b)
 
     return ops.unroll(step, jnp.zeros((len(x), *w0.shape), jnp.float32), x)[0]
@@ -64,25 +66,31 @@ def _largest_norm(matrices: jax.Array) -> jax.Array:
     return scale * jnp.linalg.norm(matrices / scale, axis=(-2, -1)).max()
 
 
-class LayerSettings(NamedTuple):
-    """The arguments of a core that all of its sublayers share."""
+class CoreSettings(NamedTuple):
+    """The arguments that all fast-weight cores take."""
 
     width: int
+    layers: int
     heads: int
+    ff_width: int | None
     dropout: float
     dtype: DTypeLike
     rngs: nnx.Rngs
 
 
 class HeadedLayer(nnx.Module):
-    """The base of the sublayers: H heads, and the output residual + drop(y Wo)."""
+    """The base of the sublayers: H heads, and the output residual + drop(y Wo).
 
-    def __init__(self, settings: LayerSettings) -> None:
-        width, heads, dropout, dtype, rngs = settings
+    `options` are the keyword arguments of the layer's operator.
+    """
+
+    def __init__(self, settings: CoreSettings, **options: Any) -> None:
+        width, heads = settings.width, settings.heads
         if heads < 1 or width % heads:
             raise InputError(f"`heads` must divide the width, {width}; got {heads}.")
-        self.heads, self.head_size, self.dropout = heads, width // heads, dropout
-        self.out = linear(width, width, bias=False, dtype=dtype, rngs=rngs)
+        self.heads, self.head_size, self.dropout = heads, width // heads, settings.dropout
+        self.options = FrozenDict(options)
+        self.out = linear(width, width, bias=False, dtype=settings.dtype, rngs=settings.rngs)
 
     def initial_state(self, batch_size: int) -> Any:
         """A pytree of float32 [B, H, ...]."""
@@ -113,20 +121,9 @@ class HeadedLayer(nnx.Module):
 class SRWMLayer(HeadedLayer):
     """LN(h) + drop(SRWM(h) Wo), or with `softmax_input`, h + drop(SRWM(softmax(h)) Wo)."""
 
-    def __init__(
-        self,
-        settings: LayerSettings,
-        *,
-        gates: int,
-        writes: str,
-        radius: float,
-        softmax_input: bool,
-        implementation: str,
-    ) -> None:
-        super().__init__(settings)
-        self.gates, self.writes, self.radius = gates, writes, radius
-        self.implementation = implementation
-        self.w0 = self._starting_matrix(3 * self.head_size + gates, settings.rngs)
+    def __init__(self, settings: CoreSettings, *, softmax_input: bool, **options: Any) -> None:
+        super().__init__(settings, **options)
+        self.w0 = self._starting_matrix(3 * self.head_size + options["gates"], settings.rngs)
         self.norm = None if softmax_input else layer_norm(settings.width, rngs=settings.rngs)
 
     def initial_state(self, batch_size: int) -> jax.Array:
@@ -138,36 +135,27 @@ class SRWMLayer(HeadedLayer):
         return _largest_norm(self.w0[...] + state)
 
     def write_gates(self, h: jax.Array) -> jax.Array:
-        """Those of Wy, Wq, Wk and Wb, or the one that they share."""
+        """The gates of Wy, Wq, Wk and Wb, or their shared gate."""
         x = self._split_heads(h)
         x = jax.nn.softmax(x) if self.norm is None else x
-        return _srwm_gates(x, self.w0[...], self.gates, writes=self.writes, radius=self.radius)
+        return _srwm_gates(x, self.w0[...], **self.options)
 
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
         x = self._split_heads(h)
         x, residual = (jax.nn.softmax(x), h) if self.norm is None else (x, self.norm(h))
-        y, state = ops.srwm(
-            x,
-            self.w0[...],
-            state,
-            reset=reset,
-            gates=self.gates,
-            writes=self.writes,
-            radius=self.radius,
-            implementation=self.implementation,
-        )
+        y, state = ops.srwm(x, self.w0[...], state, reset=reset, **self.options)
         return self._merge(residual, y, key), state
 
 
 class DeltaNetLayer(HeadedLayer):
     """h + drop(y Wo), where y is the delta rule on a projection of LN(h)."""
 
-    def __init__(self, settings: LayerSettings, *, eps: float, implementation: str) -> None:
-        super().__init__(settings)
-        self.eps, self.implementation = eps, implementation
-        width, heads, _, dtype, rngs = settings
+    def __init__(self, settings: CoreSettings, *, eps: float, **options: Any) -> None:
+        super().__init__(settings, **options)
+        self.eps = eps
+        width, heads, dtype, rngs = settings.width, settings.heads, settings.dtype, settings.rngs
         self.norm = layer_norm(width, rngs=rngs)
         self.project = linear(width, 3 * width + heads, bias=False, dtype=dtype, rngs=rngs)
 
@@ -188,18 +176,15 @@ class DeltaNetLayer(HeadedLayer):
     ) -> tuple[jax.Array, jax.Array]:
         q, k, v, b = _split_qkvb(self._split_heads(self.project(self.norm(h))))
         q, k, beta = elu_features(q, self.eps), elu_features(k, self.eps), jax.nn.sigmoid(b)
-        y, state = ops.delta_rule(
-            q, k, v, beta, state, reset=reset, implementation=self.implementation
-        )
+        y, state = ops.delta_rule(q, k, v, beta, state, reset=reset, **self.options)
         return self._merge(h, y, key), state
 
 
 class SRDeltaNetLayer(HeadedLayer):
     """h + drop(y Wo), where y is `sr_delta_rule` on each head's softmax(h)."""
 
-    def __init__(self, settings: LayerSettings, *, radius: float, implementation: str) -> None:
-        super().__init__(settings)
-        self.radius, self.implementation = radius, implementation
+    def __init__(self, settings: CoreSettings, **options: Any) -> None:
+        super().__init__(settings, **options)
         self.w0 = self._starting_matrix(5 * self.head_size + 5, settings.rngs)
 
     def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
@@ -212,28 +197,21 @@ class SRDeltaNetLayer(HeadedLayer):
         return jnp.maximum(_largest_norm(self.w0[...] + offset), _largest_norm(f))
 
     def write_gates(self, h: jax.Array) -> jax.Array:
-        """The inner SRWM's four."""
-        return _srwm_gates(jax.nn.softmax(self._split_heads(h)), self.w0[...], radius=self.radius)
+        """The inner SRWM's four gates."""
+        return _srwm_gates(jax.nn.softmax(self._split_heads(h)), self.w0[...], **self.options)
 
     def __call__(
         self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         x = jax.nn.softmax(self._split_heads(h))
-        y, state = sr_delta_rule(
-            x,
-            self.w0[...],
-            state,
-            reset=reset,
-            radius=self.radius,
-            implementation=self.implementation,
-        )
+        y, state = sr_delta_rule(x, self.w0[...], state, reset=reset, **self.options)
         return self._merge(h, y, key), state
 
 
 class FakeSRLayer(HeadedLayer):
     """h + drop((h Wy) Wo): an SRWM's y block alone, never written."""
 
-    def __init__(self, settings: LayerSettings) -> None:
+    def __init__(self, settings: CoreSettings) -> None:
         super().__init__(settings)
         self.w0 = self._starting_matrix(self.head_size, settings.rngs)
 

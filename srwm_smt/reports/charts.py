@@ -1,6 +1,6 @@
 """Chooses what to plot from the lines of each run's metrics.jsonl."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from srwm_smt.reports.plots import Line, plot
@@ -27,11 +27,14 @@ class Chart(NamedTuple):
     image: str
 
 
-def metric_line(run: int, log: Log, name: str, **look: Any) -> list[Line]:
-    """The metric's curve, in a list that is empty if the run has no such metric."""
-    rows = [row for row in log if name in row]
-    steps, values = [row["step"] for row in rows], [row[name] for row in rows]
-    return [Line(run, steps, values, **look)] if rows else []
+def metric_lines(logs: Sequence[Log], looks: Mapping[str, tuple[Any, ...]]) -> list[Line]:
+    """Each run's curve of each metric that it has. `looks` gives a metric's style and kind."""
+    return [
+        Line(run, [row["step"] for row in rows], [row[name] for row in rows], *look)
+        for run, log in enumerate(logs)
+        for name, look in looks.items()
+        if (rows := [row for row in log if name in row])
+    ]
 
 
 def chart(title: str, lines: list[Line], y_label: str, x_label: str = "step") -> Iterator[Chart]:
@@ -43,18 +46,17 @@ def chart(title: str, lines: list[Line], y_label: str, x_label: str = "step") ->
 def validation(logs: Sequence[Log]) -> Iterator[Chart]:
     """The deployed model beside its teacher, or beside the nearest class mean."""
     for name, label in (("loss", "loss (nats)"), ("accuracy", "accuracy"), ("score", "score")):
-        lines = []
-        for run, log in enumerate(logs):
-            lines += metric_line(run, log, f"valid/{name}", kind="deployed model")
-            lines += metric_line(run, log, f"valid/teacher_{name}", style="--", kind="teacher")
-            nearest = f"valid/nearest_mean_{name}"
-            lines += metric_line(run, log, nearest, style=":", kind="nearest class mean")
-        yield from chart(f"Validation {name}", lines, label)
+        looks = {
+            f"valid/{name}": ("-", "deployed model"),
+            f"valid/teacher_{name}": ("--", "teacher"),
+            f"valid/nearest_mean_{name}": (":", "nearest class mean"),
+        }
+        yield from chart(f"Validation {name}", metric_lines(logs, looks), label)
 
 
 def drift(logs: Sequence[Log], deployed_steps: Sequence[int | None]) -> Iterator[Chart]:
     """How far the RNN's memories are from the teacher's."""
-    along, during = [], []
+    along = []
     for run, (log, deployed) in enumerate(zip(logs, deployed_steps, strict=True)):
         rows = [row for row in log if _DRIFT_CURVE in row]
         before = [row for row in rows if row["phase"] == "smt"]
@@ -64,9 +66,8 @@ def drift(logs: Sequence[Log], deployed_steps: Sequence[int | None]) -> Iterator
             if found:
                 curve = found[-1][_DRIFT_CURVE]
                 along.append(Line(run, range(1, len(curve) + 1), curve, style, kind))
-        during += metric_line(run, log, "valid/drift")
     yield from chart("Along a rollout", along, _DRIFT_LABEL, "inputs read")
-    yield from chart("During training", during, _DRIFT_LABEL)
+    yield from chart("During training", metric_lines(logs, {"valid/drift": ()}), _DRIFT_LABEL)
 
 
 def continuations(run: int, samples: Sequence[dict[str, Any]]) -> Iterator[Chart]:
@@ -75,9 +76,8 @@ def continuations(run: int, samples: Sequence[dict[str, Any]]) -> Iterator[Chart
         truth, drawn = sample["truth"], sample["continuation"]
         lines = [Line(run, range(len(truth)), truth, ":", "test sequence")]
         if drawn:
-            lines.append(
-                Line(run, range(len(truth) - len(drawn), len(truth)), drawn, "-", "sample")
-            )
+            steps = range(len(truth) - len(drawn), len(truth))
+            lines.append(Line(run, steps, drawn, "-", "sample"))
         yield from chart(f"Feature {feature}", lines, "value")
 
 
@@ -87,6 +87,6 @@ def training(logs: Sequence[Log]) -> Iterator[Chart]:
         name for log in logs for row in log for name in row if name.startswith(f"{row['phase']}/")
     )
     for name in (name for name in names if not name.endswith("/return")):
-        lines = [line for run, log in enumerate(logs) for line in metric_line(run, log, name)]
+        lines = metric_lines(logs, {name: ()})
         metric = name.partition("/")[2]
         yield from chart(name, lines, _AXIS_LABELS.get(metric, metric.replace("_", " ")))

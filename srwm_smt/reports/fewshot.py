@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from srwm_smt.reports.charts import Chart, Log, chart, metric_line
+from srwm_smt.reports.charts import Chart, Log, chart, metric_lines
 from srwm_smt.reports.plots import Line, colour
 
 Analysis = dict[str, Any]
@@ -14,7 +14,7 @@ _STYLES: tuple[Any, ...] = (":", "-.", "--", (0, (5, 1)), "-")
 
 
 def segments(rows: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Of the table of all figures, the test accuracies of each segment."""
+    """Of the table of all metrics, the test accuracies of each segment."""
     labels = {
         "accuracy": "all steps",
         "from_5th": "from a class's 5th occurrence",
@@ -23,10 +23,10 @@ def segments(rows: dict[str, list[str]]) -> dict[str, list[str]]:
     }
     names = dict.fromkeys(name.split("/")[1] for name in rows if name.count("/") == 2)
     return {
-        f"{_title(segment)}: {label}": rows[f"test/{segment}/{figure}"]
+        f"{_title(segment)}: {label}": rows[f"test/{segment}/{metric}"]
         for segment in names
-        for figure, label in labels.items()
-        if f"test/{segment}/{figure}" in rows
+        for metric, label in labels.items()
+        if f"test/{segment}/{metric}" in rows
     }
 
 
@@ -54,13 +54,9 @@ def occurrences(logs: Sequence[Log]) -> Iterator[Chart]:
     names = dict.fromkeys(x for log in logs for row in log for x in row if "/occurrence_" in x)
     for segment in dict.fromkeys(name.split("/")[1] for name in names):
         own = [name for name in names if name.startswith(f"valid/{segment}/")]
-        lines = [
-            line
-            for run, log in enumerate(logs)
-            for name, style in zip(own, _STYLES, strict=False)
-            for line in metric_line(run, log, name, style=style, kind=f"n = {name.split('_')[-1]}")
-        ]
-        yield from chart(_title(segment), lines, "accuracy")
+        styled = zip(own, _STYLES, strict=False)
+        looks = {name: (style, f"n = {name.split('_')[-1]}") for name, style in styled}
+        yield from chart(_title(segment), metric_lines(logs, looks), "accuracy")
 
 
 def gates(run: int, analysis: Analysis) -> Iterator[Chart]:

@@ -81,17 +81,17 @@ def _render(folders: Sequence[RunFolder]) -> str:
         }
         for i, (folder, name) in enumerate(zip(folders, names, strict=True))
     ]
-    figures, fields = _rows(results), _rows(settings)
+    metrics, fields = _rows(results), _rows(settings)
     return template("page.html").render(
         title=", ".join(str(run["name"]) for run in runs),
         runs=runs,
-        headline={name: figures.pop(name) for name in _HEADLINE if name in figures},
-        figures=figures,
+        headline={name: metrics.pop(name) for name in _HEADLINE if name in metrics},
+        metrics=metrics,
         groups=_over_seeds(runs, settings, results),
         validation=list(charts.validation(logs)),
         returns=rl.returns(results),
         games=list(rl.curves(logs)),
-        segments=fewshot.segments(figures),
+        segments=fewshot.segments(metrics),
         curves=list(fewshot.curves(analyses)),
         occurrences=list(fewshot.occurrences(logs)),
         drift=list(charts.drift(logs, [result.get("deployed_step") for result in results])),
@@ -104,7 +104,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
 def _over_seeds(
     runs: Sequence[dict[str, Any]], settings: Sequence[dict], results: Sequence[dict[str, Any]]
 ) -> list[dict[str, Any]]:
-    """The headline figures of each set of finished runs that differ in their seed alone."""
+    """The headline metrics of each set of finished runs that differ in their seed alone."""
     groups: dict[str, dict[Any, int]] = {}
     unimportant = ("seed", *marked({"": Common(experiment="")}, FREE))
     for i, fields in enumerate(settings):
@@ -119,7 +119,7 @@ def _over_seeds(
     return [
         {
             "runs": [runs[i] for i in members],
-            "figures": {
+            "metrics": {
                 name: spread(members, name)
                 for name in _HEADLINE
                 if all(name in results[i] for i in members) and not name.endswith("_ci95")

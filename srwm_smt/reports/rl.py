@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from srwm_smt.reports.charts import Chart, Log, chart, metric_line
+from srwm_smt.reports.charts import Chart, Log, chart, metric_lines
 
 _RETURNS = {
     "train/{}/return": "training levels",
@@ -37,8 +37,6 @@ def returns(results: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
 def curves(logs: Sequence[Log]) -> Iterator[Chart]:
     """Each game's return as training goes."""
     for game in _games([row for log in logs for row in log]):
-        lines = []
-        for run, log in enumerate(logs):
-            lines += metric_line(run, log, f"train/{game}/return", kind="actors")
-            lines += metric_line(run, log, f"valid/{game}/return", style="--", kind="validation")
+        actors, valid = f"train/{game}/return", f"valid/{game}/return"
+        lines = metric_lines(logs, {actors: ("-", "actors"), valid: ("--", "validation")})
         yield from chart(game, lines, "return")

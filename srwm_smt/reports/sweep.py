@@ -9,7 +9,7 @@ from srwm_smt.reports.page import cell_text, template
 
 Row = dict[str, Any]
 
-_TEST_FIGURES = ("test/loss", "test/accuracy", "test/score")
+_TEST_METRICS = ("test/loss", "test/accuracy", "test/score")
 
 
 def render(
@@ -27,7 +27,7 @@ def render(
         [x for x in cells if x["status"] == "finished" and all(x[a] == row[a] for a in axes)]
         for row in picked
     ]
-    shown = [name for name in _TEST_FIGURES if any(name in row for row in picked)]
+    shown = [name for name in _TEST_METRICS if any(name in row for row in picked)]
     charts = [
         Chart(name, plots.dots(labels, [[x.get(name) for x in group] for group in seeds], name))
         for name in shown
@@ -37,7 +37,7 @@ def render(
         axes=axes,
         select=select,
         success=success,
-        figures=[select, *shown],
+        metrics=[select, *shown],
         picked=picked,
         settings=settings,
         cells=cells,

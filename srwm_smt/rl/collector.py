@@ -134,9 +134,9 @@ class Collector(Batches):
             for name, seconds in played.seconds.items():
                 self._tally.actors[name] += seconds / len(self._threads)
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         tally, self._tally = self._tally, _Tally()
-        return tally.figures()
+        return tally.metrics()
 
     def close(self) -> None:
         for thread in self._threads:
@@ -156,7 +156,7 @@ class _Tally:
         self.actors: dict[str, float] = collections.defaultdict(float)
         self.returns: dict[str, list[float]] = collections.defaultdict(list)
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         seconds = time.perf_counter() - self.start
         return {
             "frames_per_second": self.frames / seconds,

@@ -90,28 +90,28 @@ class Evaluation:
             for levels in self._suite.level_ranges(self._split)
         ]
 
-    def figures(self, new_player: Callable[[], Player]) -> dict[str, Any]:
+    def metrics(self, new_player: Callable[[], Player]) -> dict[str, Any]:
         """The score and each game's return; where a split has several ranges, also for each."""
         returns = {game: self._returns(game, new_player) for game in self._suite.games}
-        figures: dict[str, Any] = {}
+        metrics: dict[str, Any] = {}
         scores = []
         for game, ranges in returns.items():
-            figures |= _mean_and_interval(f"{game}/return", ranges)
+            metrics |= _mean_and_interval(f"{game}/return", ranges)
             scores.append([self._suite.score(game, float(x.mean())) for x in ranges])
             for i, x in enumerate(ranges if len(ranges) > 1 else (), 1):
-                figures[f"{game}/return_{i}"] = float(x.mean())
+                metrics[f"{game}/return_{i}"] = float(x.mean())
         by_range = np.mean(scores, axis=0).tolist()
-        figures |= {f"score_{i}": x for i, x in enumerate(by_range, 1) if len(by_range) > 1}
-        return {"score": statistics.fmean(by_range), **figures}
+        metrics |= {f"score_{i}": x for i, x in enumerate(by_range, 1) if len(by_range) > 1}
+        return {"score": statistics.fmean(by_range), **metrics}
 
     def baselines(self) -> dict[str, Any]:
         """The returns of random actions, and of the best constant action on this split."""
-        figures: dict[str, Any] = {}
+        metrics: dict[str, Any] = {}
         actions = self._suite.spec.actions
         for game in self._suite.games:
             random = self._returns(game, lambda: _random(actions))
             each = [self._returns(game, functools.partial(_constant, a)) for a in range(actions)]
             best = max(each, key=lambda returns: np.concatenate(returns).mean())
-            figures |= _mean_and_interval(f"{game}/random_return", random)
-            figures |= _mean_and_interval(f"{game}/constant_return", best)
-        return figures
+            metrics |= _mean_and_interval(f"{game}/random_return", random)
+            metrics |= _mean_and_interval(f"{game}/constant_return", best)
+        return metrics

@@ -17,7 +17,7 @@ from srwm_smt.rl.collector import Collector
 from srwm_smt.rl.environments import Frame
 from srwm_smt.rl.evaluation import Evaluation, greedy
 from srwm_smt.rl.suite import Suite
-from srwm_smt.training import memory, mesh, parameters, programs
+from srwm_smt.training import mesh, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
@@ -29,27 +29,16 @@ class RLExperiment(Experiment):
     """One agent on all games of a suite."""
 
     def __init__(self, config: ConfigDict) -> None:
-        self.config, self.suite = config, Suite(config.env)
-        agent = memory.built(
-            lambda: Agent(config, self.suite.spec, nnx.Rngs(config.seed)),
-            config,
-            self.size_fields(),
-        )
-        self.initial_params, self._rebuild = parameters.split(agent)
-        self.policy = Policy(self._rebuild)
-        self._gates = jax.jit(lambda params, frames: self._rebuild(params).write_gates(*frames))
+        self.suite = Suite(config.env)
+        super().__init__(config, lambda: Agent(config, self.suite.spec, nnx.Rngs(config.seed)))
+        self.policy = Policy(self.model)
+        self._gates = jax.jit(lambda params, frames: self.model(params).write_gates(*frames))
         if self.suite.has_levels:
             self.splits = ("train", *self.splits)
 
-    def deployed(self, params: Params) -> Agent:
-        return self._rebuild(params)
-
-    def check_data(self) -> None:
-        """`Suite` has checked the games already."""
-
     def check_kernels(self) -> None:
         frames = self._blank_frames(2, self.config.train.unroll + 1)
-        verify_kernels(lambda params: self._rebuild(params)(*frames), self.initial_params)
+        verify_kernels(lambda params: self.model(params)(*frames), self.initial_params)
 
     def _blank_frames(self, *shape: int) -> Frame:
         spec = self.suite.spec
@@ -57,7 +46,7 @@ class RLExperiment(Experiment):
         return Frame(observations, np.zeros(shape, np.float32), np.zeros(shape, np.int32))
 
     def _state_shapes(self, count: int) -> Any:
-        return jax.eval_shape(lambda x: self._rebuild(x).initial_state(count), self.initial_params)
+        return jax.eval_shape(lambda x: self.model(x).initial_state(count), self.initial_params)
 
     def _unroll(self, params: Params) -> impala.Unroll:
         length = self.config.train.unroll
@@ -91,23 +80,23 @@ class RLExperiment(Experiment):
 
         def loss(params: Params, unroll: impala.Unroll, key: jax.Array) -> tuple[jax.Array, Any]:
             weights = {name: train[name] for name in ("discount", "value_weight", "entropy_weight")}
-            summed, metrics = impala.loss(self._rebuild(params), unroll, **weights)
+            summed, metrics = impala.loss(self.model(params), unroll, **weights)
             return summed * train.accumulate, metrics  # The loop averages micro-batches.
 
         optimizer = functools.partial(impala.optimizer, name=train.optimizer, eps=train.eps)
         collect = functools.partial(Collector, self.config, self.suite, self.policy)
         # The protocol tests the final checkpoint.
-        parts = {"draw": None, "collect": collect, "loss": loss, "badness": None}
+        parts = {"draw": None, "collect": collect, "loss": loss, "criterion": None}
         return [configured_phase(self.config, "train", optimizer, example=self._unroll, **parts)]
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         evaluation = Evaluation(self.suite, self.config.eval, split)
         params = mesh.on_one_device(params)
-        figures = evaluation.figures(lambda: greedy(self.policy, params))
+        metrics = evaluation.metrics(lambda: greedy(self.policy, params))
         wanted = split == "test" and self.config.eval.baselines
-        return figures | evaluation.baselines() if wanted else figures
+        return metrics | evaluation.baselines() if wanted else metrics
 
-    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+    def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         params = mesh.on_one_device(params)
         animations = {}
         for game in self.suite.games:

@@ -16,7 +16,7 @@ from srwm_smt.data import folders, text
 from srwm_smt.errors import InputError
 from srwm_smt.reports import report
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import locks, methods, rehearsal, resuming
+from srwm_smt.runs import methods, rehearsal, resuming
 from srwm_smt.runs.run import Run, read_deployed
 from srwm_smt.storage import PathLike
 from srwm_smt.training import hosts, loop, memory
@@ -114,7 +114,7 @@ def _taken(
         check_lock: Callable[[], None] = lambda: None  # noqa: E731
         with hosts.together():
             if hosts.is_lead():
-                check_lock = stack.enter_context(locks.locked(folder.path))
+                check_lock = stack.enter_context(folder.locked())
                 resuming.config_for(folder, config)  # Another run may have come and gone.
                 if folder.saved_steps() and not resuming.is_unchanged(folder, config):
                     (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
@@ -129,9 +129,9 @@ def _finish(folder: RunFolder, experiment: Experiment, on_metrics: loop.OnMetric
     """Evaluates the deployed model, and writes the results and the report."""
     with hosts.together():
         run = Run(folder.path, experiment, *read_deployed(folder, experiment.initial_params))
-    test_figures = experiment.evaluate(run._params, "test")
-    results = run._stored_results = run._results(test_figures)
-    files = experiment.report_files(run._params, test_figures) | {"results.json": results}
+    test_metrics = experiment.evaluate(run._params, "test")
+    results = run._stored_results = run._results(test_metrics)
+    files = experiment.report_files(run._params, test_metrics) | {"results.json": results}
     if diagnosis := experiment.diagnosis(results):
         files["diagnosis.json"] = diagnosis
     with hosts.together():

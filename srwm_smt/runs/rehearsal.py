@@ -1,12 +1,13 @@
 """Everything that a launch will compute, traced and checked before the first step."""
 
+import contextlib
 import itertools
-import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 
-from srwm_smt.training import hosts, memory, programs
+from srwm_smt.training import costs, hosts, memory
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.programs import Program
@@ -34,8 +35,16 @@ class Rehearsal:
                 self._add(program)
 
     def _add(self, program: Program) -> None:
-        programs.check_shapes(program, self._config)
+        """Checks the shapes at once: a compiler could take minutes to refuse the program."""
+        least = max(memory.size(program.arguments), costs.largest_result(program.traced.jaxpr))
+        self._check(program, least)
         self.programs.append(program)
+
+    def _check(self, program: Program, bytes_a_device: int) -> None:
+        devices = jax.tree.leaves(program.arguments)[0].sharding.num_devices
+        # A CPU's devices all use one memory.
+        copies = min(devices, jax.local_device_count()) if jax.default_backend() == "cpu" else 1
+        memory.check(program.title, bytes_a_device * copies, self._config, program.fields)
 
     def step_of(self, phase: Phase, params: Params) -> TracedStep:
         """As `traced_step`, once for each phase."""
@@ -45,22 +54,31 @@ class Rehearsal:
 
     def compile(self) -> None:
         """Compiles it all, and refuses a run that by the compiler's count cannot fit."""
-        if hosts.is_lead():
-            print("Compiling", file=sys.stderr)
-        with hosts.together():
-            programs.compile_all(self.programs, self._config)
+        hosts.announce("Compiling")
+        # A GPU's compiler times its kernels, which a second one would disturb.
+        workers = None if jax.default_backend() == "cpu" else 1
+        pool = ThreadPoolExecutor(workers, thread_name_prefix="compile")
+        with hosts.together(), contextlib.ExitStack() as stack:
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+            jobs = [pool.submit(program.traced.lower().compile) for program in self.programs]
+            for program, job in zip(self.programs, jobs, strict=True):
+                with memory.explained(self._config, program.fields):
+                    use = job.result().memory_analysis()
+                if use is not None:
+                    needed = use.argument_size_in_bytes + use.temp_size_in_bytes
+                    needed += use.output_size_in_bytes - use.alias_size_in_bytes
+                    self._check(program, needed)
 
 
 def announce_devices() -> None:
     """Says where the run trains, so that nobody uses a GPU machine's CPU without knowing."""
-    if hosts.is_lead():
-        count, kind = jax.device_count(), jax.devices()[0].device_kind.replace("cpu", "CPU")
-        where = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
-        print(f"Devices: {count} × {kind}{where}, JAX {jax.__version__}", file=sys.stderr)
+    count, kind = jax.device_count(), jax.devices()[0].device_kind.replace("cpu", "CPU")
+    where = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    hosts.announce(f"Devices: {count} × {kind}{where}, JAX {jax.__version__}")
 
 
 def announce_phases(phases: Sequence[Phase], params: Params) -> None:
     """Says which modules each phase trains: with some cores, SMT trains the teacher alone."""
-    for phase in phases if hosts.is_lead() else ():
+    for phase in phases:
         modules = ", ".join(sorted({name.partition("/")[0] for name in phase.trained(params)}))
-        print(f"Phase {phase.name}: {phase.steps} steps, which train {modules}", file=sys.stderr)
+        hosts.announce(f"Phase {phase.name}: {phase.steps} steps, which train {modules}")

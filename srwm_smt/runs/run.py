@@ -123,8 +123,8 @@ class Run:
             "parameters": parameters.count(self.model),
         }
         for split in self._experiment.splits:
-            figures = test if split == "test" else self._experiment.evaluate(self._params, split)
-            results |= {f"{split}/{k}": x for k, x in figures.items() if not isinstance(x, list)}
+            metrics = test if split == "test" else self._experiment.evaluate(self._params, split)
+            results |= {f"{split}/{k}": x for k, x in metrics.items() if not isinstance(x, list)}
         return results
 
     def sample(

@@ -64,7 +64,7 @@ def evaluate(
     total = None
     for start in range(0, len(sequences.inputs), batch_size):
         batch = Sequences(*(_pad(x[start : start + batch_size], batch_size) for x in sequences))
-        batch = mesh.shard_batch(mesh.own_share(batch))
+        batch = mesh.shard_batch(mesh.own_shard(batch))
         sums = jax.tree.map(lambda x: np.asarray(x, np.float64), sums_of(batch))
         total = sums if total is None else jax.tree.map(np.add, total, sums)
     assert total is not None

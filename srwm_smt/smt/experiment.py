@@ -27,7 +27,7 @@ from srwm_smt.smt.task import Task
 from srwm_smt.smt.tasks import TASKS
 from srwm_smt.smt.teacher import MemorySpace, Teacher
 from srwm_smt.smt.updaters import UPDATERS
-from srwm_smt.training import memory, mesh, optimizers, parameters, programs
+from srwm_smt.training import mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment, configured_phase
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
@@ -90,16 +90,10 @@ class SMTExperiment(Experiment):
     """An RNN on a sequence task, trained by SMT and DMT or by BPTT."""
 
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
-        self.config = config
         self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
         if not isinstance(self.task, Task):
             raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
-        model = memory.built(
-            lambda: build_model(config, self.task, nnx.Rngs(config.seed)),
-            config,
-            self.size_fields(),
-        )
-        self.initial_params, self.model = parameters.split(model)
+        super().__init__(config, lambda: build_model(config, self.task, nnx.Rngs(config.seed)))
         self.held_out = functools.cache(
             lambda split: self.task.source.held_out(split, config.eval[f"{split}_sequences"])
         )
@@ -142,7 +136,7 @@ class SMTExperiment(Experiment):
 
         def draw(rng: np.random.Generator, batch_size: int) -> Any:
             if callable(batches):
-                return mesh.own_share(batches(rng, batch_size))
+                return mesh.own_shard(batches(rng, batch_size))
             at_start = rng.random(batch_size) < section.start_share
             return self.task.source.windows(rng, at_start, batches, mesh.own_rows(batch_size))
 
@@ -154,7 +148,7 @@ class SMTExperiment(Experiment):
             loss=lambda params, batch, key: phase.loss(self.model(params), batch, key),
             trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),
             after_update=networks.tie_readout if tied else dict,
-            badness=phase.select and operator.itemgetter(phase.select),
+            criterion=phase.select and operator.itemgetter(phase.select),
         )
 
     def check_data(self) -> None:
@@ -204,7 +198,7 @@ class SMTExperiment(Experiment):
     def deployed(self, params: Params) -> networks.RNN:
         return self.model(params).rnn
 
-    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+    def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         return {"samples.json": self.sampler(params).for_report()}
 
     def diagnosis(self, results: dict[str, Any]) -> list[str]:

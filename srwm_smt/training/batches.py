@@ -19,7 +19,7 @@ class Batches(abc.ABC):
     def next(self, params: Params) -> Any:
         """A pytree of [B, ...] on the devices. The step that reads it overwrites `params`."""
 
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """What to log about the batches since the last call."""
         return {}
 

@@ -14,15 +14,9 @@ from srwm_smt.errors import InputError, summary
 
 Read = TypeVar("Read")
 
+_MISSING = (FileNotFoundError, NotADirectoryError)
 # What missing or altered bytes raise. Any other error says nothing about the checkpoint.
-_DAMAGE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    FileNotFoundError,
-    NotADirectoryError,
-)
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, *_MISSING)
 # TensorStore raises ValueError for everything. These of its codes blame the storage or the network,
 # as does any error of the system but a missing file.
 _STORAGE_FAULT = re.compile(
@@ -109,7 +103,7 @@ def _damage_as_input_error() -> Iterator[None]:
 
 def _fetch_all(path: Path) -> None:
     """Reads every byte under `path`, for the errors alone. A missing file is none."""
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+    with contextlib.suppress(*_MISSING):
         if path.is_dir():
             for child in set(path.iterdir()) - {path}:  # A bucket may list a folder in itself.
                 _fetch_all(child)

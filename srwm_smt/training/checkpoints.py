@@ -36,7 +36,7 @@ class Progress:
         phase: the phase that made the last one.
         seconds: time spent in the loop, over all launches.
         deployed_step: the step whose parameters are deployed.
-        deployed_badness: their `Phase.badness`; None until this phase has chosen any.
+        deployed_badness: their `Phase.criterion`; None until this phase has chosen any.
     """
 
     step: int = 0

@@ -8,27 +8,35 @@ from typing import Any
 import optax
 from ml_collections import ConfigDict
 
-from srwm_smt.training import optimizers
+from srwm_smt.training import memory, optimizers, parameters
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.programs import Program
 from srwm_smt.training.step import Phase
 
 
 class Experiment(abc.ABC):
-    """One config's data and model. Parameters stay outside, and are passed to each method."""
+    """One config's data and model. Parameters stay outside, and are passed to each method.
 
-    config: ConfigDict
-    initial_params: Params
+    Attributes:
+        config: the resolved config.
+        initial_params: the parameters of a new model.
+        model: params → the whole Flax module.
+    """
+
     splits: tuple[str, ...] = ("valid", "test")
-    """Those whose figures results.json holds."""
+    """The data splits whose metrics results.json holds."""
+
+    def __init__(self, config: ConfigDict, make_model: Callable[[], Any]) -> None:
+        self.config = config
+        model = memory.built(make_model, config, self.size_fields())
+        self.initial_params, self.model = parameters.split(model)
 
     @abc.abstractmethod
     def phases(self) -> list[Phase]:
         """The phases of training, in order."""
 
-    @abc.abstractmethod
-    def check_data(self) -> None:
-        """Reads the data, so that a fault in it shows before anything is written."""
+    def check_data(self) -> None:  # noqa: B027
+        """Reads any data, so that a fault in it shows before anything is written."""
 
     @abc.abstractmethod
     def check_kernels(self) -> None:
@@ -44,14 +52,14 @@ class Experiment(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
-        """Figures on one of `splits`: numbers, and lists for curves."""
+        """Metrics on one of `splits`: numbers, and lists for curves."""
 
-    @abc.abstractmethod
     def deployed(self, params: Params) -> Any:
         """The Flax module that a user runs."""
+        return self.model(params)
 
     @abc.abstractmethod
-    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+    def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         """The content of each further JSON file that the report reads, by file name."""
 
     def diagnosis(self, results: dict[str, Any]) -> list[str]:

@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import re
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -75,6 +76,12 @@ def _own_gpus() -> list[int] | None:
 def is_lead() -> bool:
     """Whether this is the one host that writes logs and results."""
     return jax.process_index() == 0
+
+
+def announce(message: str) -> None:
+    """Prints to standard error, on the first host only."""
+    if is_lead():
+        print(message, file=sys.stderr)
 
 
 def gather(values: Any) -> np.ndarray:

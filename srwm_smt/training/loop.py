@@ -9,7 +9,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +45,7 @@ class Plan:
 
     Attributes:
         phases: run in order; each starts a new optimiser on the last one's parameters.
-        validate: params → figures. By these the latest phase chooses what is deployed.
+        validate: params → metrics. By these the latest phase chooses what is deployed.
         seed: with the phase and the step, it fixes each batch and each random key.
         log_every: steps between lines of training metrics.
         checkpoint_seconds: the longest time between checkpoints.
@@ -75,45 +75,32 @@ def train(plan: Plan, params: Params, folder: RunFolder) -> None:
 
     After SIGTERM, SIGHUP or Ctrl-C on any host, it saves and then ends as the signal would have.
     """
-    by_name = {phase.name: phase for phase in plan.phases}
-    saved = checkpoints.resume(folder, lambda at: state_shapes(by_name[at.phase], params))
-    step = saved.progress.step if saved else 0
-    if saved and hosts.is_lead():
-        print(f"Resuming from step {step}", flush=True)
-    with signals.deferred() as received, contextlib.ExitStack() as stack:
-        with hosts.together():
-            log = stack.enter_context(MetricLog(folder, step)) if hosts.is_lead() else None
-        writer = stack.enter_context(checkpoints.Writer(folder))
-        loop = _Loop(plan, folder, saved, writer, log, received)
-        del saved  # Or its deployed weights would stay on the devices to the end.
+    with contextlib.ExitStack() as stack:
+        loop = _Loop(plan, params, folder, stack)
         loop.run(params)
-    if number := int(hosts.gather(received()).max()):
+    if number := int(hosts.gather(loop.signal_received()).max()):
         print(f"Saved step {loop.progress.step}. The same command goes on.", file=sys.stderr)
         signals.act_on(number)
 
 
-class _Unread(NamedTuple):
-    """A step that the devices may still be running. Only one that is logged has `figures`."""
-
-    step: int
-    metrics: Metrics
-    figures: dict[str, float] | None
-
-
 class _Loop:
+    """Resumes, and opens the log and the checkpoint writer, which `stack` closes."""
+
     def __init__(
-        self,
-        plan: Plan,
-        folder: RunFolder,
-        saved: Saved | None,
-        writer: checkpoints.Writer,
-        log: MetricLog | None,
-        signal_received: Callable[[], int],
+        self, plan: Plan, params: Params, folder: RunFolder, stack: contextlib.ExitStack
     ) -> None:
-        self.plan, self.writer, self.log, self.signal_received = plan, writer, log, signal_received
+        self.plan, by_name = plan, {phase.name: phase for phase in plan.phases}
+        saved = checkpoints.resume(folder, lambda at: state_shapes(by_name[at.phase], params))
         self.state: TrainState | None
         self.progress, self.state, best = saved or (Progress(), None, None)
         self.best = None if self.progress.deployed_badness is None else best
+        step = self.progress.step
+        if saved and hosts.is_lead():
+            print(f"Resuming from step {step}", flush=True)
+        self.signal_received = stack.enter_context(signals.deferred())
+        with hosts.together():
+            self.log = stack.enter_context(MetricLog(folder, step)) if hosts.is_lead() else None
+        self.writer = stack.enter_context(checkpoints.Writer(folder))
         self.last_saved = time.monotonic()
         self.launched = self.last_saved - plan.seconds_before
         self.earlier_seconds, self.stopped = self.progress.seconds, False
@@ -124,9 +111,7 @@ class _Loop:
             min(first.eval_every or first.steps, first.steps),
             sum(phase.steps for phase in plan.phases),
         }
-        self.traced_steps = range(
-            max(plan.profile_steps.start, self.progress.step + 1), plan.profile_steps.stop
-        )
+        self.traced_steps = range(max(plan.profile_steps.start, step + 1), plan.profile_steps.stop)
 
     def run(self, params: Params) -> None:
         phases = self.plan.phases
@@ -151,14 +136,15 @@ class _Loop:
         key = mesh.on_all_devices(key)
         steps = range(self.progress.step - start + 1, phase.steps + 1)
         flops = costs.model_flops(step_once.traced.jaxpr)
-        unread: collections.deque[_Unread] = collections.deque()
+        # Steps that the devices may still be running. Only logged ones have their batches' metrics.
+        unread = collections.deque[tuple[int, Metrics, dict[str, float] | None]]()
 
         def read(keep: int) -> None:
             while len(unread) > keep:
-                step, metrics, figures = unread.popleft()
+                step, metrics, of_data = unread.popleft()
                 values = _checked(step, phase, metrics)
-                if figures is not None:
-                    self.write(step, _prefixed(phase.name, values | figures) | meter.read(step))
+                if of_data is not None:
+                    self.write(step, _prefixed(phase.name, values | of_data) | meter.read(step))
                     bar.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
                 bar.update()
 
@@ -178,9 +164,7 @@ class _Loop:
                     state, metrics = step_once.run(state, batch, key)
                     self.progress.step = overall
                     is_logged = last or step == 1 or step % self.plan.log_every == 0
-                    unread.append(
-                        _Unread(overall, metrics, batches.figures() if is_logged else None)
-                    )
+                    unread.append((overall, metrics, batches.metrics() if is_logged else None))
                     read(keep=_UNREAD_STEPS)
                 if last or (phase.eval_every and step % phase.eval_every == 0):
                     read(keep=0)
@@ -216,12 +200,12 @@ class _Loop:
     def validate(self, phase: Phase, params: Params) -> None:
         if self.progress.step in self.saved_before:
             self.writer.wait()
-        figures = self.plan.validate(mesh.whole(params))
-        self.write(self.progress.step, _prefixed("valid", figures))
+        metrics = self.plan.validate(mesh.whole(params))
+        self.write(self.progress.step, _prefixed("valid", metrics))
         lowest = self.progress.deployed_badness
-        badness = phase.badness(figures) if phase.badness else math.inf
-        if badness < (math.inf if lowest is None else lowest):
-            self.progress.deployed_badness = badness
+        criterion = phase.criterion(metrics) if phase.criterion else math.inf
+        if criterion < (math.inf if lowest is None else lowest):
+            self.progress.deployed_badness = criterion
             self.progress.deployed_step = self.progress.step
             self.best = jax.tree.map(jnp.copy, params)  # The next step overwrites `params`.
 
@@ -252,9 +236,9 @@ class _Loop:
 def _checked(step: int, phase: Phase, metrics: Metrics) -> dict[str, float]:
     values = {name: float(value) for name, value in jax.device_get(metrics).items()}
     if not (math.isfinite(values["loss"]) and math.isfinite(values["gradient_norm"])):
-        figures = ", ".join(f"{name} {value:.4g}" for name, value in values.items())
+        listed = ", ".join(f"{name} {value:.4g}" for name, value in values.items())
         raise DivergenceError(
-            f"Training diverged at step {step}, in {phase.name}: {figures}. "
+            f"Training diverged at step {step}, in {phase.name}: {listed}. "
             "No checkpoint was written from this state."
         )
     return values

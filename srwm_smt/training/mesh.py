@@ -96,7 +96,7 @@ def own_rows(batch_size: int) -> Any:
     return np.flatnonzero(np.repeat(is_own, batch_size // len(is_own)))
 
 
-def own_share(batch: Any) -> Any:
+def own_shard(batch: Any) -> Any:
     """A pytree of [B, ...] → its `own_rows`."""
     return jax.tree.map(lambda x: x[own_rows(len(x))], batch)
 
@@ -109,14 +109,26 @@ def shard_batch(share: Any) -> Any:
     return jax.tree.map(lambda x: jax.make_array_from_process_local_data(rows, x), share)
 
 
+def per_device(
+    function: Callable[[Any, Any], Any], out: PartitionSpec, devices: Mesh | None = None
+) -> Callable[[Any, Any], Any]:
+    """Maps `function(replicated arguments, a shard of the batch)` over the devices.
+
+    It is unchecked, so that a user's model needs no annotations of what varies between devices.
+    """
+    on, specs = devices or data_mesh(), (PartitionSpec(), PartitionSpec(AXIS))
+    return jax.shard_map(function, mesh=on, in_specs=specs, out_specs=out, check_vma=False)
+
+
 def summed(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Jits (params, batch) → sums over the batch, with each device summing its own share."""
-    return _over_devices(lambda *both: sharding.total(function(*both)), PartitionSpec())
+    """Jits (params, batch) → sums over the batch, with each device summing its own shard."""
+    total = per_device(lambda *both: sharding.total(function(*both)), PartitionSpec())
+    return jax.jit(total, out_shardings=replicated())
 
 
 def mapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Jits (params, batch) → a whole pytree of [B, ...], of which each device made its share."""
-    return _over_devices(function, PartitionSpec(AXIS))
+    """Jits (params, batch) → a replicated pytree of [B, ...]; each device computes its shard."""
+    return jax.jit(per_device(function, PartitionSpec(AXIS)), out_shardings=replicated())
 
 
 def in_batches(function: Callable[[np.ndarray], Any], count: int, batch_size: int) -> Any:
@@ -130,11 +142,3 @@ def in_batches(function: Callable[[np.ndarray], Any], count: int, batch_size: in
         running = function(np.minimum(np.arange(start, start + batch_size), count - 1))
         parts[-1:] = [*jax.device_get(parts[-1:]), running]  # The device is one batch ahead.
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
-
-
-def _over_devices(function: Callable[..., Any], out: PartitionSpec) -> Callable[..., Any]:
-    specs = (PartitionSpec(), PartitionSpec(AXIS))
-    split = jax.shard_map(
-        function, mesh=data_mesh(), in_specs=specs, out_specs=out, check_vma=False
-    )
-    return jax.jit(split, out_shardings=replicated())

@@ -50,7 +50,7 @@ class Phase:
             is no `draw`, or where `tables` takes long.
         accumulate: micro-batches in an update; their gradients are averaged.
         eval_every: steps between validations; 0 validates only at the end.
-        badness: validation figures → a number whose lowest is deployed. None deploys the newest.
+        criterion: validation metrics → a number whose lowest is deployed. None deploys the newest.
         shard_state: between steps, each device holds only its part of the `TrainState`.
         schedule: of the optimiser's rate, for one that takes its place.
     """
@@ -68,7 +68,7 @@ class Phase:
     example: Callable[[Params], Any] | None = None
     accumulate: int = 1
     eval_every: int = 0
-    badness: Callable[[dict[str, Any]], float] | None = lambda figures: figures["loss"]
+    criterion: Callable[[dict[str, Any]], float] | None = lambda metrics: metrics["loss"]
     shard_state: bool = False
     schedule: optax.Schedule | None = None
 
@@ -129,24 +129,17 @@ def make_step(phase: Phase, like: TrainState) -> Any:
     """
     shardings = _shardings(like)
 
-    def on_each_device(params: Params, batch: Any, key: jax.Array) -> tuple[Params, Metrics]:
-        gradients, metrics = _accumulate(phase, params, batch, key)
+    def on_each_device(shared: tuple[Params, jax.Array], batch: Any) -> tuple[Params, Metrics]:
+        gradients, metrics = _accumulate(phase, *shared, batch)
+        # The mean of the devices' gradients is right whether a loss is local or global.
         return jax.lax.pmean(gradients, mesh.AXIS), _combine(jax.lax.all_gather(metrics, mesh.AXIS))
 
-    # Unchecked, so that a user's model needs no annotations of what varies between devices.
-    # Then the mean of the devices' gradients is right whether a loss is local or global.
-    whole, split = PartitionSpec(), PartitionSpec(mesh.AXIS)
-    gradient = jax.shard_map(
-        on_each_device,
-        mesh=shardings.step.mesh,
-        in_specs=(whole, split, whole),
-        out_specs=whole,
-        check_vma=False,
-    )
+    gradient = mesh.per_device(on_each_device, PartitionSpec(), shardings.step.mesh)
 
     def step(state: TrainState, batch: Any, key: jax.Array) -> tuple[TrainState, Metrics]:
         with jax.named_scope("gradient"):
-            gradients, metrics = gradient(state.params, batch, jax.random.fold_in(key, state.step))
+            key = jax.random.fold_in(key, state.step)
+            gradients, metrics = gradient((state.params, key), batch)
         gradients = jax.lax.with_sharding_constraint(gradients, phase.trained(shardings.params))
         trained = phase.trained(state.params)
         with jax.named_scope("optimizer"):
@@ -187,7 +180,7 @@ def traced_step(phase: Phase, params: Params, devices: Mesh | None = None) -> Tr
     return TracedStep(run, run.trace(state, batch, key), (state, batch, key))
 
 
-def _accumulate(phase: Phase, params: Params, batch: Any, key: jax.Array) -> tuple[Params, Metrics]:
+def _accumulate(phase: Phase, params: Params, key: jax.Array, batch: Any) -> tuple[Params, Metrics]:
     def gradient(batch: Any, key: jax.Array) -> tuple[Params, Metrics]:
         (loss, metrics), gradients = jax.value_and_grad(
             lambda trained: phase.loss(params | trained, batch, key), has_aux=True

@@ -30,7 +30,7 @@ def test_the_nearest_mean_uses_the_earlier_items_of_its_segment():
         assert found[b, t] == max(cosines, key=cosines.get, default=0)
 
 
-def test_a_streams_figures_are_those_of_a_known_learner():
+def test_a_streams_metrics_are_those_of_a_known_learner():
     rng, order = np.random.default_rng(0), np.array([[0, 1], [1, 0]] * 100)
     streams = episodes.delayed(rng, [numbered([15] * 5)] * 2, 5, 15, order, 0 * order)
 
@@ -44,18 +44,18 @@ def test_a_streams_figures_are_those_of_a_known_learner():
                 known[items[t] // 15] = drawn.targets[b, t]
         return evaluation.Scores(np.ones(labels.shape), labels, labels)
 
-    figures = evaluation.delayed(learner, streams, ["easy", "hard"], rng)
-    assert figures["accuracy"] == pytest.approx(70 / 150)
+    metrics = evaluation.delayed(learner, streams, ["easy", "hard"], rng)
+    assert metrics["accuracy"] == pytest.approx(70 / 150)
     for place in ("first", "second"):
-        assert figures[f"easy_{place}/by_occurrence"] == [0] + [1] * 14
-        assert figures[f"easy_{place}/by_position"][::74] == [0, 1]
-        assert [figures[f"easy_{place}/occurrence_{n}"] for n in (1, 2, 3, 5, 10)] == [
+        assert metrics[f"easy_{place}/by_occurrence"] == [0] + [1] * 14
+        assert metrics[f"easy_{place}/by_position"][::74] == [0, 1]
+        assert [metrics[f"easy_{place}/occurrence_{n}"] for n in (1, 2, 3, 5, 10)] == [
             0,
             1,
             1,
             1,
             1,
         ]
-        assert (figures[f"easy_{place}/from_5th"], figures[f"hard_{place}/from_5th"]) == (1, 0)
-        assert figures[f"easy_{place}/shuffled_from_5th"] == pytest.approx(0.2, abs=0.03)
-        assert figures[f"easy_{place}/counting_from_5th"] == pytest.approx(0.275, abs=0.02)
+        assert (metrics[f"easy_{place}/from_5th"], metrics[f"hard_{place}/from_5th"]) == (1, 0)
+        assert metrics[f"easy_{place}/shuffled_from_5th"] == pytest.approx(0.2, abs=0.03)
+        assert metrics[f"easy_{place}/counting_from_5th"] == pytest.approx(0.275, abs=0.02)

@@ -68,7 +68,7 @@ def test_batches_do_not_depend_on_who_is_slow():
             time.sleep(actor_pause * (threading.current_thread().name == "actor 0"))
 
         with collector(Stamping(wait)) as made:
-            return batches(made, 9, learner_pause), made.figures()["recall/return"]
+            return batches(made, 9, learner_pause), made.metrics()["recall/return"]
 
     slow_actor, slow_learner = run(0.004, 0), run(0, 0.02)
     assert jax.tree.all(jax.tree.map(np.array_equal, slow_actor, slow_learner))

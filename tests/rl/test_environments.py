@@ -66,10 +66,10 @@ def test_recall_hides_its_cue_and_pays_only_for_naming_it():
 
 def test_blind_baselines_are_at_chance_on_recall():
     config = load_config("rl/recall", {"eval.episodes": 1600})
-    figures = Evaluation(Suite(config.env), config.eval, "test").baselines()
-    assert figures["recall/random_return"] == pytest.approx(0.25, abs=0.04)
-    assert 0.25 <= figures["recall/constant_return"] < 0.29
-    assert figures["recall/random_return_ci95"] == pytest.approx(1.96 * 0.433 / 40, rel=0.06)
+    metrics = Evaluation(Suite(config.env), config.eval, "test").baselines()
+    assert metrics["recall/random_return"] == pytest.approx(0.25, abs=0.04)
+    assert 0.25 <= metrics["recall/constant_return"] < 0.29
+    assert metrics["recall/random_return_ci95"] == pytest.approx(1.96 * 0.433 / 40, rel=0.06)
 
 
 @pytest.mark.parametrize(

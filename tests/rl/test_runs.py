@@ -36,7 +36,7 @@ def check_run(run, folder, games):
     assert 0 < line["train/actor_inference_share"] < 1
 
 
-def test_a_run_reports_and_evaluates_again_to_the_same_figures(tmp_path):
+def test_a_run_reports_and_evaluates_again_to_the_same_metrics(tmp_path):
     run = srwm_smt.train("rl/recall:smoke", tmp_path)
     check_run(run, tmp_path, ["recall"])
     assert run.results["test/score"] == 100 * run.results["test/recall/return"]

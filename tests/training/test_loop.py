@@ -160,8 +160,8 @@ def test_batches_are_drawn_side_by_side_and_come_in_order():
         assert [batches.next({}) for _ in range(10)] == list(range(10))
 
 
-@pytest.mark.parametrize(("badness", "step"), [(None, 6), (lambda figures: -figures["loss"], 4)])
-def test_a_phase_says_what_is_deployed(tmp_path, badness, step):
-    losses, phase = iter([0.0, 2.0, 1.0]), dataclasses.replace(FIRST, steps=6, badness=badness)
+@pytest.mark.parametrize(("criterion", "step"), [(None, 6), (lambda metrics: -metrics["loss"], 4)])
+def test_a_phase_says_what_is_deployed(tmp_path, criterion, step):
+    losses, phase = iter([0.0, 2.0, 1.0]), dataclasses.replace(FIRST, steps=6, criterion=criterion)
     progress, _ = train(tmp_path, phases=[phase], validate=lambda _: {"loss": next(losses)})
     assert progress.deployed_step == step

@@ -82,5 +82,5 @@ def sketchy(data_dir: Path) -> dict[str, Stream]:
     held_out = max(len(rows) // 10, 1)
     return {
         split: SKETCHY.stream(pixels[np.concatenate([rows[name] for name in names]), ..., 0])
-        for split, names in splits.by_chance(list(rows), held_out, held_out).items()
+        for split, names in splits.by_hash(list(rows), held_out, held_out).items()
     }

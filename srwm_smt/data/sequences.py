@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 import numpy as np
 
-_TARGET_SHARE = 0.125
+_TARGET_FRACTION = 0.125
 ALL = slice(None)
 
 
@@ -72,7 +72,7 @@ def cut_windows(
     offsets = rng.integers(1 - window.memories, length + 1, batch)[rows]
     # Where targets are sparse, the memories that must answer would otherwise hardly be trained.
     after_a_target = (rng.random((batch, length))[rows] + sequences.target_mask).argmax(1) + 1
-    offsets = np.where(rng.random(batch)[rows] < _TARGET_SHARE, after_a_target, offsets)
+    offsets = np.where(rng.random(batch)[rows] < _TARGET_FRACTION, after_a_target, offsets)
     offsets = np.where(at_start[rows], 0, offsets.clip(0, last))
     positions = offsets[:, None] + np.arange(-window.before, window.after)
     inside = (positions >= 0) & (positions < length)

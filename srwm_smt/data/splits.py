@@ -95,7 +95,7 @@ fc100 = _by_group(_FC100, 100, "CIFAR-100")
 miniimagenet = _by_group(_MINIIMAGENET, 100, "Mini-ImageNet")
 
 
-def by_chance(names: Sequence[str], valid: int, test: int) -> Split:
+def by_hash(names: Sequence[str], valid: int, test: int) -> Split:
     """Holds out `valid` and `test` classes, chosen by a hash of their names, not by a seed."""
     order = sorted(names, key=lambda name: hashlib.sha256(ascii(name).encode()).digest())
     parts = {"train": order[test + valid :], "valid": order[test:][:valid], "test": order[:test]}

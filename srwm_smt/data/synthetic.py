@@ -16,9 +16,9 @@ _HELD_OUT_SEEDS = {"valid": 0x7A11D, "test": 0x7E57}
 _HELD_OUT_COUNT = 4096
 
 
-def _require(condition: bool, need: str) -> None:
+def _require(condition: bool, rule: str, value: int) -> None:
     if not condition:
-        raise InputError(f"This task needs {need}.")
+        raise InputError(f"{rule}; got {value}.")
 
 
 def _sequences(inputs: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> Sequences:
@@ -40,7 +40,7 @@ def needle(
 
     That is the only target. With probability `label_noise` it is a random symbol instead.
     """
-    _require(length >= 4, f"length ≥ 4, got {length}")
+    _require(length >= 4, "task.length must be at least 4", length)
     inputs = rng.integers(1, symbols + 1, (count, length), dtype=np.int32)
     rows, where = np.arange(count), rng.integers(1, length // 2, count)
     inputs[rows, where - 1] = inputs[:, -1] = 0
@@ -55,7 +55,7 @@ def copy(
     rng: np.random.Generator, count: int, *, length: int, symbols: int, reverse: bool
 ) -> Sequences:
     """length / 2 symbols and a 0, from which on the targets are that string."""
-    _require(length % 2 == 0, f"an even length, got {length}")
+    _require(length % 2 == 0, "task.length must be even", length)
     string = rng.integers(1, symbols + 1, (count, length // 2))
     stream = np.hstack([string, np.zeros((count, 1), int), string[:, ::-1] if reverse else string])
     return _next_tokens(stream, np.arange(length) >= length // 2)
@@ -65,7 +65,7 @@ def stack(
     rng: np.random.Generator, count: int, *, length: int, symbols: int, depth: int
 ) -> Sequences:
     """A symbol is pushed or a 0 pops, with even odds where both can. A pop's target is the top."""
-    _require(length >= 2, f"length ≥ 2, got {length}")
+    _require(length >= 2, "task.length must be at least 2", length)
     inputs, targets = rng.integers(1, symbols + 1, (2, count, length))
     rows, held, height = np.arange(count), np.zeros((count, depth + 1), int), np.zeros(count, int)
     for t in range(length):
@@ -90,10 +90,11 @@ def keys_values(
     Keys are distinct strings of 1…n, and values are strings of n + 1…2n.
     """
     size = string_length
-    _require(pairs <= symbols**size < 2**63, f"{pairs} distinct keys, and fewer than 2^63 possible")
-    expected = 2 * size * (pairs + 1) - 1
-    _require(length == expected, f"length {expected}, which follows from pairs and string_length")
-    numbers = distinct(rng, np.full(count, symbols**size), pairs)
+    possible, expected = symbols**size, 2 * size * (pairs + 1) - 1
+    _require(possible < 2**63, "task.symbols ^ task.string_length must be below 2^63", possible)
+    _require(pairs <= possible, f"task.pairs must be at most the {possible} distinct keys", pairs)
+    _require(length == expected, f"task.length must be {expected} for these pairs", length)
+    numbers = distinct(rng, np.full(count, possible), pairs)
     keys = 1 + numbers[..., None] // symbols ** np.arange(size) % symbols
     table = np.concatenate([keys, rng.integers(symbols + 1, 2 * symbols + 1, keys.shape)], axis=-1)
     asked = table[np.arange(count), rng.integers(pairs, size=count)]
@@ -115,7 +116,7 @@ def modular(
 
     Each sequence draws its a and b below difficulty · n.
     """
-    _require(length == 2 * examples - 1, f"length {2 * examples - 1}, which follows from examples")
+    _require(length == 2 * examples - 1, "task.length must be 2 × task.examples − 1", length)
     a, b = rng.integers(math.ceil(round(difficulty * symbols, 9)), size=(2, count, 1))
     u = rng.integers(symbols, size=(count, examples))
     stream = np.stack([u, (a * u + b) % symbols], axis=-1).reshape(count, -1)

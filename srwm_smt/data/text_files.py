@@ -22,7 +22,7 @@ MARKER = "<|endoftext|>"
 """What separates documents in a file."""
 
 _BLOCK_SIZE = 1 << 20
-# Real books score over 0.25, and the misreadings that we have seen in short texts under 0.045.
+# Books score over 0.25, and wrong guesses on short texts under 0.045.
 _LEAST_CONFIDENCE = 0.045
 _ADVICE = "It may be damaged or compressed. If not, name its encoding with --config.task.encoding."
 

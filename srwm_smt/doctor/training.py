@@ -18,7 +18,7 @@ from srwm_smt.doctor import Check, Row
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs.launch import train
 from srwm_smt.runs.run import load
-from srwm_smt.training import parameters
+from srwm_smt.training import mesh, parameters
 
 _STEPS = 4
 _CLASSES, _IMAGES_A_CLASS = 25, 8
@@ -35,7 +35,7 @@ def checks() -> dict[str, Check]:
 
 
 def _batch_size() -> int:
-    return 8 + -8 % jax.device_count()
+    return mesh.rounded_up(8)
 
 
 def _phases(*names: str, steps: int = _STEPS) -> dict[str, Any]:

@@ -38,13 +38,14 @@ def classify(
     images: Sequence[Any],
     like: str,
 ) -> Classification:
-    """Averages the answers of several episodes, each of the size that the model trained on."""
+    """Averages the predictions of several episodes, each of the size that the model trained on."""
     config, names = experiment.config, sources.names(experiment.config)
     ways, shots = config.episode.ways, config.episode.shots
     if like and like not in names:
         raise unknown_name("data set", like, names)
     if not isinstance(examples, Mapping) or not 2 <= len(examples) <= ways:
-        raise InputError(f"examples must map from 2 to {ways} labels to lists of images.")
+        got = len(examples) if isinstance(examples, Mapping) else type(examples).__name__
+        raise InputError(f"examples must map from 2 to {ways} labels to image lists; got {got}.")
     source = names.index(like) if like else 0
 
     def features(group: Sequence[Any], title: str) -> np.ndarray:

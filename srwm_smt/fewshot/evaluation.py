@@ -1,4 +1,4 @@
-"""The metrics of both protocols, from a model's answers on fixed episodes."""
+"""The metrics of both protocols, from a model's predictions on fixed episodes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ class Scores(NamedTuple):
 
 
 Scorer = Callable[[Episodes], Scores]
-"""From episodes of item numbers."""
+"""Scores episodes whose inputs are item numbers."""
 
 
 def scores(model: Classifier, batch: Episodes, segment: int) -> Scores:

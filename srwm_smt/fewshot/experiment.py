@@ -1,4 +1,4 @@
-"""From a few-shot config to a model, its stages of training and its evaluation."""
+"""From a few-shot config to a model, its training phases and its evaluation."""
 
 import functools
 import hashlib
@@ -22,7 +22,7 @@ from srwm_smt.nn.vision import Training
 from srwm_smt.ops import sharding
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh, optimizers, parameters, programs
-from srwm_smt.training.experiment import Experiment, configured_phase
+from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import STATISTICS, Phase
 
@@ -40,7 +40,7 @@ def _gather_own(tables: Sequence[Any], drawn: Episodes) -> Episodes:
 
 
 class FewShotExperiment(Experiment):
-    """The vision net alone, then short episodes, then whole ones. The first two are optional.
+    """Up to three phases: the vision net alone, short episodes, and full episodes.
 
     Data is read on first use, so that a run classifies new images without it.
     """
@@ -53,7 +53,7 @@ class FewShotExperiment(Experiment):
         self._is_delayed = config.protocol == "delayed"
         self._cached_features: dict[str, tuple[bytes, list[np.ndarray]]] = {}
         self._held_out = functools.cache(self._draw_held_out)
-        # A synchronous query belongs with the images before it.
+        # A synchronous query is in the same segment as its support set.
         segment = config.episode.ways * config.episode.shots + (not self._is_delayed)
         self._scores = mesh.mapped(lambda p, x: evaluation.scores(self.model(p), x, segment))
         self._features = mesh.mapped(
@@ -106,15 +106,14 @@ class FewShotExperiment(Experiment):
         return [build[name](name) for name in self.config.phases or phase_names(self.config)]
 
     def _pretrain_phase(self, name: str) -> Phase:
-        return configured_phase(
-            self.config,
+        return self.configured_phase(
             name,
             _ADAM,
             tables=lambda params: (self.sets["train"],),
             draw=lambda rng, size, sets: _gather_own(sets, episodes.pairs(rng, size, sets)),
             loss=self._pretrain_loss,
             trains=lambda name: name.startswith("vision/") and name not in self._statistics,
-            criterion=None,  # The accuracy of a core that has not trained says nothing.
+            criterion=None,  # The core is untrained, so accuracy cannot select a step.
         )
 
     def _episode_phase(self, name: str) -> Phase:
@@ -127,8 +126,7 @@ class FewShotExperiment(Experiment):
                 return self._with_blank_features(drawn)
             return episodes.gather(self.sets["train"], drawn)
 
-        return configured_phase(
-            self.config,
+        return self.configured_phase(
             name,
             _ADAM,
             tables=lambda p: (self.features(p, "train") if is_frozen else self.sets["train"],),
@@ -136,7 +134,7 @@ class FewShotExperiment(Experiment):
             example=example,
             loss=self._train_loss,
             trains=lambda name: name not in fixed,
-            # Not the loss, which rises with overconfidence while the answers still improve.
+            # Not the loss, which rises with overconfidence while the accuracy still improves.
             criterion=lambda metrics: 1 - metrics["accuracy"],
         )
 
@@ -149,7 +147,7 @@ class FewShotExperiment(Experiment):
             return episodes.synchronous(
                 rng, batch_size, sets[0], episode.ways, shots, episode.queries
             )
-        # Streams are dealt out to micro-batches in turn, so each of those can be one group.
+        # Streams go to micro-batches round-robin, so each of those can be one group.
         groups = self.config[phase].accumulate if episode.trim_together else batch_size
         order = rng.permuted(np.tile(np.arange(len(sets)), (groups, 1)), axis=1)
         trim = rng.integers(most_trimmed + 1, size=order.shape)
@@ -194,8 +192,8 @@ class FewShotExperiment(Experiment):
 
         def batch(items: np.ndarray) -> Any:
             own = mesh.own_shard(items)
-            share = images[own], np.full(len(own), source)
-            return self._features(params, mesh.shard_batch(share))
+            shard = images[own], np.full(len(own), source)
+            return self._features(params, mesh.shard_batch(shard))
 
         return mesh.in_batches(batch, len(images), _IMAGES_AT_ONCE)
 
@@ -222,8 +220,8 @@ class FewShotExperiment(Experiment):
         tables = self.features(params, split)
 
         def batch(rows: np.ndarray) -> Any:
-            share = _gather_own(tables, Episodes(*(x[rows] for x in drawn)))
-            return self._scores(params, mesh.shard_batch(share))
+            shard = _gather_own(tables, Episodes(*(x[rows] for x in drawn)))
+            return self._scores(params, mesh.shard_batch(shard))
 
         return mesh.in_batches(batch, len(drawn.inputs), self.config.eval.batch_size)
 

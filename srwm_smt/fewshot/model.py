@@ -13,7 +13,7 @@ from srwm_smt.nn.vision import Conv4, Res12, Training
 
 
 class Reading(NamedTuple):
-    """`logits` [B, T, ways], each core's state, and what lies before, between and after them."""
+    """`logits` [B, T, ways], each core's state, and the cores' inputs and last output."""
 
     logits: jax.Array
     state: tuple[Any, ...]
@@ -50,7 +50,7 @@ class Classifier(nnx.Module):
         self.recall = linear(width, features, dtype=dtype, rngs=rngs) if recalls else None
 
     def initial_state(self, batch_size: int) -> tuple[Any, ...]:
-        """Each core's: a pytree of [B, ...]."""
+        """Each core's state: a pytree of [B, ...]."""
         return tuple(core.initial_state(batch_size) for core in self.cores)
 
     def features(self, images: jax.Array, training: Training | None = None) -> jax.Array:
@@ -69,7 +69,7 @@ class Classifier(nnx.Module):
     def read(
         self, features: jax.Array, labels: jax.Array, state: Any, key: jax.Array | None
     ) -> Reading:
-        """As a call, with each core's inputs and outputs as well."""
+        """Like `__call__`, but also returns each core's inputs and outputs."""
         hidden, states = [self.embed(features, labels)], list(state or [None] * len(self.cores))
         for i, core_key in enumerate(split_key(key, len(states))):
             outputs, states[i] = self.cores[i](hidden[-1], states[i], key=core_key)

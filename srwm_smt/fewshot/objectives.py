@@ -1,4 +1,4 @@
-"""The losses of the two stages."""
+"""The episode loss, and the two losses that pretrain the vision net."""
 
 import jax
 import jax.numpy as jnp
@@ -49,9 +49,10 @@ def contrastive_loss(
 
 
 def offset_loss(features: jax.Array, sources: jax.Array, count: int) -> jax.Array:
-    """The share of `features` [N, F] that is only the mean of their data set [N], of `count`.
+    """The mean square of each data set's mean feature, with `features` [N, F] at unit RMS.
 
-    Left alone, two sets settle in two narrow cones, where a core's keys cannot tell classes apart.
+    `sources` [N] index the `count` data sets. Without this loss each set's features collapse into
+    a narrow cone, where a core's keys cannot separate classes.
     """
     unit = unit_rms(sharding.whole_batch(features))
     members = jax.nn.one_hot(sharding.whole_batch(sources), count)

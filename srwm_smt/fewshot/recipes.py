@@ -1,4 +1,4 @@
-"""What the bundled few-shot configs share."""
+"""Settings that the bundled few-shot configs have in common."""
 
 from typing import Any
 
@@ -6,12 +6,23 @@ from ml_collections import ConfigDict
 
 
 def constant_rate(rate: float) -> dict[str, Any]:
-    """The fields of a phase with no warm-up and no decay."""
+    """A constant learning rate, with no warm-up and no decay.
+
+    Args:
+        rate: the learning rate.
+
+    Returns:
+        Fields for a phase's section, as in `config.train.update(constant_rate(1e-3))`.
+    """
     return {"learning_rate": rate, "schedule": "constant", "warmup_share": 0.0}
 
 
 def stage(config: ConfigDict) -> None:
-    """Sets the recipe for a CPU: a vision net alone, then a small core on its features."""
+    """Applies the `:cpu` recipe: pretrain the vision net, then train a small core on its features.
+
+    Args:
+        config: a few-shot config, which is changed in place.
+    """
     config.images.update(size=32, standardize=False)
     config.vision.update(channels=32, dropout=0.0, frozen=True)
     # A one-hot of 1 is hard to find among a hundred features of that size.
@@ -26,7 +37,14 @@ def stage(config: ConfigDict) -> None:
 
 
 def smoke(config: ConfigDict) -> ConfigDict:
-    """Shrinks a staged `config` to seconds, and returns it."""
+    """Shrinks a config so that it trains in seconds.
+
+    Args:
+        config: a few-shot config after `stage`, which is changed in place.
+
+    Returns:
+        `config`.
+    """
     config.images.size, config.vision.channels, config.model.width = 16, 8, 16
     config.core.update(heads=2, ff_width=16)
     config.data.rotations = False

@@ -38,7 +38,7 @@ class _Data(fields.Section):
 
 class _Images(fields.Section):
     size: int = Field(default=84, ge=LEAST_IMAGE_SIZE)
-    """The side, in pixels."""
+    """The side of an image, in pixels."""
     channels: Literal[1, 3] = 3
     """Grey or colour."""
     standardize: bool = False
@@ -63,7 +63,7 @@ class _Vision(fields.Section):
     name: Literal["conv4", "res12"] = "conv4"
     """The vision net. In training, its BatchNorm pools the images of all devices."""
     channels: PositiveInt = 32
-    """Conv-4's."""
+    """Conv-4's channels."""
     dropout: fields.Dropout = 0.0
     """The dropout rate in training."""
     frozen: bool = False
@@ -74,7 +74,7 @@ class _Vision(fields.Section):
 
 class _Model(fields.Section):
     width: PositiveInt = 256
-    """The core's."""
+    """The core's width."""
     label_scale: NonNegativeFloat = 1.0
     """The height of a one-hot label."""
     unit_features: bool = False
@@ -83,7 +83,7 @@ class _Model(fields.Section):
 
 class _Pretrain(fields.Phase):
     temperature: float = Field(default=0.1, ge=1e-3)
-    """Of the contrastive loss, whose batch is `batch_size` classes with two images each."""
+    """The contrastive loss's temperature. Its batch is `batch_size` classes of two images each."""
     warp: fields.Fraction = 0.15
     """The strength of the affine warps."""
     offset_weight: NonNegativeFloat = 0.0
@@ -97,7 +97,7 @@ class _Curriculum(fields.Phase):
 
 class _Train(fields.Phase):
     recall_weight: NonNegativeFloat = 0.0
-    """Of the recall loss, in `curriculum` too. The first layer is then a core of its own."""
+    """The recall loss's weight, in `curriculum` too. The first layer is then a separate core."""
     feature_noise: NonNegativeFloat = 0.0
     """The deviation of Gaussian noise on training features, in `curriculum` too. It keeps the
     core from memorising a small data set."""
@@ -107,9 +107,9 @@ class _Evaluation(fields.Section):
     batch_size: Annotated[PositiveInt, fields.FREE] = 256
     """Episodes evaluated at once."""
     valid_episodes: int = Field(default=16_000, ge=2)
-    """Episodes, or streams in each order. They are the same for every seed."""
+    """Validation episodes, or streams in each order. They are the same for every seed."""
     test_episodes: int = Field(default=80_000, ge=2)
-    """The same for the test split."""
+    """Test episodes, or streams in each order."""
 
 
 _SCHEMA = {
@@ -139,23 +139,49 @@ PATH_FIELDS = fields.marked(_SCHEMA, fields.PATH)
 
 
 def schema(config: Mapping[str, Any]) -> fields.Schema:
-    """The same for every few-shot config."""
+    """The declarations of a few-shot config's fields.
+
+    Args:
+        config: unused, since the fields do not depend on any value.
+
+    Returns:
+        The defaults of each section by name, with "" for the top level.
+    """
     return _SCHEMA
 
 
 def defaults() -> ConfigDict:
-    """Every field of a few-shot config."""
+    """Starts a few-shot config.
+
+    Returns:
+        An unlocked config with every field at its default.
+    """
     return fields.defaults(_SCHEMA)
 
 
 def data_sections(config: ConfigDict) -> list[ConfigDict]:
-    """`data`, and for a stream that switches, `second_data`."""
+    """The sections that name a data set.
+
+    Args:
+        config: a few-shot config.
+
+    Returns:
+        `config.data`, and then `config.second_data` if it has a name or a path.
+    """
     second = config.second_data
     return [config.data, *([second] if second.name or second.path else [])]
 
 
 def phase_names(config: ConfigDict) -> list[str]:
-    """The usual phases. Weights from another run skip those that led to them."""
+    """The phases that run when `config.phases` is empty.
+
+    Args:
+        config: a few-shot config.
+
+    Returns:
+        "pretrain" and "curriculum", each if it has steps, and then "train". `init_from` skips
+        the first two, and `vision.init_from` the first.
+    """
     skipped = {
         "pretrain": config.init_from or config.vision.init_from,
         "curriculum": config.init_from,
@@ -164,7 +190,14 @@ def phase_names(config: ConfigDict) -> list[str]:
 
 
 def settle(config: ConfigDict) -> None:
-    """Raises on a value that no run could use. No field follows from the data."""
+    """Checks a config, without changing it or reading its data.
+
+    Args:
+        config: a few-shot config with every field.
+
+    Raises:
+        InputError: If a value is outside its limits, or two fields conflict.
+    """
     fields.check(_SCHEMA, config)
     if not (config.data.name or config.data.path):
         raise InputError("Name a data set with data.name, or a folder of images with data.path.")
@@ -172,8 +205,11 @@ def settle(config: ConfigDict) -> None:
         length = config.episode.ways * config.episode.shots
         check_range("episode.trim", config.episode.trim, 0, length - 1)
     elif len(data_sections(config)) > 1:
-        raise InputError("Only the delayed protocol switches to second_data.")
+        raise InputError(f"second_data needs the delayed protocol; got {config.protocol!r}.")
     if config.train.recall_weight and (config.protocol != "delayed" or config.core.layers < 2):
-        raise InputError("train.recall_weight needs the delayed protocol and two or more layers.")
+        raise InputError(
+            "train.recall_weight needs the delayed protocol and two or more layers; "
+            f"got {config.protocol!r} and core.layers {config.core.layers}."
+        )
     if config.init_from and config.vision.init_from:
         raise InputError("Set init_from (a whole model) or vision.init_from, not both.")

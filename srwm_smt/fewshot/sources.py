@@ -22,7 +22,7 @@ def _is_folder(section: ConfigDict) -> bool:
 
 
 def names(config: ConfigDict) -> list[str]:
-    """What metrics call each data set."""
+    """Each data set's name in the metrics."""
     found = [
         "folder" if _is_folder(section) else tfds.short_name(section.name)
         for section in data_sections(config)
@@ -84,7 +84,10 @@ def _split(
 ) -> splits.Split:
     own = reader.split(classes)
     if own and (section.valid_classes or section.test_classes):
-        raise InputError(f"{title} has its own split, so valid_classes and test_classes must be 0.")
+        raise InputError(
+            f"{title} has its own split, so valid_classes and test_classes must be 0; "
+            f"got {section.valid_classes} and {section.test_classes}."
+        )
     if own:
         return own
     least = -(-ways // 4) if section.rotations else ways
@@ -98,4 +101,4 @@ def _split(
             f"to train, {valid} more to validate and {test} more to test. Add classes, or lower "
             "episode.ways."
         )
-    return splits.by_chance(classes, valid, test)
+    return splits.by_hash(classes, valid, test)

@@ -89,7 +89,7 @@ class HeadedLayer(nnx.Module):
         if heads < 1 or width % heads:
             raise InputError(f"`heads` must divide the width, {width}; got {heads}.")
         self.heads, self.head_size, self.dropout = heads, width // heads, settings.dropout
-        self.options = FrozenDict(options)
+        self.options: FrozenDict[str, Any] = FrozenDict(options)
         self.out = linear(width, width, bias=False, dtype=settings.dtype, rngs=settings.rngs)
 
     def initial_state(self, batch_size: int) -> Any:

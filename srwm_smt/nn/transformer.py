@@ -94,7 +94,7 @@ class Block(nnx.Module):
     def keys_and_values(
         self, normed: jax.Array, positions: np.ndarray
     ) -> tuple[jax.Array, jax.Array]:
-        """As `queries`."""
+        """[B, L, D] at `positions` [L] → keys and values, [B, L, H, d] each."""
         return self._keys(normed, positions), self._split_heads(self.value(normed))
 
     def _keys(self, normed: jax.Array, positions: np.ndarray) -> jax.Array:

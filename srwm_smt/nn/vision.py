@@ -26,7 +26,7 @@ class Training(NamedTuple):
     Attributes:
         key: for dropout.
         counted: [N] bool, the images that count in BatchNorm's statistics.
-        total: sums a pytree over the devices that share the batch.
+        total: sums a pytree over the devices that hold the batch's shards.
     """
 
     key: jax.Array | None

@@ -42,7 +42,7 @@ class Agent(nnx.Module):
         self.value = linear(width, 1, dtype=jnp.float32, rngs=rngs)
 
     def initial_state(self, batch_size: int) -> Any:
-        """The core's: a pytree of [B, ...]."""
+        """The core's state: a pytree of [B, ...]."""
         return self.core.initial_state(batch_size)
 
     def __call__(

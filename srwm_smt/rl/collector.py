@@ -1,10 +1,10 @@
 """Feeds the learner from actors in threads, on a schedule that the machine's speed cannot change.
 
-In a round every environment plays one unroll. The rounds' unrolls form one line, and the learner
+In a round every environment plays one unroll. The unrolls form one queue, and the learner
 takes its batches from the front. A round starts `lag` updates before the first batch that needs
-it, with the parameters of that moment. So the line is bounded, and so is the policy lag.
+it, with the parameters of that moment. So the queue is bounded, and so is the policy lag.
 
-Each host has actors and a line of its own, which fills its share of every batch.
+Each host has actors and a queue of its own, which fills its shard of every batch.
 """
 
 import collections
@@ -100,7 +100,7 @@ class Collector(Batches):
             for i, own in enumerate(seed.spawn(first + actors.threads)[first:])
         ]
         self._taken = self._rounds = 0
-        self._line: collections.deque[Any] = collections.deque()
+        self._queue: collections.deque[Any] = collections.deque()
         self._tally = _Tally()
 
     def next(self, params: Params) -> Any:
@@ -109,11 +109,11 @@ class Collector(Batches):
         if rounds := -(-wanted // self._envs) - self._rounds:
             self._start_rounds(params, rounds)
         start = time.perf_counter()
-        while len(self._line) < self._batch_size:
+        while len(self._queue) < self._batch_size:
             self._receive_round()
         self._tally.waited += time.perf_counter() - start
         self._tally.frames += self._batch_size * self._length * jax.process_count()
-        rows = [self._line.popleft() for _ in range(self._batch_size)]
+        rows = [self._queue.popleft() for _ in range(self._batch_size)]
         return mesh.shard_batch(jax.tree.map(lambda *leaves: np.stack(leaves), *rows))
 
     def _start_rounds(self, params: Params, count: int) -> None:
@@ -128,7 +128,7 @@ class Collector(Batches):
         for thread, games in zip(self._threads, self._games, strict=True):
             played = thread.receive()
             leaves, structure = jax.tree.flatten(played.unroll)
-            self._line += [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
+            self._queue += [jax.tree.unflatten(structure, x) for x in zip(*leaves, strict=True)]
             for place, value in played.returns:
                 self._tally.returns[games[place]].append(value)
             for name, seconds in played.seconds.items():
@@ -149,7 +149,7 @@ def _copied(params: Params) -> Params:
 
 
 class _Tally:
-    """What happened between two lines of the log."""
+    """Totals since the last line of metrics."""
 
     def __init__(self) -> None:
         self.start, self.frames, self.waited = time.perf_counter(), 0, 0.0

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from srwm_smt.nn.basic import layer_norm, linear, uniform_init
 from srwm_smt.ops.convolution import convolve, overlapping_pool
 
-_COLOUR_DEVIATION = 0.25  # Fixed, so that a nearly blank picture is not blown up.
+_COLOUR_DEVIATION = 0.25  # Fixed, so that a nearly blank picture is not amplified.
 
 
 class _Convolution(nnx.Module):

@@ -1,4 +1,4 @@
-"""Returns and scores over a fixed number of episodes, for an agent and for blind baselines."""
+"""Returns and scores over a fixed number of episodes, for an agent and for trivial baselines."""
 
 import functools
 import statistics
@@ -46,7 +46,7 @@ def episode_returns(
     """The unclipped returns [episodes], an equal number from each environment to within one.
 
     Taking the first episodes to end instead would favour short ones. With `most_steps`, play stops
-    there, and episodes under way count as they stand.
+    there, and unfinished episodes count with their return so far.
     """
     frame, step = environments.reset(), 0
     count = len(frame.reward)

@@ -18,7 +18,7 @@ from srwm_smt.rl.environments import Frame
 from srwm_smt.rl.evaluation import Evaluation, greedy
 from srwm_smt.rl.suite import Suite
 from srwm_smt.training import mesh, programs
-from srwm_smt.training.experiment import Experiment, configured_phase
+from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
@@ -87,7 +87,7 @@ class RLExperiment(Experiment):
         collect = functools.partial(Collector, self.config, self.suite, self.policy)
         # The protocol tests the final checkpoint.
         parts = {"draw": None, "collect": collect, "loss": loss, "criterion": None}
-        return [configured_phase(self.config, "train", optimizer, example=self._unroll, **parts)]
+        return [self.configured_phase("train", optimizer, example=self._unroll, **parts)]
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         evaluation = Evaluation(self.suite, self.config.eval, split)

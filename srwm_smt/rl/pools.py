@@ -1,4 +1,4 @@
-"""envpool's tasks as `Environments`. The only module that knows envpool."""
+"""envpool's tasks as `Environments`. The only module that imports envpool."""
 
 import importlib
 import warnings
@@ -37,9 +37,9 @@ def spec(task: str) -> Spec:
     with warnings.catch_warnings(action="ignore"):  # Gymnasium's, about the precision of bounds.
         observations, actions = found.observation_space, found.action_space
     if type(actions).__name__ != "Discrete":
-        raise InputError(f"IMPALA here needs discrete actions, and {task} has {actions}.")
+        raise InputError(f"env.name must have discrete actions; {task} has {actions}.")
     if found.config.max_num_players > 1:
-        raise InputError(f"{task} is for several players, and an agent plays alone.")
+        raise InputError(f"env.name must be for one player; {task} is for several players.")
     return Spec(_observed(observations, _blank(observations)).shape[1:], int(actions.n))
 
 

@@ -39,7 +39,7 @@ GAMES = {
 
 
 def modes(game: str) -> tuple[str, ...]:
-    """Those that the game has."""
+    """The game's distribution modes."""
     return "easy", "hard", *GAMES[game].more_modes
 
 

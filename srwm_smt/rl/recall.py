@@ -6,7 +6,7 @@ from srwm_smt.rl.environments import Environments, Frame, Spec
 
 
 def spec(cues: int) -> Spec:
-    """An observation is the one-hot cue, and a flag that asks for it. There is an action a cue."""
+    """An observation is the one-hot cue, and a flag that asks for it. Each cue has one action."""
     return Spec((cues + 1,), cues)
 
 

@@ -1,10 +1,19 @@
-"""What the bundled ProcGen configs share: the variants that fit two cores."""
+"""The `:cpu` and `:smoke` variants of the bundled ProcGen configs."""
 
 from ml_collections import ConfigDict
 
 
 def sized(config: ConfigDict, variant: str, cpu_steps: int) -> ConfigDict:
-    """Turns the paper's config into `variant`, in place."""
+    """Turns the paper's config into one of its variants.
+
+    Args:
+        config: an agent's config at the paper's size, which is changed in place.
+        variant: "paper", "cpu" or "smoke".
+        cpu_steps: `train.steps` in the "cpu" variant.
+
+    Returns:
+        `config`.
+    """
     if variant == "paper":
         return config
     config.env.threads = 1
@@ -19,7 +28,14 @@ def sized(config: ConfigDict, variant: str, cpu_steps: int) -> ConfigDict:
 
 
 def smoke(config: ConfigDict) -> ConfigDict:
-    """A few steps of a tiny agent, and episodes cut short."""
+    """Shrinks a config to a few steps of a tiny agent, with truncated evaluation episodes.
+
+    Args:
+        config: an agent's config, which is changed in place.
+
+    Returns:
+        `config`.
+    """
     config.vision.update(channels=4, blocks=1)
     config.model.update(features=16, width=16, lstm_width=16)
     config.core.update(layers=1, heads=2, ff_width=16)

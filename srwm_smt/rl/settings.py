@@ -16,15 +16,15 @@ class _Environment(fields.Section):
     name: str = "procgen"
     """`procgen`, `recall` or an envpool task, such as `MazeExploration-v0`."""
     games: str = "bigfish,fruitbot,maze,leaper,plunder,starpilot"
-    """ProcGen's, with commas between."""
+    """ProcGen's games, separated by commas."""
     mode: str = "easy"
     """ProcGen's `easy`, `hard`, `extreme` or `memory`."""
     levels: int = 200
     """Training levels, at most 1,000. 0 draws from all 2³¹, which may include a held-out one."""
     threads: Annotated[PositiveInt, fields.FREE] = 4
-    """envpool's, for each pool. An actor has a pool for each of its games."""
+    """envpool's threads in each pool. An actor has a pool for each of its games."""
     cues: int = Field(default=4, ge=2)
-    """The recall task's."""
+    """The number of cues in the recall task."""
     least_delay: NonNegativeInt = 10
     """The fewest blank steps after a cue."""
     most_delay: int = 15
@@ -33,22 +33,23 @@ class _Environment(fields.Section):
 
 class _Vision(fields.Section):
     channels: PositiveInt = 16
-    """Of the first stage. The other two have twice as many."""
+    """The first stage's channels. The other two have twice as many."""
     blocks: NonNegativeInt = 2
     """Residual blocks in a stage."""
     patch: PositiveInt = 1
     """Reads each n × n square as one pixel. The paper does not."""
     standardize: bool = False
-    """Centres each picture's colours, and standardises the last maps and the features."""
+    """Centres each picture's colours, and standardises the last maps and the features. The paper
+    does not."""
 
 
 class _Model(fields.Section):
     features: PositiveInt = 256
     """The size of the encoder's output."""
     width: PositiveInt = 128
-    """The core's."""
+    """The core's width."""
     lstm_width: PositiveInt = 256
-    """The `lstm` core's, which has one layer."""
+    """The width of the `lstm` core, which has one layer."""
     reset_every: NonNegativeInt = 0
     """Resets the state every n steps of an episode. 0 does not."""
     truncate: NonNegativeInt = 0
@@ -64,7 +65,7 @@ class _Actors(fields.Section):
     envs: PositiveInt = 48
     """Each host's environments: a multiple of the games, and of the threads."""
     threads: PositiveInt = 2
-    """Each host's actors."""
+    """Each host's actor threads."""
     lag: NonNegativeInt = 1
     """A round of play starts this many updates before the first batch that needs it."""
     timeout_seconds: Annotated[float, Field(ge=0.001, le=1e9), fields.FREE] = 600.0
@@ -79,22 +80,22 @@ class _Train(fields.Phase):
     eps: float = Field(default=0.01, gt=0)
     """The optimiser's ε."""
     discount: fields.Fraction = 0.99
-    """γ."""
+    """The discount factor γ."""
     value_weight: NonNegativeFloat = 0.25
-    """In the loss, which is a sum over the batch and time."""
+    """The weight of the value loss. The loss is a sum over the batch and time."""
     entropy_weight: NonNegativeFloat = 0.01
-    """In the same loss."""
+    """The weight of the entropy bonus."""
 
 
 class _Evaluation(fields.Section):
     episodes: PositiveInt = 200
-    """Of each game, on each range of training or test levels."""
+    """Episodes of each game, on each range of training or test levels."""
     valid_episodes: PositiveInt = 50
-    """Of each game, on the validation levels."""
+    """Episodes of each game, on the validation levels."""
     envs: PositiveInt = 50
     """Environments that play at once."""
     most_steps: NonNegativeInt = 0
-    """A limit on their steps, at which episodes count as they stand. 0 sets none."""
+    """A limit on each environment's steps, which truncates its last episode. 0 sets none."""
     baselines: bool = False
     """Also tests random actions, and the best constant action."""
 
@@ -121,26 +122,54 @@ PATH_FIELDS = fields.marked(_SCHEMA, fields.PATH)
 
 
 def schema(config: Mapping[str, Any]) -> fields.Schema:
-    """The same for every agent's config."""
+    """The declarations of an agent's config's fields.
+
+    Args:
+        config: unused, since the fields do not depend on any value.
+
+    Returns:
+        The defaults of each section by name, with "" for the top level.
+    """
     return _SCHEMA
 
 
 def defaults() -> ConfigDict:
-    """Every field of an agent's config."""
+    """Starts an agent's config.
+
+    Returns:
+        An unlocked config with every field at its default.
+    """
     return fields.defaults(_SCHEMA)
 
 
 def phase_names(config: ConfigDict) -> list[str]:
-    """An agent has one phase."""
+    """The phases that run when `config.phases` is empty.
+
+    Args:
+        config: an agent's config.
+
+    Returns:
+        ["train"].
+    """
     return ["train"]
 
 
 def settle(config: ConfigDict) -> None:
-    """Raises on a value that no run could use, and normalises the spelling of `env.games`."""
+    """Checks a config, and normalises the spelling of `env.games` in place.
+
+    Args:
+        config: an agent's config with every field.
+
+    Raises:
+        InputError: If a value is outside its limits, or two fields conflict.
+    """
     fields.check(_SCHEMA, config)
     check_range("env.most_delay", config.env.most_delay, config.env.least_delay)
     if config.core.dropout:
-        raise InputError("core.dropout must be 0: the learner has to replay the actor's policy.")
+        raise InputError(
+            "core.dropout must be 0, since the learner replays the actor's policy; "
+            f"got {config.core.dropout}."
+        )
     if config.actors.envs % config.actors.threads:
         raise InputError(
             f"actors.envs, {config.actors.envs}, must be a multiple of actors.threads, "

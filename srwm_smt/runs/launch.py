@@ -63,7 +63,7 @@ def train(
         phases = [additions.to(phase, experiment.deployed) for phase in experiment.phases()]
         if not any(phase.steps for phase in phases):
             names = " and ".join(f"{phase.name}.steps" for phase in phases)
-            raise InputError(f"There is nothing to train: {names} must not come to 0.")
+            raise InputError(f"There is nothing to train: {names} must not sum to 0.")
         if configs.profiled_steps(config).start > (total := sum(x.steps for x in phases)):
             raise InputError(
                 f"profile_steps must start within the run's {total} steps, "
@@ -81,7 +81,7 @@ def train(
 
     sizes = [*(f"{phase.name}.batch_size" for phase in phases), *experiment.size_fields("eval")]
     with (
-        _taken(folder, config, data_dir, additions.names) as check_lock,
+        _opened(folder, config, data_dir, additions.names) as check_lock,
         memory.explained(config, sizes),
     ):
         rehearsed.compile()
@@ -104,10 +104,10 @@ def train(
 
 
 @contextlib.contextmanager
-def _taken(
+def _opened(
     folder: RunFolder, config: ConfigDict, data_dir: Path, additions: list[str]
 ) -> Iterator[Callable[[], None]]:
-    """Locks the folder and writes config.json. Gives `Plan.check_lock`."""
+    """Locks the folder and writes config.json. Yields `Plan.check_lock`."""
     if len(set(hosts.gather(zlib.crc32(config.to_json(sort_keys=True).encode())))) > 1:
         raise InputError("The hosts have different configs. Run the same command on each.")
     with contextlib.ExitStack() as stack:
@@ -115,7 +115,7 @@ def _taken(
         with hosts.together():
             if hosts.is_lead():
                 check_lock = stack.enter_context(folder.locked())
-                resuming.config_for(folder, config)  # Another run may have come and gone.
+                resuming.config_for(folder, config)  # Another run may have used it meanwhile.
                 if folder.saved_steps() and not resuming.is_unchanged(folder, config):
                     (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
                 encodings = text.encodings(config.get("task", {}))
@@ -147,7 +147,7 @@ def _finish(folder: RunFolder, experiment: Experiment, on_metrics: loop.OnMetric
                 )
     if not results["finished"]:
         print(
-            f"The time budget ran out at step {results['step']}. Train again to go on.",
+            f"The time budget ran out at step {results['step']}. Train again to resume.",
             file=sys.stderr,
         )
     return run

@@ -17,7 +17,7 @@ from srwm_smt.training.step import Phase, TracedStep, traced_step
 class Rehearsal:
     """Traces the phases that are left after `done` steps, the evaluation and the sampler.
 
-    It refuses a run that plainly cannot fit, and raises any fault in the data or the model.
+    It refuses a run that clearly cannot fit, and raises any error in the data or the model.
     """
 
     def __init__(self, experiment: Experiment, phases: Sequence[Phase], done: int) -> None:
@@ -30,7 +30,7 @@ class Rehearsal:
                     step = self.step_of(phase, experiment.initial_params)
                 self._add(Program(f"A step of {phase.name}", fields, step.traced, step.arguments))
         with memory.explained(self._config, experiment.size_fields("eval")):
-            experiment.check_data()  # Only now: held-out sequences of a wild length take long.
+            experiment.check_data()  # After the steps: an absurd length is slow to generate.
             for program in experiment.programs():
                 self._add(program)
 
@@ -47,7 +47,7 @@ class Rehearsal:
         memory.check(program.title, bytes_a_device * copies, self._config, program.fields)
 
     def step_of(self, phase: Phase, params: Params) -> TracedStep:
-        """As `traced_step`, once for each phase."""
+        """`traced_step`, cached for each phase."""
         if phase.name not in self._steps:
             self._steps[phase.name] = traced_step(phase, params)
         return self._steps[phase.name]
@@ -71,14 +71,14 @@ class Rehearsal:
 
 
 def announce_devices() -> None:
-    """Says where the run trains, so that nobody uses a GPU machine's CPU without knowing."""
+    """Prints the devices, so that nobody uses a GPU machine's CPU without knowing."""
     count, kind = jax.device_count(), jax.devices()[0].device_kind.replace("cpu", "CPU")
     where = f" on {jax.process_count()} hosts" if jax.process_count() > 1 else ""
     hosts.announce(f"Devices: {count} × {kind}{where}, JAX {jax.__version__}")
 
 
 def announce_phases(phases: Sequence[Phase], params: Params) -> None:
-    """Says which modules each phase trains: with some cores, SMT trains the teacher alone."""
+    """Prints which modules each phase trains: with some cores, SMT trains the teacher alone."""
     for phase in phases:
         modules = ", ".join(sorted({name.partition("/")[0] for name in phase.trained(params)}))
         hosts.announce(f"Phase {phase.name}: {phase.steps} steps, which train {modules}")

@@ -60,7 +60,7 @@ def is_unchanged(folder: RunFolder, config: ConfigDict) -> bool:
 
 
 def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> list[str]:
-    """In words, where two resolved configs compute different things."""
+    """Describes each difference between two resolved configs that changes the computation."""
     was, now = configs.flatten(stored), configs.flatten(asked)
     # The length of a phase that neither runs may follow that of one which they do.
     used = {*methods.phase_names(stored), *methods.phase_names(asked)}

@@ -246,7 +246,7 @@ def load(
 
 
 def stored_config(workdir: PathLike) -> ConfigDict:
-    """That of a run folder or an exported file. Reading it does not start JAX's devices."""
+    """The config of a run folder or an exported file. It does not start JAX's devices."""
     folder = RunFolder.at(workdir)
     record = _read_exported(folder.path)[0] if folder.path.is_file() else folder.read_config()
     return ConfigDict(record["config"])

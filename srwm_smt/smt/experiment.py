@@ -28,7 +28,7 @@ from srwm_smt.smt.tasks import TASKS
 from srwm_smt.smt.teacher import MemorySpace, Teacher
 from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.training import mesh, optimizers, parameters, programs
-from srwm_smt.training.experiment import Experiment, configured_phase
+from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
@@ -140,8 +140,7 @@ class SMTExperiment(Experiment):
             at_start = rng.random(batch_size) < section.start_share
             return self.task.source.windows(rng, at_start, batches, mesh.own_rows(batch_size))
 
-        return configured_phase(
-            self.config,
+        return self.configured_phase(
             name,
             _ADAM,
             draw=draw,

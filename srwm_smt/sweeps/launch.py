@@ -105,8 +105,7 @@ def sweep(
     jobs = [(x, resuming.config_for(x, y)) for x, y in zip(folders, resolved, strict=True)]
 
     def summarise() -> Sweep:
-        # On a disk, a lock keeps a shard from overwriting a newer summary.
-        with contextlib.nullcontext() if storage.is_remote(root) else storage.lock(root / ".lock"):
+        with _one_at_a_time(root):
             rows = [cell.labels | _outcome(*job) for cell, job in zip(cells, jobs, strict=True)]
             write_whole(root / "results.csv", _as_csv(rows))
             _check_metric(select, rows)
@@ -124,6 +123,11 @@ def sweep(
             _train(*jobs[i], data_dir)
             summarise()
     return summarise()
+
+
+def _one_at_a_time(root: Path) -> contextlib.AbstractContextManager:
+    """Keeps a shard from overwriting a newer summary, on a disk."""
+    return contextlib.nullcontext() if storage.is_remote(root) else storage.lock(root / ".lock")
 
 
 def _check_is_sweep_folder(root: Path) -> None:

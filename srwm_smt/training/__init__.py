@@ -1,1 +1,1 @@
-"""The one training loop and what it rests on. Nothing here knows a training method."""
+"""The training loop and its parts. Nothing here depends on a training method."""

@@ -16,12 +16,12 @@ Optimizer: TypeAlias = optax.GradientTransformation | Callable[..., optax.Gradie
 ExtraLoss = Callable[[Any, Any, str], Any]
 ExtraMetrics = Callable[[Any, Any, str], Mapping[str, Any]]
 
-_LOOPS_OWN = ("loss", "gradient_norm", STATISTICS)
+_RESERVED = ("loss", "gradient_norm", STATISTICS)
 
 
 @dataclasses.dataclass(frozen=True)
 class Additions:
-    """As the arguments of `train`."""
+    """The arguments of `train` that have these names."""
 
     optimizer: Optimizer | None = None
     extra_loss: ExtraLoss | None = None
@@ -29,15 +29,18 @@ class Additions:
 
     @property
     def names(self) -> list[str]:
-        """Of those that are given and change what is learned."""
+        """The names of the given arguments that change what is learned."""
         return [name for name in ("optimizer", "extra_loss") if getattr(self, name) is not None]
 
     def to(self, phase: Phase, deployed: Callable[[Params], Any]) -> Phase:
-        """`phase` with these. `deployed` makes the model that the user's functions get."""
+        """`phase` with these additions. `deployed` makes the model for the user's functions."""
         optimizer = self.optimizer or phase.optimizer
         optimizer = optimizer(phase.schedule) if callable(optimizer) else optimizer
         if not isinstance(optimizer, optax.GradientTransformation):
-            raise InputError("optimizer must be an Optax transformation, or make one from a rate.")
+            raise InputError(
+                "optimizer must be an Optax transformation, or make one from a schedule; "
+                f"got {type(optimizer).__name__}."
+            )
 
         def loss(params: Params, batch: Any, key: jax.Array) -> tuple[jax.Array, dict[str, Any]]:
             total, metrics = phase.loss(params, batch, key)
@@ -46,7 +49,7 @@ class Additions:
                 total, metrics = total + term, metrics | {"extra_loss": term}
             if self.extra_metrics:
                 more = self.extra_metrics(deployed(params), batch, phase.name)
-                if taken := more.keys() & {*metrics, *_LOOPS_OWN}:
+                if taken := more.keys() & {*metrics, *_RESERVED}:
                     raise InputError(f"{phase.name} has a metric named {min(taken)!r} already.")
                 metrics = metrics | {name: _scalar(name, x) for name, x in more.items()}
             return total, metrics

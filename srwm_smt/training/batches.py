@@ -20,7 +20,7 @@ class Batches(abc.ABC):
         """A pytree of [B, ...] on the devices. The step that reads it overwrites `params`."""
 
     def metrics(self) -> dict[str, float]:
-        """What to log about the batches since the last call."""
+        """Metrics of the batches since the last call."""
         return {}
 
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""Turns what Orbax raises and logs into one error, and tells damage from a passing fault."""
+"""Turns what Orbax raises and logs into one error, and tells damage from a transient fault."""
 
 import contextlib
 import functools
@@ -57,7 +57,7 @@ def _first_cause(error: BaseException) -> BaseException:
 
 
 def reason(error: Exception) -> str:
-    """The system's own words if there are any, which TensorStore puts after several paths."""
+    """The operating system's message, if any, which TensorStore puts after several paths."""
     cause: Any = _first_cause(error)
     code = re.search(r"os_error_code='(\d+)'", str(cause))
     return os.strerror(int(code[1])) if code else summary(cause)
@@ -66,12 +66,12 @@ def reason(error: Exception) -> str:
 def reading(read: Callable[..., Read]) -> Callable[..., Read]:
     """Makes `read(folder, ...)` raise `InputError` for damage, and `OSError` for any other fault.
 
-    A fault can pass for damage, as when `exists` says no for a file that it cannot reach. So
+    A fault can look like damage, as when `exists` is false for a file that it cannot reach. So
     damage counts only if all files can be fetched, and a second reading finds it again.
     """
 
     @functools.wraps(read)
-    def told_apart(path: Path, *arguments: Any) -> Read:
+    def classified(path: Path, *arguments: Any) -> Read:
         quiet()
         try:
             with contextlib.suppress(InputError), _damage_as_input_error():
@@ -87,7 +87,7 @@ def reading(read: Callable[..., Read]) -> Callable[..., Read]:
                 "If the fault lasts, move that step's folder away to use the checkpoint before it."
             ) from error
 
-    return told_apart
+    return classified
 
 
 @contextlib.contextmanager
@@ -102,7 +102,7 @@ def _damage_as_input_error() -> Iterator[None]:
 
 
 def _fetch_all(path: Path) -> None:
-    """Reads every byte under `path`, for the errors alone. A missing file is none."""
+    """Reads every byte under `path`, for the errors alone. A missing file is no error."""
     with contextlib.suppress(*_MISSING):
         if path.is_dir():
             for child in set(path.iterdir()) - {path}:  # A bucket may list a folder in itself.

@@ -29,7 +29,7 @@ Read = TypeVar("Read")
 
 @dataclasses.dataclass
 class Progress:
-    """Where a run stands, beside its arrays.
+    """A run's position, saved beside its arrays.
 
     Attributes:
         step: updates made, over all phases.
@@ -37,6 +37,7 @@ class Progress:
         seconds: time spent in the loop, over all launches.
         deployed_step: the step whose parameters are deployed.
         deployed_badness: their `Phase.criterion`; None until this phase has chosen any.
+            Checkpoints and exported files store it under this name.
     """
 
     step: int = 0
@@ -89,7 +90,7 @@ class Writer(contextlib.ExitStack):
             self._manager.save(progress.step, args=every, force=True)
 
     def wait(self) -> None:
-        """Returns once the last save is whole."""
+        """Returns once the last save is complete."""
         with self._writing():
             self._manager.wait_until_finished()
 
@@ -111,12 +112,12 @@ class Writer(contextlib.ExitStack):
 
 
 def read_progress(folder: RunFolder) -> Progress:
-    """That of the newest checkpoint where it can be read."""
+    """The progress of the newest readable checkpoint."""
     return _newest(folder, lambda path: _progress(path / "progress")[0], warn=False)
 
 
 def read_deployed(folder: RunFolder) -> tuple[Progress, Params]:
-    """From the newest checkpoint where they can be read. It waits for no other host."""
+    """The newest readable progress and deployed parameters. It waits for no other host."""
 
     def read(path: Path) -> tuple[Progress, Params]:
         progress, checksums = _progress(path / "progress")
@@ -126,7 +127,7 @@ def read_deployed(folder: RunFolder) -> tuple[Progress, Params]:
 
 
 def resume(folder: RunFolder, like: Callable[[Progress], TrainState]) -> Saved | None:
-    """The newest whole checkpoint, on all hosts. Newer, damaged ones move to damaged/.
+    """The newest intact checkpoint, on all hosts. Newer, damaged ones move to damaged/.
 
     A fault of the storage or the network raises `OSError`, and moves nothing.
     `like` gives the shapes and shardings of the state at some progress.
@@ -181,7 +182,7 @@ def _progress(path: Path) -> tuple[Progress, dict[str, int]]:
 
 @checkpoint_faults.reading
 def _arrays(path: Path, like: Any = None) -> Any:
-    """By default in their saved shapes, whole on every device."""
+    """By default in their saved shapes, replicated on every device."""
     # A handler, since a checkpointer would wait for the other hosts.
     with contextlib.closing(ocp.StandardCheckpointHandler()) as handler:
         if like is None:
@@ -190,7 +191,7 @@ def _arrays(path: Path, like: Any = None) -> Any:
 
 
 def _checked(tree: Any, checksums: dict[str, int], name: str) -> Any:
-    if _checksum(tree) != checksums[name]:  # Orbax itself passes altered numbers on.
+    if _checksum(tree) != checksums[name]:  # Orbax does not detect altered values.
         raise InputError(f"the checksum of {name}/ does not match")
     return tree
 
@@ -200,7 +201,7 @@ def _text_checksum(record: dict[str, Any]) -> int:
 
 
 def _parts(tree: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The arrays that every device holds whole, and this host's shards of the others."""
+    """The replicated arrays, and this host's shards of the others."""
     leaves = jax.tree.leaves(tree)
     whole = [x.addressable_data(0) for x in leaves if x.is_fully_replicated]
     shards = [s.data for x in leaves if not x.is_fully_replicated for s in x.addressable_shards]
@@ -208,7 +209,7 @@ def _parts(tree: Any) -> tuple[list[np.ndarray], list[np.ndarray]]:
 
 
 def _checksum(tree: Any) -> int:
-    """The sum of all numbers' bits, which does not depend on how devices share them."""
+    """The sum of all numbers' bits, which does not depend on how the arrays are sharded."""
 
     def total(arrays: list[np.ndarray]) -> int:
         return sum(int(x.view(f"u{x.itemsize}").sum(dtype=np.uint64)) for x in arrays) % 2**32

@@ -31,7 +31,7 @@ def model_flops(jaxpr: Any) -> int:
 
 
 def largest_result(jaxpr: Any) -> int:
-    """The most bytes that a product or a loop returns on one device. No fusion saves those."""
+    """The most bytes that a product or a loop returns on one device. Fusion cannot avoid those."""
     sizes = [0]
     for equation in jaxpr.eqns:
         if equation.primitive.name in _STORED:

@@ -71,33 +71,30 @@ class Experiment(abc.ABC):
         source = self.config.init_from
         return read(source, self.initial_params) if source else self.initial_params
 
-
-def configured_phase(
-    config: ConfigDict,
-    name: str,
-    optimizer: Callable[..., optax.GradientTransformation],
-    **rest: Any,
-) -> Phase:
-    """The phase that the section `name` describes. `optimizer` takes a rate, decay and clip."""
-    section = config[name]
-    horizon = section.schedule_steps or section.steps
-    if section.steps > horizon and section.schedule in ("cosine", "linear"):
-        message = (
-            f"The {section.schedule} schedule of {name} reaches a rate of 0 at step {horizon}, so "
-            "later steps learn nothing. A new run with init_from has a new schedule."
+    def configured_phase(
+        self, name: str, optimizer: Callable[..., optax.GradientTransformation], **rest: Any
+    ) -> Phase:
+        """The phase of the section `name`. `optimizer` takes a rate, a decay and a clip norm."""
+        section = self.config[name]
+        horizon = section.schedule_steps or section.steps
+        if section.steps > horizon and section.schedule in ("cosine", "linear"):
+            message = (
+                f"The {section.schedule} schedule of {name} reaches a rate of 0 at step {horizon}, "
+                "so later steps learn nothing. A new run with init_from has a new schedule."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+        rate = optimizers.schedule(
+            section.schedule, section.learning_rate, horizon, section.warmup_share
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=1)
-    rate = optimizers.schedule(
-        section.schedule, section.learning_rate, horizon, section.warmup_share
-    )
-    return Phase(
-        name=name,
-        steps=section.steps,
-        batch_size=section.batch_size,
-        optimizer=optimizer(rate, weight_decay=section.weight_decay, clip_norm=section.clip_norm),
-        accumulate=section.accumulate,
-        eval_every=section.eval_every,
-        shard_state=config.shard_state,
-        schedule=rate,
-        **rest,
-    )
+        regularization = {"weight_decay": section.weight_decay, "clip_norm": section.clip_norm}
+        return Phase(
+            name=name,
+            steps=section.steps,
+            batch_size=section.batch_size,
+            optimizer=optimizer(rate, **regularization),
+            accumulate=section.accumulate,
+            eval_every=section.eval_every,
+            shard_state=self.config.shard_state,
+            schedule=rate,
+            **rest,
+        )

@@ -30,7 +30,7 @@ def join(coordinator: str | None, count: int | None, index: int | None, timeout:
     """
     host, _, port = (coordinator or "detected:1").rpartition(":")
     if not (host and port.isdecimal() and 0 < int(port) < 2**16):
-        raise InputError(f"The coordinator is HOST:PORT, got {coordinator!r}.")
+        raise InputError(f"--coordinator must be HOST:PORT; got {coordinator!r}.")
     # That service swallows SIGTERM, also while no loop is there to act on it.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -85,13 +85,13 @@ def announce(message: str) -> None:
 
 
 def gather(values: Any) -> np.ndarray:
-    """Whole numbers [...] from 0 to 2³² − 1 → every host's, [hosts, ...]."""
+    """Integers [...] from 0 to 2³² − 1 → every host's, [hosts, ...]."""
     values = np.asarray(values, np.uint32)
     return values[None] if jax.process_count() == 1 else multihost_utils.process_allgather(values)
 
 
 class Poll:
-    """Asks the hosts about once a second, since a gather at every step would stall the devices.
+    """Polls the hosts about once a second, since a gather at every step would stall the devices.
 
     Every host calls `any` once a step. At each gather they agree on the steps until the next.
     """
@@ -99,15 +99,15 @@ class Poll:
     def __init__(self) -> None:
         self._steps, self._left, self._asked = 1, 1, time.monotonic()
 
-    def any(self, wishes: Sequence[bool]) -> list[bool]:
-        """Whether any host has each wish. A wish must last, as between gathers all are False."""
+    def any(self, flags: Sequence[bool]) -> list[bool]:
+        """Each flag's OR over the hosts. Between gathers all are False, so a flag must stay set."""
         if jax.process_count() == 1:
-            return list(wishes)
+            return list(flags)
         self._left -= 1
         if self._left:
-            return [False] * len(wishes)
+            return [False] * len(flags)
         fitting = self._steps * _POLL_SECONDS / max(time.monotonic() - self._asked, 1e-9)
-        *agreed, steps = gather([*wishes, max(1, min(int(fitting), 2 * self._steps))]).T
+        *agreed, steps = gather([*flags, max(1, min(int(fitting), 2 * self._steps))]).T
         self._steps = self._left = int(steps.min())
         self._asked = time.monotonic()
         return [bool(x.any()) for x in agreed]

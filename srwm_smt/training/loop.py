@@ -45,7 +45,7 @@ class Plan:
 
     Attributes:
         phases: run in order; each starts a new optimiser on the last one's parameters.
-        validate: params → metrics. By these the latest phase chooses what is deployed.
+        validate: params → metrics, from which the latest phase selects the deployed parameters.
         seed: with the phase and the step, it fixes each batch and each random key.
         log_every: steps between lines of training metrics.
         checkpoint_seconds: the longest time between checkpoints.
@@ -53,8 +53,8 @@ class Plan:
         check_lock: raises if the folder is no longer this run's to write.
         profile_steps: the steps, counted over all phases, of which a trace is written.
         step_of: gives a phase's step, which the caller may have compiled already.
-        seconds_before: what this launch has already spent on that.
-        on_metrics: gets the numbers of each line of metrics, and its step.
+        seconds_before: the time that this launch has already spent compiling.
+        on_metrics: gets the scalars of each line of metrics, and its step.
     """
 
     phases: Sequence[Phase]
@@ -79,7 +79,7 @@ def train(plan: Plan, params: Params, folder: RunFolder) -> None:
         loop = _Loop(plan, params, folder, stack)
         loop.run(params)
     if number := int(hosts.gather(loop.signal_received()).max()):
-        print(f"Saved step {loop.progress.step}. The same command goes on.", file=sys.stderr)
+        print(f"Saved step {loop.progress.step}. Run again to resume.", file=sys.stderr)
         signals.act_on(number)
 
 
@@ -105,7 +105,7 @@ class _Loop:
         self.launched = self.last_saved - plan.seconds_before
         self.earlier_seconds, self.stopped = self.progress.seconds, False
         self.folder, self.profiler, self.poll = folder, contextlib.ExitStack(), hosts.Poll()
-        # A fault in the first or the final validation then costs a single step.
+        # Save just before the first and the final validation, so that a failure loses one step.
         first = next(phase for phase in plan.phases if phase.steps)
         self.saved_before = {
             min(first.eval_every or first.steps, first.steps),

@@ -31,12 +31,15 @@ def _mesh_of(devices: tuple[Any, ...]) -> Mesh:
 
 
 def replicated() -> NamedSharding:
-    """A whole copy on every device."""
+    """The sharding with a full copy on every device."""
     return NamedSharding(data_mesh(), PartitionSpec())
 
 
 def laid_out(tree: Any, *, split: bool, devices: Mesh | None = None) -> Any:
-    """The shapes of `tree`, with shardings. `split` cuts each along its longest axis that fits."""
+    """The shapes of `tree`, with shardings.
+
+    With `split`, each array is sharded along its longest axis that the device count divides.
+    """
     devices = devices or data_mesh()
 
     def shape_of(x: Any) -> jax.ShapeDtypeStruct:
@@ -49,20 +52,20 @@ def laid_out(tree: Any, *, split: bool, devices: Mesh | None = None) -> Any:
 
 
 def whole(tree: Any) -> Any:
-    """With every split array gathered onto every device. All hosts must take part in that."""
+    """With every sharded array gathered onto every device. All hosts must take part in that."""
     return jax.tree.map(
         lambda x: x if x.is_fully_replicated else jax.device_put(x, replicated()), tree
     )
 
 
 def on_one_device(tree: Any, device: Any = None) -> Any:
-    """For work that is not data-parallel: XLA cannot split a TPU kernel among devices."""
+    """For work that is not data-parallel: XLA cannot shard a TPU kernel among devices."""
     local = jax.tree.map(lambda x: x.addressable_data(0), whole(tree))
     return jax.device_put(local, device or jax.local_devices()[0])
 
 
 def on_all_devices(key: jax.Array) -> jax.Array:
-    """A key that every host has made alike → a copy on every device."""
+    """Replicates a key that has the same value on every host."""
     return jax.jit(jax.random.clone, out_shardings=replicated())(key)
 
 
@@ -84,7 +87,7 @@ def batch_shapes(example: Any, batch_size: int, devices: Mesh | None = None) -> 
 
 
 def rounded_up(batch_size: int) -> int:
-    """The nearest batch size that the devices can share."""
+    """The next multiple of the device count."""
     return batch_size + -batch_size % jax.device_count()
 
 
@@ -101,12 +104,12 @@ def own_shard(batch: Any) -> Any:
     return jax.tree.map(lambda x: x[own_rows(len(x))], batch)
 
 
-def shard_batch(share: Any) -> Any:
-    """This host's rows of a batch → the pytree of [B, ...] that all devices share."""
+def shard_batch(shard: Any) -> Any:
+    """This host's rows of a batch → the pytree of [B, ...], sharded over all devices."""
     rows = NamedSharding(data_mesh(), PartitionSpec(AXIS))
     if jax.process_count() == 1:
-        return jax.device_put(share, rows)
-    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(rows, x), share)
+        return jax.device_put(shard, rows)
+    return jax.tree.map(lambda x: jax.make_array_from_process_local_data(rows, x), shard)
 
 
 def per_device(
@@ -134,7 +137,7 @@ def mapped(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
 def in_batches(function: Callable[[np.ndarray], Any], count: int, batch_size: int) -> Any:
     """Joins `function(rows)` over the rows 0 to `count`, into a pytree of NumPy [count, ...].
 
-    Every call has one shape, which the devices can share: the last row fills the last batch.
+    Every call has one batch size, which the device count divides. The last row pads the last batch.
     """
     batch_size = rounded_up(batch_size)
     parts: list[Any] = []

@@ -55,7 +55,7 @@ class MetricLog(contextlib.ExitStack):
             self.sync()
 
     def sync(self) -> None:
-        """Makes the lines so far outlast this machine, as a checkpoint that follows them will."""
+        """Makes the lines so far durable, before a checkpoint that follows them is written."""
         self._synced = time.monotonic()
         if self._local is self._folder:
             with storage.writing(self._local.metrics), self._local.metrics.open("ab") as lines:

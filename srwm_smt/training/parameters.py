@@ -15,7 +15,7 @@ Module = TypeVar("Module", bound=nnx.Module)
 
 
 def split(module: Module) -> tuple[Params, Callable[[Params], Module]]:
-    """Returns its parameters and statistics, and a function that makes the module from such."""
+    """Returns its parameters and statistics, and a function that rebuilds the module from them."""
     graph, state, *constants = nnx.split(module, (nnx.Param, nnx.BatchStat), ...)
     structure, arrays = jax.tree.structure(state), _by_name(state)
     names = list(arrays)
@@ -33,7 +33,7 @@ def statistics(module: nnx.Module) -> Params:
 
 
 def count(module: nnx.Module) -> int:
-    """How many numbers the module has to train."""
+    """The number of trainable parameters."""
     return sum(x.size for x in jax.tree.leaves(nnx.state(module, nnx.Param)))
 
 

@@ -1,4 +1,4 @@
-"""Puts off SIGTERM, SIGHUP and Ctrl-C until the loop has saved."""
+"""Defers SIGTERM, SIGHUP and Ctrl-C until the loop has saved."""
 
 import contextlib
 import os
@@ -14,7 +14,7 @@ _HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none.
 
 @contextlib.contextmanager
 def deferred() -> Iterator[Callable[[], int]]:
-    """Gives a function that returns the signal received, or 0. A second Ctrl-C acts at once."""
+    """Yields a function that returns the signal received, or 0. A second Ctrl-C acts at once."""
     received = 0
 
     def note(number: int, _: object) -> None:

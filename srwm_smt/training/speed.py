@@ -12,7 +12,7 @@ from srwm_smt import storage
 
 
 class Speedometer:
-    """Rates between lines of the log, for steps of so many `tokens` and `flops`."""
+    """Rates between lines of the log, given the `tokens` and `flops` of a step."""
 
     def __init__(self, tokens: int, flops: int, step: int) -> None:
         self._tokens, self._flops = tokens, flops

@@ -50,9 +50,10 @@ class Phase:
             is no `draw`, or where `tables` takes long.
         accumulate: micro-batches in an update; their gradients are averaged.
         eval_every: steps between validations; 0 validates only at the end.
-        criterion: validation metrics → a number whose lowest is deployed. None deploys the newest.
-        shard_state: between steps, each device holds only its part of the `TrainState`.
-        schedule: of the optimiser's rate, for one that takes its place.
+        criterion: validation metrics → a number. The parameters with the lowest are deployed;
+            None deploys the newest.
+        shard_state: between steps, each device holds only its shard of the `TrainState`.
+        schedule: the learning rate, for a user's optimiser that replaces this one.
     """
 
     name: str
@@ -195,7 +196,7 @@ def _accumulate(phase: Phase, params: Params, key: jax.Array, batch: Any) -> tup
         gradients, metrics = gradient(*micro)
         return jax.tree.map(lambda t, g: t + g / count, total, gradients), metrics
 
-    # Dealt out in turn, so that a micro-batch holds the same examples on any number of devices.
+    # Round-robin, so that a micro-batch holds the same examples on any number of devices.
     micro_batches = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1), batch)
     zeros = jax.tree.map(jnp.zeros_like, phase.trained(params))
     gradients, metrics = jax.lax.scan(add, zeros, (micro_batches, jax.random.split(key, count)))

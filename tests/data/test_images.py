@@ -184,9 +184,9 @@ def test_accents_have_one_spelling(tmp_path):
     assert list(read(tmp_path)) == [unicodedata.normalize("NFC", "café"), "tea"]
 
 
-def test_a_split_by_chance_depends_on_the_names_alone():
+def test_a_split_by_hash_depends_on_the_names_alone():
     names = [f"c{i}" for i in range(20)]
-    split = splits.by_chance(names, 3, 4)
-    assert split == splits.by_chance(names[::-1], 3, 4)
+    split = splits.by_hash(names, 3, 4)
+    assert split == splits.by_hash(names[::-1], 3, 4)
     assert [len(split[x]) for x in image_sets.SPLITS] == [13, 3, 4]
     assert {name for part in split.values() for name in part} == set(names)

@@ -178,7 +178,7 @@ def test_the_papers_streams_share_their_trim_within_a_micro_batch(patterns, tmp_
         ({"data.test_classes": 2}, "the test split of .* has 2 classes"),
         ({"data.path": "", "data.name": "omniglott"}, "Did you mean 'omniglot'"),
         ({"images.size": 8}, "images.size must be"),
-        ({"second_data.name": "fc100"}, "Only the delayed protocol"),
+        ({"second_data.name": "fc100"}, "second_data needs the delayed protocol"),
         ({"train.recall_weight": 1.0}, "needs the delayed protocol"),
     ],
 )

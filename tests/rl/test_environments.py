@@ -98,7 +98,7 @@ def test_the_papers_returns_give_its_scores(name, returns, score):
         ({"env.levels": 1001}, "where the held-out levels start"),
         ({"actors.envs": 16}, "multiple of the 6 games"),
         ({"actors.threads": 5}, "multiple of actors.threads"),
-        ({"core.dropout": 0.1}, "replay the actor's policy"),
+        ({"core.dropout": 0.1}, "replays the actor's policy"),
         ({"train.optimizer": "sgd"}, "Unknown train.optimizer"),
     ],
 )
@@ -193,7 +193,7 @@ def test_a_discrete_task_works_by_name(envpool, task, shape, actions):
     [
         ("Cartpole-v1", "Did you mean 'CartPole-v1'"),
         ("BigfishMemory-v0", "Unknown environment"),
-        ("Pendulum-v1", "needs discrete actions"),
+        ("Pendulum-v1", "must have discrete actions"),
         ("TicTacToe-v1", "several players"),
     ],
 )

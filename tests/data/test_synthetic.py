@@ -22,7 +22,7 @@ def test_the_needle_follows_the_first_zero_and_is_the_only_target():
 
 
 def test_a_needle_needs_room():
-    with pytest.raises(InputError, match="task.length must be at least 4; got"):
+    with pytest.raises(InputError, match=r"task\.length must be at least 4; got"):
         needle(np.random.default_rng(0), 1, length=3)
 
 

@@ -1,4 +1,4 @@
-"""From a few-shot config to a model, its stages of training and its evaluation."""
+"""From a few-shot config to a model, its training phases and its evaluation."""
 
 import functools
 import hashlib
@@ -21,8 +21,8 @@ from srwm_smt.fewshot.settings import data_sections, phase_names
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops import sharding
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.training import memory, mesh, optimizers, parameters, programs
-from srwm_smt.training.experiment import Experiment, configured_phase
+from srwm_smt.training import mesh, optimizers, parameters, programs
+from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import STATISTICS, Phase
 
@@ -36,25 +36,24 @@ def _vision(params: Params) -> Params:
 
 def _gather_own(tables: Sequence[Any], drawn: Episodes) -> Episodes:
     """Every host draws all item numbers, and looks up only its own."""
-    return episodes.gather(tables, mesh.own_share(drawn))
+    return episodes.gather(tables, mesh.own_shard(drawn))
 
 
 class FewShotExperiment(Experiment):
-    """The vision net alone, then short episodes, then whole ones. The first two are optional.
+    """Up to three phases: the vision net alone, short episodes, and full episodes.
 
     Data is read on first use, so that a run classifies new images without it.
     """
 
     def __init__(self, config: ConfigDict, data_dir: Path) -> None:
-        self.config, self._data_dir = config, data_dir
-        model = memory.built(lambda: Classifier(config), config, self.size_fields())
-        self.initial_params, self.model = parameters.split(model)
+        super().__init__(config, lambda: Classifier(config))
+        self._data_dir, model = data_dir, self.model(self.initial_params)
         self._statistics = parameters.statistics(model).keys()
         self._feature_count = model.vision.features
         self._is_delayed = config.protocol == "delayed"
         self._cached_features: dict[str, tuple[bytes, list[np.ndarray]]] = {}
         self._held_out = functools.cache(self._draw_held_out)
-        # A synchronous query belongs with the images before it.
+        # A synchronous query is in the same segment as its support set.
         segment = config.episode.ways * config.episode.shots + (not self._is_delayed)
         self._scores = mesh.mapped(lambda p, x: evaluation.scores(self.model(p), x, segment))
         self._features = mesh.mapped(
@@ -66,9 +65,6 @@ class FewShotExperiment(Experiment):
     def sets(self) -> dict[str, list[ImageSet]]:
         """The data sets of each split."""
         return sources.load(self.config, self._data_dir)
-
-    def deployed(self, params: Params) -> Classifier:
-        return self.model(params)
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         if source := self.config.vision.init_from:
@@ -110,15 +106,14 @@ class FewShotExperiment(Experiment):
         return [build[name](name) for name in self.config.phases or phase_names(self.config)]
 
     def _pretrain_phase(self, name: str) -> Phase:
-        return configured_phase(
-            self.config,
+        return self.configured_phase(
             name,
             _ADAM,
             tables=lambda params: (self.sets["train"],),
             draw=lambda rng, size, sets: _gather_own(sets, episodes.pairs(rng, size, sets)),
             loss=self._pretrain_loss,
             trains=lambda name: name.startswith("vision/") and name not in self._statistics,
-            badness=None,  # The accuracy of a core that has not trained says nothing.
+            criterion=None,  # The core is untrained, so accuracy cannot select a step.
         )
 
     def _episode_phase(self, name: str) -> Phase:
@@ -131,8 +126,7 @@ class FewShotExperiment(Experiment):
                 return self._with_blank_features(drawn)
             return episodes.gather(self.sets["train"], drawn)
 
-        return configured_phase(
-            self.config,
+        return self.configured_phase(
             name,
             _ADAM,
             tables=lambda p: (self.features(p, "train") if is_frozen else self.sets["train"],),
@@ -140,8 +134,8 @@ class FewShotExperiment(Experiment):
             example=example,
             loss=self._train_loss,
             trains=lambda name: name not in fixed,
-            # Not the loss, which rises with overconfidence while the answers still improve.
-            badness=lambda figures: 1 - figures["accuracy"],
+            # Not the loss, which rises with overconfidence while the accuracy still improves.
+            criterion=lambda metrics: 1 - metrics["accuracy"],
         )
 
     def _draw(self, rng: np.random.Generator, batch_size: int, phase: str) -> Episodes:
@@ -153,7 +147,7 @@ class FewShotExperiment(Experiment):
             return episodes.synchronous(
                 rng, batch_size, sets[0], episode.ways, shots, episode.queries
             )
-        # Streams are dealt out to micro-batches in turn, so each of those can be one group.
+        # Streams go to micro-batches round-robin, so each of those can be one group.
         groups = self.config[phase].accumulate if episode.trim_together else batch_size
         order = rng.permuted(np.tile(np.arange(len(sets)), (groups, 1)), axis=1)
         trim = rng.integers(most_trimmed + 1, size=order.shape)
@@ -197,9 +191,9 @@ class FewShotExperiment(Experiment):
         """[N, F] of an `ImageSet` or of uint8 images [N, S, S, C], from the data set `source`."""
 
         def batch(items: np.ndarray) -> Any:
-            own = mesh.own_share(items)
-            share = images[own], np.full(len(own), source)
-            return self._features(params, mesh.shard_batch(share))
+            own = mesh.own_shard(items)
+            shard = images[own], np.full(len(own), source)
+            return self._features(params, mesh.shard_batch(shard))
 
         return mesh.in_batches(batch, len(images), _IMAGES_AT_ONCE)
 
@@ -226,25 +220,24 @@ class FewShotExperiment(Experiment):
         tables = self.features(params, split)
 
         def batch(rows: np.ndarray) -> Any:
-            share = _gather_own(tables, Episodes(*(x[rows] for x in drawn)))
-            return self._scores(params, mesh.shard_batch(share))
+            shard = _gather_own(tables, Episodes(*(x[rows] for x in drawn)))
+            return self._scores(params, mesh.shard_batch(shard))
 
         return mesh.in_batches(batch, len(drawn.inputs), self.config.eval.batch_size)
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         score, drawn = functools.partial(self._score, params, split), self._held_out(split)
         if not self._is_delayed:
-            return evaluation.synchronous(score, drawn)
-        return evaluation.delayed(
-            score, drawn, sources.names(self.config), np.random.default_rng(0)
-        )
+            return evaluation.overall(score(drawn), drawn)
+        names = sources.names(self.config)
+        return evaluation.delayed(score, drawn, names, np.random.default_rng(0))
 
-    def report_files(self, params: Params, test_figures: dict[str, Any]) -> dict[str, Any]:
+    def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         """The test curves, and the first test episode with its answers and gates."""
         first = Episodes(*(x[:1] for x in self._held_out("test")))
         pictures = episodes.gather(self.sets["test"], first).inputs[0]
         first = episodes.gather(self.features(params, "test"), first)
         answers = self._inspect(mesh.on_one_device(params), first)
         episode = showcase.describe(first, pictures, *answers)
-        curves = {name: x for name, x in test_figures.items() if isinstance(x, list)}
+        curves = {name: x for name, x in test_metrics.items() if isinstance(x, list)}
         return {"analysis.json": {"curves": curves, "episode": episode}}

@@ -123,8 +123,8 @@ class Run:
             "parameters": parameters.count(self.model),
         }
         for split in self._experiment.splits:
-            figures = test if split == "test" else self._experiment.evaluate(self._params, split)
-            results |= {f"{split}/{k}": x for k, x in figures.items() if not isinstance(x, list)}
+            metrics = test if split == "test" else self._experiment.evaluate(self._params, split)
+            results |= {f"{split}/{k}": x for k, x in metrics.items() if not isinstance(x, list)}
         return results
 
     def sample(
@@ -247,7 +247,7 @@ def load(
 
 
 def stored_config(workdir: PathLike) -> ConfigDict:
-    """That of a run folder or an exported file. Reading it does not start JAX's devices."""
+    """The config of a run folder or an exported file. It does not start JAX's devices."""
     folder = RunFolder.at(workdir)
     record = _read_exported(folder.path)[0] if folder.path.is_file() else folder.read_config()
     return ConfigDict(record["config"])

@@ -66,10 +66,10 @@ def test_recall_hides_its_cue_and_pays_only_for_naming_it():
 
 def test_blind_baselines_are_at_chance_on_recall():
     config = load_config("rl/recall", {"eval.episodes": 1600})
-    figures = Evaluation(Suite(config.env), config.eval, "test").baselines()
-    assert figures["recall/random_return"] == pytest.approx(0.25, abs=0.04)
-    assert 0.25 <= figures["recall/constant_return"] < 0.29
-    assert figures["recall/random_return_ci95"] == pytest.approx(1.96 * 0.433 / 40, rel=0.06)
+    metrics = Evaluation(Suite(config.env), config.eval, "test").baselines()
+    assert metrics["recall/random_return"] == pytest.approx(0.25, abs=0.04)
+    assert 0.25 <= metrics["recall/constant_return"] < 0.29
+    assert metrics["recall/random_return_ci95"] == pytest.approx(1.96 * 0.433 / 40, rel=0.06)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_the_papers_returns_give_its_scores(name, returns, score):
         ({"env.levels": 1001}, "where the held-out levels start"),
         ({"actors.envs": 16}, "multiple of the 6 games"),
         ({"actors.threads": 5}, "multiple of actors.threads"),
-        ({"core.dropout": 0.1}, "replay the actor's policy"),
+        ({"core.dropout": 0.1}, "replays the actor's policy"),
         ({"train.optimizer": "sgd"}, "Unknown train.optimizer"),
     ],
 )
@@ -193,7 +193,7 @@ def test_a_discrete_task_works_by_name(envpool, task, shape, actions):
     [
         ("Cartpole-v1", "Did you mean 'CartPole-v1'"),
         ("BigfishMemory-v0", "Unknown environment"),
-        ("Pendulum-v1", "needs discrete actions"),
+        ("Pendulum-v1", "must have discrete actions"),
         ("TicTacToe-v1", "several players"),
     ],
 )

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import importlib
 import inspect
+import itertools
 import json
 import os
 import re
@@ -180,7 +181,28 @@ def test_the_public_names_and_signatures_are_the_listed_ones():
         sections = sorted({name.rpartition(".")[0] for name in names})
         own = {x: sorted(y for y in names if y.rpartition(".")[0] == x) for x in sections}
         lines += [f"{method} fields: {' '.join(section)}" for section in own.values()]
+    listed = PUBLIC.read_text("utf-8").splitlines()
     if os.environ.get("SRWM_SMT_WRITE_PUBLIC"):
-        PUBLIC.write_text("\n".join(lines) + "\n", "utf-8")
-    assert lines == PUBLIC.read_text("utf-8").splitlines()
+        listed += [x for x in lines if x not in listed]
+        PUBLIC.write_text("\n".join(listed) + "\n", "utf-8")
+    assert not set(lines) - set(listed)
+    assert not [old for old in set(listed) - set(lines) if not any(extends(x, old) for x in lines)]
     assert (PACKAGE / "py.typed").exists()
+
+
+def extends(new, old):
+    """Whether `new` only adds flags, fields, or arguments with defaults that shift no other."""
+    (name, *was), (other, *now) = (re.findall(r"[^\s(),]+", x) for x in (old, new))
+    if name != other or not set(was) <= set(now):
+        return False
+    positional = list(itertools.takewhile("*".__ne__, was))
+    are_optional = all("=" in x or x == "*" for x in set(now) - set(was))
+    return "(" not in old or (now[: len(positional)] == positional and are_optional)
+
+
+def test_only_a_change_that_keeps_old_calls_working_extends_a_line():
+    old = "f(a, b=1, *, c=2)"
+    assert extends("f(a, b=1, d=0, *, e=3, c=2)", old)
+    for new in ("g(a, b=1, *, c=2)", "f(a, b=2, *, c=2)", "f(a, d=0, b=1, *, c=2)", "f(a, b=1)"):
+        assert not extends(new, old)
+    assert not extends("f(a, b=1, *, c=2, d)", old)

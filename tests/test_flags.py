@@ -58,7 +58,7 @@ import jax.numpy as jnp
 from srwm_smt import cli
 from srwm_smt.smt import core_objectives
 
-core_objectives.bptt_loss = lambda rnn, batch, key, **_: (jnp.log(-1.0 - batch.inputs.sum()), {})
+core_objectives.bptt_loss = lambda rnn, batch, *_: (jnp.log(-1.0 - batch.inputs.sum()), {})
 cli.main()
 """
 

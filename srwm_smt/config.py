@@ -1,6 +1,7 @@
 """Loads configs by name or path, and overrides their fields."""
 
 import ast
+import csv
 import inspect
 import math
 import numbers
@@ -18,6 +19,8 @@ from srwm_smt.errors import InputError, unknown_name
 
 VARIANTS = ("smoke", "cpu", "paper")
 _DEFAULT_VARIANT = "cpu"
+NO_VALUE: Any = object()
+"""The override of a bare flag, which only a bool may be."""
 
 
 def _whole_number(text: str) -> int:
@@ -33,14 +36,22 @@ _PARSERS: dict[type, tuple[Any, str]] = {
 }
 
 
+def _is_names(value: Any) -> bool:
+    return isinstance(value, tuple) and all(isinstance(x, str) for x in value)
+
+
 class Config(ConfigDict):
-    """A `ConfigDict` in which 1e5 is a whole number, and `phases` takes a list or text."""
+    """A `ConfigDict` in which 1e5 is a whole number, and a tuple of names takes a list or text."""
 
     def __setitem__(self, name: str, value: Any) -> None:
         if isinstance(value, float) and value.is_integer() and type(self.get(name)) is int:
             value = int(value)
-        if name == "phases" and "experiment" in self and isinstance(value, str | list):
-            value = tuple(value.replace(",", " ").split() if isinstance(value, str) else value)
+        if name == "phases" and "experiment" in self and isinstance(value, str):
+            value = value.replace(",", " ").split()
+        if _is_names(self.get(name)) and isinstance(value, str):
+            value = [x.strip() for x in next(csv.reader([value], skipinitialspace=True), [])]
+        if isinstance(self.get(name), tuple) and isinstance(value, list):
+            value = tuple(value)
         super().__setitem__(name, value)
 
 
@@ -118,8 +129,12 @@ def parsed(config: ConfigDict, name: str, value: Any) -> Any:
     fields = flatten(config)
     if name not in fields:
         raise _unknown_field(name, fields)
-    is_list_of_phases = name == "phases" and isinstance(value, str | list | tuple)
-    return value if is_list_of_phases else _as_type_of(fields[name], name, value)
+    if value is NO_VALUE:
+        if not isinstance(fields[name], bool):
+            raise InputError(f"--config.{name} needs a value, as in --config.{name}=VALUE.")
+        return True
+    are_names = _is_names(fields[name]) and isinstance(value, str | list | tuple)
+    return value if are_names else _as_type_of(fields[name], name, value)
 
 
 def _unknown_field(name: str, fields: Iterable[str]) -> InputError:
@@ -135,7 +150,7 @@ def _unknown_field(name: str, fields: Iterable[str]) -> InputError:
 
 def _as_type_of(old: Any, name: str, value: Any) -> Any:
     if type(old) not in _PARSERS:
-        if isinstance(value, str) or name == "phases":
+        if isinstance(value, str) or _is_names(old):
             raise InputError(f"{name} is a {type(old).__name__}, and cannot be set to {value!r}.")
         return value
     parse, expected = _PARSERS[type(old)]

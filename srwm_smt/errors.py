@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class InputError(ValueError):
@@ -22,6 +23,12 @@ def suggestion(name: object, known: Iterable[str]) -> str:
     choices = sorted(set(known))
     nearest = difflib.get_close_matches(str(name), choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+
+
+def check_ids(title: str, ids: Any, count: int) -> None:
+    """Raises unless the array `ids` holds whole numbers below `count`. JAX would give NaN."""
+    if ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= count)).any():
+        raise InputError(f"{title} must be a whole number from 0 to {count - 1}; got {ids}.")
 
 
 def summary(error: Exception) -> str:

@@ -19,6 +19,8 @@ FREE = "may change on resuming"
 """Marks a field that changes what a run computes by rounding at most."""
 PATH = "is a path"
 """Marks a field that a run stores as an absolute path."""
+MEASURED = "is measured"
+"""Marks a field that follows from the data if it is unset. A resumed run keeps its value."""
 RULE = "is refused for a core that does not use it"
 """Marks a field that changes a core's update rule, unlike the sizes that all cores share."""
 
@@ -138,7 +140,7 @@ def described(info: FieldInfo) -> str:
 
 
 def marked(schema: Schema, mark: str) -> tuple[str, ...]:
-    """The names of the fields that are `FREE`, a `PATH` or a `RULE`."""
+    """The names of the fields that are `FREE`, a `PATH`, `MEASURED` or a `RULE`."""
     return tuple(name for name, info in declared(schema).items() if mark in info.metadata)
 
 

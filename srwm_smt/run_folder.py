@@ -14,6 +14,7 @@ from srwm_smt.errors import InputError
 from srwm_smt.storage import PathLike
 
 FORMAT_VERSION = 1
+TOKENIZER_FILE = "tokenizer.json"
 _NAMES = (
     "config.json",
     "metrics.jsonl",
@@ -91,7 +92,7 @@ class RunFolder:
         check_format(record["format_version"], self.path)
         if not isinstance(record.get("config"), dict):
             raise InputError(f"{self.path / 'config.json'} has no config section.")
-        return record
+        return record | {"config": upgraded(record["config"])}
 
     def write_config(
         self,
@@ -99,6 +100,7 @@ class RunFolder:
         data_dir: Path,
         additions: Sequence[str] = (),
         encodings: Mapping[str, str] | None = None,
+        digests: Mapping[str, str] | None = None,
     ) -> None:
         """Writes config.json: the resolved config, and the versions, data and code it used."""
         record = {
@@ -107,9 +109,16 @@ class RunFolder:
             "data_dir": str(data_dir),
             "additions": list(additions),
             "encodings": dict(encodings or {}),
+            "digests": dict(digests or {}),
+            "workdir": str(storage.absolute(self.path)),
             "config": config,
         }
         self.write("config.json", record)
+
+    def read_kept(self) -> dict[str, str]:
+        """The text of the files that the model needs beside its weights, by name."""
+        path = self.path / TOKENIZER_FILE
+        return {TOKENIZER_FILE: path.read_bytes().decode()} if path.is_file() else {}
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The lines of metrics.jsonl, without a last line that a kill truncated."""
@@ -133,6 +142,13 @@ class RunFolder:
     def write(self, name: str, content: Any) -> None:
         """Writes a JSON file."""
         storage.write_whole(self.path / name, to_json(content, indent=2) + "\n")
+
+
+def upgraded(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored config, with the fields whose default is not what runs did before they existed."""
+    sections = [x for x in ("data", "second_data") if config.get("experiment") == "fewshot"]
+    own = [x for x in sections if config.get(x, {}).get("path")]
+    return config | {name: {"class_depth": 1} | config[name] for name in own}
 
 
 def check_format(version: int, path: Path) -> None:

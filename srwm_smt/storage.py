@@ -1,12 +1,14 @@
 """Paths on a disk or in a Cloud Storage bucket, atomic writes, and locks."""
 
 import contextlib
+import csv
+import io
 import itertools
 import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +75,20 @@ def write_whole(path: Path, content: str | bytes) -> None:
             os.replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """Each row is one line, and text that a spreadsheet would run as a formula gets a quote."""
+
+    def inert(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = value.replace("\r", "\\r").replace("\n", "\\n")
+        return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t")) else text
+
+    content = io.StringIO()
+    csv.writer(content).writerows(map(inert, row) for row in rows)
+    write_whole(path, content.getvalue())
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         if argv is None:  # The process is ours to set up.
             warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+            sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # For samples.
             flags.FLAGS.verbosity = logging.WARNING  # type: ignore[assignment]  # Not Orbax's INFO.
             app.run(lambda action: action(), flags_parser=_parse_own_process)
         else:

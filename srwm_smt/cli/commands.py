@@ -14,9 +14,10 @@ import srwm_smt
 from srwm_smt import doctor
 from srwm_smt.allocator import keep_freed_memory
 from srwm_smt.cli.parsing import Arguments, Command, Flag
+from srwm_smt.config import Config
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json
-from srwm_smt.storage import absolute
+from srwm_smt.storage import absolute, write_csv
 
 _COUNT = functools.partial(flags.DEFINE_integer, lower_bound=1)
 _INDEX = functools.partial(flags.DEFINE_integer, lower_bound=0)
@@ -88,13 +89,14 @@ def _sweep(arguments: Arguments) -> None:
 
 def _load(arguments: Arguments) -> "srwm_smt.Run":
     from srwm_smt.cli import cores
-    from srwm_smt.runs.run import stored_config
+    from srwm_smt.runs import saved
 
     workdir = arguments.flags.workdir
     if arguments.flags.config:
         srwm_smt.load_config(arguments.flags.config)
-    cores.use_all([stored_config(workdir)])  # As in training, so that sums round alike.
-    return srwm_smt.load(workdir, data_dir=arguments.flags.data_dir)
+    # As in training, so that sums round alike.
+    cores.use_all([Config(saved.read_record(workdir)["config"])])
+    return srwm_smt.load(workdir, data_dir=arguments.flags.data_dir, overrides=arguments.overrides)
 
 
 def _evaluate(arguments: Arguments) -> None:
@@ -104,6 +106,21 @@ def _evaluate(arguments: Arguments) -> None:
 def _export(arguments: Arguments) -> None:
     _load(arguments).export(arguments.flags.output)
     print(f"Weights: {absolute(arguments.flags.output)}")
+
+
+def _predict(arguments: Arguments) -> None:
+    from srwm_smt.smt.predictions import as_rows
+
+    given, run = arguments.flags, _load(arguments)
+    if run.config.get("task", {}).get("name") != "series":
+        raise InputError(
+            f"`predict` is for a run on a table. For {given.workdir}, use Run.predict."
+        )
+    output = absolute(given.output)
+    if output.suffix.lower() != ".csv" or output == absolute(given.input):
+        raise InputError(f"--output must end in .csv, and not be the input, got {given.output}.")
+    write_csv(output, as_rows(run.predict(given.input, coverage=given.coverage), run.config.task))
+    print(f"Forecast: {output}")
 
 
 def _configs(arguments: Arguments) -> None:
@@ -233,9 +250,22 @@ COMMANDS = {
     ),
     "eval": Command(
         "Evaluates a run's checkpoint and prints the metrics as JSON.",
-        "--workdir=DIR",
+        "--workdir=DIR [--config.FIELD=VALUE ...]",
         _evaluate,
         _RUN,
+        takes_overrides=True,
+    ),
+    "predict": Command(
+        "Forecasts the rows that follow a table's, with intervals.",
+        "--workdir=DIR --input=recent.csv --output=forecast.csv",
+        _predict,
+        [
+            *_RUN,
+            Flag("input", "A table of recent rows, with the columns of training.", required=True),
+            Flag("output", "The CSV file to write.", required=True),
+            Flag("coverage", "The probability that an interval should hold the truth.", 0.9),
+        ],
+        takes_overrides=True,
     ),
     "sample": Command(
         "Prints a prompt and the trained RNN's continuation, or draws images.",
@@ -277,7 +307,7 @@ COMMANDS = {
     ),
     "data": Command(
         "Downloads a data set, or says which file to put where, and checks it.",
-        "omniglot|miniimagenet|fc100|mnist|sketchy|tinystories|tfds:NAME ...",
+        "omniglot|miniimagenet|fc100|mnist|sketchy|tinystories|etth1|tfds:NAME ...",
         _data,
         [_DATA_DIR, Flag("mirror", "A URL that serves the publisher's files.", "")],
         takes_words=True,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from absl import flags
 
+from srwm_smt.config import NO_VALUE
 from srwm_smt.errors import InputError, unknown_name
 
 _OVERRIDE = "--config."
@@ -65,7 +66,7 @@ class Command:
             return None
         argv, overrides = _split_overrides(list(_with_flag_files(argv)))
         if overrides and not self.takes_overrides:
-            raise InputError(f"`{name}` uses the run's stored config, and takes no overrides.")
+            raise InputError(f"`{name}` takes no overrides.")
         if has_jax_flags := any(x.lstrip("-").startswith(("jax_", "nojax_")) for x in argv):
             import jax  # Imported late: it is slow.
 
@@ -123,6 +124,6 @@ def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
             continue
         field, equals, value = argument.removeprefix(_OVERRIDE).partition("=")
         if not equals:
-            value = queue.pop(0) if queue and not queue[0].startswith("--") else "true"
+            value = queue.pop(0) if queue and not queue[0].startswith("--") else NO_VALUE
         overrides[field] = value
     return rest, overrides

@@ -1,11 +1,13 @@
 """One interface to the files in a folder and in a zip, tar or 7z archive."""
 
 import contextlib
+import errno
 import functools
 import gzip
 import io
 import itertools
 import os
+import re
 import shutil
 import tarfile
 import tempfile
@@ -34,6 +36,11 @@ class File(NamedTuple):
     read: Callable[[], bytes]
 
 
+def is_full(error: Exception) -> bool:
+    """Whether a disk took no more."""
+    return getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+
+
 @contextlib.contextmanager
 def reading(where: object) -> Iterator[None]:
     """Turns a failure to read into an error that names `where`."""
@@ -42,6 +49,8 @@ def reading(where: object) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # Each format and each codec raises its own kinds.
+        if is_full(error):
+            raise
         raise InputError(
             f"{where} cannot be read ({summary(error)}). It may be cut short, damaged or "
             "another kind of file: fetch it again."
@@ -117,7 +126,8 @@ def open_files(source: Path, pattern: str = "*") -> Iterator[list[File]]:
 
 
 def _path(name: str) -> PurePosixPath:
-    return PurePosixPath(name.replace("\\", "/"))
+    """Nothing is unpacked to its path, so a leading ../ or / means nothing."""
+    return PurePosixPath(re.sub(r"^(\.{0,2}/)+", "", name.replace("\\", "/")))
 
 
 def _readers(
@@ -155,16 +165,27 @@ def _unpack_tar(
     source: Path, is_wanted: Callable[[str], bool], limits: _Limits, scratch: IO[bytes]
 ) -> list[tuple[str, int]]:
     """Appends the files to `scratch`, and returns each one's name and start."""
-    starts = []
+    starts, links = list[tuple[str, int]](), []
+
+    def copy(member: tarfile.TarInfo) -> None:
+        if is_wanted(member.name) and (content := tar.extractfile(member)):
+            starts.append((member.name, scratch.tell()))
+            shutil.copyfileobj(content, scratch)
+
     with tarfile.open(source) as tar:
         for member in tar:
             limits.add(member.name, member.size)
-            if member.isfile() and is_wanted(member.name) and (content := tar.extractfile(member)):
-                starts.append((member.name, scratch.tell()))
-                shutil.copyfileobj(content, scratch)
+            if member.islnk() or member.issym():
+                links.append(member)
+            elif member.isfile():
+                copy(member)
         # The checksum of the compressed stream comes last.
         while tar.fileobj and (rest := tar.fileobj.read(1 << 20)):
             limits.add("its padding", len(rest))
+        for link in links:
+            start = scratch.tell()
+            copy(link)
+            limits.add(link.name, scratch.tell() - start)
     return starts
 
 

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from srwm_smt.data.archives import walk
+from srwm_smt.data.archives import is_full, walk
 from srwm_smt.errors import InputError
 
 
@@ -40,9 +40,31 @@ def cached(sources: Sequence[Path], recipe: str, write: Callable[[Path], object]
             digest.update(ascii((file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     path = cache_dir() / "decoded" / digest.hexdigest()[:24]
     if not path.exists():
-        with written_aside(path) as partial:
+        with _in_cache(), written_aside(path) as partial:
             write(partial)
     return path
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A temporary folder in the cache: the system's own is often small, or in memory."""
+    with _in_cache():
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache_dir()) as folder:
+            yield Path(folder)
+
+
+@contextlib.contextmanager
+def _in_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if not is_full(error):
+            raise
+        raise OSError(
+            f"The cache, {cache_dir()}, could not be written: {error.strerror}. Free some space, "
+            "or set XDG_CACHE_HOME to a folder on another disk."
+        ) from None
 
 
 @contextlib.contextmanager

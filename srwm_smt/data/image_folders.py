@@ -15,27 +15,38 @@ from srwm_smt.errors import InputError
 _SPLIT_FOLDERS = {name: name for name in SPLITS} | {"val": "valid", "validation": "valid"}
 
 
-def reader(source: Path) -> Reader:
-    """If the classes lie under train/, val/ and test/, that is their split."""
+def reader(source: Path, class_depth: int = 0) -> Reader:
+    """If the classes lie under train/, val/ and test/, that is their split.
+
+    `class_depth` levels of folders name a class. 0 means 1, and refuses a class with several.
+    """
     if not source.exists():
         raise InputError(f"{source} does not exist.")
     split = functools.partial(_split, source)
-    return Reader("folder", [source], functools.partial(_listing, source), split)
+    listing = functools.partial(_listing, source, class_depth)
+    return Reader(f"folder-{class_depth}", [source], listing, split, is_users=True)
 
 
-def _listing(source: Path, stack: contextlib.ExitStack) -> Iterator[Picture]:
+def _listing(source: Path, class_depth: int, stack: contextlib.ExitStack) -> Iterator[Picture]:
     files = stack.enter_context(archives.open_files(source))
     found = [file for file in files if file.path.suffix.lower() in images.SUFFIXES]
     depth = _class_depth([file.path.parts for file in found])
     tops = {file.path.parts[depth].lower() for file in found if len(file.path.parts) > depth + 1}
     has_splits, used = tops <= _SPLIT_FOLDERS.keys(), set()
+    subfolders: dict[str, str] = {}
     for file in found:
         # macOS decomposes accents in names. Undo that, so that a copy gets the same split.
         folders = [unicodedata.normalize("NFC", x) for x in file.path.parts[depth:-1]]
         if len(folders) > has_splits:
-            name = folders[0]
+            name = " > ".join(folders[has_splits:][: class_depth or 1])
             if has_splits:
-                name = f"{_SPLIT_FOLDERS[name.lower()]}/{folders[1]}"
+                name = f"{_SPLIT_FOLDERS[folders[0].lower()]}/{name}"
+            below = "/".join(folders[has_splits + 1 :])
+            if not class_depth and below and subfolders.setdefault(name, below) != below:
+                raise InputError(
+                    f"In {source}, {name!r} has the folders {subfolders[name]!r} and {below!r}. "
+                    "Set data.class_depth=2 if each is a class, or 1 if together they are one."
+                )
             yield Picture(name, file.where, file.read)
             used.add(file.path)
     if not used:

@@ -7,6 +7,9 @@ import dataclasses
 import functools
 import itertools
 import json
+import os
+import threading
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +41,7 @@ class Reader:
         listing: yields their images, and leaves the archives that it opens on the stack.
         split: class names → those of each split; None if the set has no split of its own.
         grey: whether the images are greyscale.
+        is_users: whether they are a user's own, and so may have any depth.
     """
 
     kind: str
@@ -45,6 +49,7 @@ class Reader:
     listing: Callable[[contextlib.ExitStack], Iterable[Picture]]
     split: Callable[[Sequence[str]], dict[str, list[str]] | None]
     grey: bool = False
+    is_users: bool = False
 
 
 def decode(reader: Reader, size: int, channels: int) -> tuple[np.ndarray, dict[str, range]]:
@@ -55,30 +60,43 @@ def decode(reader: Reader, size: int, channels: int) -> tuple[np.ndarray, dict[s
         folder.mkdir()
         classes = collections.defaultdict(list)
         with contextlib.ExitStack() as stack:
-            for picture in reader.listing(stack):
-                classes[picture.label].append(picture)
-            _write(list(itertools.chain(*classes.values())), folder / "pixels", size, channels)
+            with warnings.catch_warnings(
+                record=True, action="always", category=UserWarning
+            ) as noted:
+                for picture in reader.listing(stack):
+                    classes[picture.label].append(picture)
+            pictures = list(itertools.chain(*classes.values()))
+            white = images.white_level(x.read() for x in pictures) if reader.is_users else 65535
+            _write(pictures, folder / "pixels", size, channels, white)
         (folder / "classes.json").write_text(json.dumps({k: len(x) for k, x in classes.items()}))
+        notes = [str(x.message) for x in noted if x.category is UserWarning]
+        (folder / "notes.json").write_text(json.dumps(notes))
 
-    cached = folders.cached(reader.sources, f"images-1-{reader.kind}-{size}-{channels}", write)
+    cached = folders.cached(reader.sources, f"images-2-{reader.kind}-{size}-{channels}", write)
+    for note in json.loads((cached / "notes.json").read_text()):
+        warnings.warn(note, stacklevel=2)
     counts = json.loads((cached / "classes.json").read_text())
     bounds = itertools.pairwise(itertools.accumulate(counts.values(), initial=0))
     rows = {name: range(*bound) for name, bound in zip(counts, bounds, strict=True)}
     return np.memmap(cached / "pixels", np.uint8, "r").reshape(-1, size, size, channels), rows
 
 
-def _write(pictures: Sequence[Picture], path: Path, size: int, channels: int) -> None:
-    def convert(content: Any, picture: Picture) -> bytes:
-        return images.pixels(content, size, channels, picture.where).tobytes()
+def _write(pictures: Sequence[Picture], path: Path, size: int, channels: int, white: int) -> None:
+    one_at_a_time = threading.Lock()
+
+    def convert(picture: Picture) -> bytes:
+        with one_at_a_time:  # Read only now, so that few files are in memory.
+            content = picture.read()
+        return images.pixels(content, size, channels, picture.where, white).tobytes()
 
     with (
         path.open("wb") as out,
-        concurrent.futures.ThreadPoolExecutor() as pool,
+        concurrent.futures.ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool,
         tqdm(desc="decoding", total=len(pictures), unit="image", delay=2, mininterval=2) as bar,
     ):
         for start in range(0, len(pictures), _DECODED_AT_ONCE):
             part = pictures[start : start + _DECODED_AT_ONCE]
-            out.writelines(pool.map(convert, [picture.read() for picture in part], part))
+            out.writelines(pool.map(convert, part))
             bar.update(len(part))
 
 
@@ -88,7 +106,7 @@ class ImageSet:
 
     Attributes:
         title: names the set and the split in a message.
-        pixels: [N, S, S, C or 1] uint8.
+        pixels: [N, S, S, C or 1] uint8, or in their place features [N, C].
         classes: the rows of `pixels` that each class has.
         channels: C.
         turns: 4 makes each quarter turn of a class a class of its own; else 1.

@@ -1,8 +1,10 @@
 """Turns an image, however it was saved, into square uint8 pixels."""
 
 import base64
+import contextlib
 import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ SUFFIXES = frozenset(
 _FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 
 
-def pixels(image: Any, size: int, channels: int, where: str) -> np.ndarray:
+def pixels(image: Any, size: int, channels: int, where: str, white: int = 65535) -> np.ndarray:
     """Returns [size, size, channels] uint8: upright, on white if transparent, resized bilinearly.
 
     Args:
@@ -29,9 +31,10 @@ def pixels(image: Any, size: int, channels: int, where: str) -> np.ndarray:
         size: both sides of the result.
         channels: 1 or 3.
         where: names the image in a message.
+        white: the value of white in an image of 16 bits.
     """
     try:
-        picture = _eight_bits(ImageOps.exif_transpose(_open(image)))
+        picture = _eight_bits(ImageOps.exif_transpose(_open(image, white)), white)
         picture = picture.convert("L" if channels == 1 else "RGB")
         picture = picture.resize((size, size), Image.Resampling.BILINEAR)
     except Image.UnidentifiedImageError:
@@ -41,6 +44,16 @@ def pixels(image: Any, size: int, channels: int, where: str) -> np.ndarray:
     return np.asarray(picture).reshape(size, size, channels)
 
 
+def white_level(set_of_images: Iterable[Any]) -> int:
+    """White in a set's 16-bit images: sensors of 10, 12 or 14 bits fill only the lower ones."""
+    peak = 0
+    for image in set_of_images:
+        with contextlib.suppress(Exception):  # `pixels` names a bad image.
+            if getattr(image, "dtype", None) == np.uint16 or (image := _open(image)).mode[0] == "I":
+                peak = max(peak, int(np.max(image)))
+    return next((white for bits in (8, 10, 12, 14) if peak <= (white := 2**bits - 1)), 65535)
+
+
 def png_text(image: Any) -> str:
     """An image, as for `pixels`, as a PNG in base 64."""
     file = io.BytesIO()
@@ -48,7 +61,7 @@ def png_text(image: Any) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _open(image: Any) -> Image.Image:
+def _open(image: Any, deep_white: int = 65535) -> Image.Image:
     if isinstance(image, Image.Image):
         return image
     if isinstance(image, str | os.PathLike):
@@ -60,7 +73,7 @@ def _open(image: Any) -> Image.Image:
         array = array[..., 0]
     if not (array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)):
         raise ValueError(f"an array is [H, W] or [H, W, C], and this is {list(array.shape)}")
-    white = {"i": 255, "u": 65535 if array.itemsize == 2 else 255}.get(array.dtype.kind, 1)
+    white = {"i": 255, "u": deep_white if array.itemsize == 2 else 255}.get(array.dtype.kind, 1)
     if not 0 <= array.min() <= array.max() <= white:
         raise ValueError(
             f"{array.dtype} pixels lie from 0 to {white}, not {array.min()} to {array.max()}"
@@ -70,13 +83,13 @@ def _open(image: Any) -> Image.Image:
     return Image.fromarray(array)
 
 
-def _eight_bits(picture: Image.Image) -> Image.Image:
+def _eight_bits(picture: Image.Image, white: int) -> Image.Image:
     # Pillow's own conversions clip deep pixels, and drop transparency without blending.
     if picture.mode.startswith("I"):
-        return _open(np.asarray(picture).clip(0, 65535).astype(np.uint16))
+        return _open(np.asarray(picture).clip(0, 65535).astype(np.uint16), white)
     if picture.mode == "F":
         return _open(np.asarray(picture))
     if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        return Image.alpha_composite(white, picture.convert("RGBA"))
+        paper = Image.new("RGBA", picture.size, "white")
+        return Image.alpha_composite(paper, picture.convert("RGBA"))
     return picture

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from srwm_smt.data import folders, image_sets, published, text_files, tfds
+from srwm_smt.data import folders, image_sets, published, tables, text_files, tfds
 from srwm_smt.data.download import download
 from srwm_smt.errors import unknown_name
 from srwm_smt.storage import PathLike
@@ -16,8 +16,8 @@ def prepare_data(name: str, *, data_dir: PathLike | None = None, mirror: str = "
     This is what `srwm-smt data NAME` does.
 
     Args:
-        name: "omniglot", "miniimagenet", "fc100", "mnist", "sketchy", "tinystories", or
-            "tfds:NAME" for a set of tensorflow-datasets.
+        name: "omniglot", "miniimagenet", "fc100", "mnist", "sketchy", "tinystories", "etth1",
+            or "tfds:NAME" for a set of tensorflow-datasets.
         data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else the cache folder.
         mirror: a URL that serves the publisher's files under the same names.
 
@@ -51,6 +51,9 @@ def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
             download(url, file, folder)
     if name in published.IMAGE_SETS:
         return _decode(name, published.reader(name, data_dir))
+    if name == "etth1":
+        with tables.opened(published.locate(name, data_dir)[0]) as table:
+            return f"{name}: {table.one('SELECT count(*) FROM source')[0]:,} rows, in {folder}"
     tokens = sum(len(text_files.read_tokens(path)) for path in published.locate(name, data_dir))
     return f"{name}: {tokens:,} tokens, in {folder}"
 

@@ -64,6 +64,11 @@ PUBLICATIONS = {
         ("TinyStories-train.txt", "TinyStories-valid.txt"),
         "https://huggingface.co/datasets/roneneldan/TinyStories/resolve/main",
     ),
+    "etth1": Publication(
+        "ett",
+        ("ETTh1.csv",),
+        "https://raw.githubusercontent.com/zhouhaoyi/ETDataset/main/ETT-small",
+    ),
 }
 _CIFAR_RECORD = 2 + 3 * 32 * 32
 

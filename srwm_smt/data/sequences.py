@@ -84,9 +84,11 @@ def cut_windows(
 ) -> Sequences:
     """Cuts a window from each of `sequences`, the `rows` of a batch, padded beyond both ends."""
     batch, (own, length) = len(at_start), sequences.input_mask.shape
-    last = max(length + 1 - window.memories, 0)
+    ends = length - sequences.input_mask[:, ::-1].argmax(1)  # Before each one's padding.
+    last = np.maximum(ends + 1 - window.memories, 0)
     # Drawn wide and clipped, so that the memories at either end come up as often as the rest.
     offsets = rng.integers(1 - window.memories, length + 1, batch)[rows]
+    offsets = np.where(offsets > 0, offsets * (ends + 1) // (length + 1), offsets)
     # Where targets are sparse, the memories that must answer would otherwise hardly be trained.
     after_a_target = (rng.random((batch, length))[rows] + sequences.target_mask).argmax(1) + 1
     offsets = np.where(rng.random(batch)[rows] < _TARGET_FRACTION, after_a_target, offsets)

@@ -59,7 +59,7 @@ class Stream:
         bounds = np.union1d([0, len(self)], self._documents())
         each = -(-np.diff(bounds) // length)
         ends = each.cumsum()
-        chosen = _spread(ends[-1], count)
+        chosen = spread(ends[-1], count)
         document = np.searchsorted(ends, chosen, "right")
         starts = bounds[document] + (chosen - (ends - each)[document]) * length
         positions = starts[:, None] + np.arange(length)
@@ -86,10 +86,14 @@ class Stream:
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """A sequence in each row: tokens [N, T] or vectors [N, T, D]. Negative or NaN is padding."""
+    """A sequence in each row: tokens [N, T] or vectors [N, T, D]. Negative or NaN is padding.
+
+    Vectors lose their `origin` [D] before they are rounded to float32.
+    """
 
     inputs: np.ndarray
     targets: np.ndarray
+    origin: Any = 0
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -104,15 +108,17 @@ class Rows:
     ) -> Sequences:
         """As `Source.windows`."""
         drawn = self._rows(rng.integers(len(self), size=len(at_start))[rows])
-        return cut_windows(rng, _masked(drawn.inputs, drawn.targets), at_start, window, rows)
+        return cut_windows(rng, drawn._sequences(), at_start, window, rows)
 
     def pieces(self, length: int, count: int) -> Sequences:
         """`count` rows, or all. They stay whole, since a target may depend on all of one."""
-        rows = self._rows(_spread(len(self), count))
-        return _masked(rows.inputs, rows.targets)
+        return self._rows(spread(len(self), count))._sequences()
+
+    def _sequences(self) -> Sequences:
+        return _masked(self.inputs - self.origin, self.targets - self.origin)
 
     def _rows(self, index: slice | np.ndarray) -> "Rows":
-        return Rows(self.inputs[index], self.targets[index])
+        return Rows(self.inputs[index], self.targets[index], self.origin)
 
 
 Part = TypeVar("Part", Stream, Rows)
@@ -148,7 +154,7 @@ class Stored:
         return self.parts[split].pieces(self.length, count)
 
 
-def _spread(total: int, count: int) -> np.ndarray:
+def spread(total: int, count: int) -> np.ndarray:
     """`count` of the numbers below `total`, evenly spaced; all if `count` is 0 or too many."""
     count = min(count or total, total)
     return np.arange(count) * total // count

@@ -14,29 +14,39 @@ from srwm_smt.errors import InputError
 _FEWEST_BYTES = 200
 
 
-def from_files(path: Path, test_path: Path | None, encoding: str = "") -> dict[str, Stream]:
-    """The splits of a text file. `test_path`, if given, is the test set."""
-    tokens = {"train": read_tokens(path, encoding)}
-    if test_path:
-        tokens["test"] = read_tokens(test_path, encoding)
-    return _divide(tokens, path)
+def from_files(
+    path: Path,
+    test_path: Path | None,
+    encoding: str = "",
+    valid_path: Path | None = None,
+    feature: str = "",
+) -> dict[str, Stream]:
+    """The splits of some text. Those that have no path are cut from the end of the first."""
+    paths = {"train": path, "test": test_path, "valid": valid_path}
+    return _divide({k: read_tokens(x, encoding, feature) for k, x in paths.items() if x}, path)
 
 
-def tinystories(data_dir: Path, test_path: Path | None, encoding: str = "") -> dict[str, Stream]:
-    """The publisher's validation file is the test set."""
+def tinystories(data_dir: Path, test_path: Path | None, **options: Any) -> dict[str, Stream]:
+    """The publisher's validation file is the test set. `options` are those of `from_files`."""
     try:
         train, *own = published.locate("tinystories", data_dir, 1 if test_path else 2)
     except InputError as error:
         raise InputError(f"{error} Or train on your own file with --config.task.path.") from None
-    return from_files(train, test_path or own[0], encoding)
+    return from_files(train, test_path or own[0], **options)
 
 
 def from_tfds(
-    name: str, folder: Path, feature: str, test_path: Path | None, encoding: str = ""
+    name: str,
+    folder: Path,
+    feature: str,
+    test_path: Path | None,
+    encoding: str = "",
+    valid_path: Path | None = None,
 ) -> dict[str, Stream]:
     """A set of tensorflow-datasets, which keeps its own validation and test splits."""
-    tokens = tfds.text_tokens(name, folder, feature)
-    return _divide(tokens | ({"test": read_tokens(test_path, encoding)} if test_path else {}), name)
+    paths = {"test": test_path, "valid": valid_path}
+    own = {split: read_tokens(path, encoding) for split, path in paths.items() if path}
+    return _divide(tfds.text_tokens(name, folder, feature) | own, name)
 
 
 def encodings(task: Mapping[str, Any]) -> dict[str, str]:
@@ -44,6 +54,7 @@ def encodings(task: Mapping[str, Any]) -> dict[str, str]:
     if task.get("name") != "text":
         return {}
     paths = ["" if task.get("dataset") else task["path"], task["test_path"]]
+    paths += [task.get("valid_path", "")]
     return {path: task["encoding"] or detect_encoding(Path(path)) for path in paths if path}
 
 

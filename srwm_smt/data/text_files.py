@@ -1,18 +1,17 @@
-"""Reads a text file in any encoding as one stream of UTF-8 bytes."""
+"""Reads text files and tables of documents as one stream of UTF-8 bytes."""
 
 import io
-import itertools
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-import chardet
 import numpy as np
 
-from srwm_smt.data.folders import cached, check_is_file
+from srwm_smt.data import files, tables
+from srwm_smt.data.folders import cached
 from srwm_smt.errors import InputError
 
 SEPARATOR = 0xFF
@@ -22,9 +21,7 @@ MARKER = "<|endoftext|>"
 """What separates documents in a file."""
 
 _BLOCK_SIZE = 1 << 20
-# Books score over 0.25, and wrong guesses on short texts under 0.045.
-_LEAST_CONFIDENCE = 0.045
-_ADVICE = "It may be damaged or compressed. If not, name its encoding with --config.task.encoding."
+_DOCUMENTS_AT_ONCE = 256
 
 
 def encode(text: str) -> np.ndarray:
@@ -41,23 +38,36 @@ def decode(tokens: np.ndarray) -> str:
     return f"\n{MARKER}\n".join(document.decode(errors="replace") for document in documents)
 
 
-def read_tokens(path: Path, encoding: str = "") -> np.ndarray:
-    """Returns the file as a memory-mapped [N] uint8 array, a separator before each document.
+def read_tokens(path: Path, encoding: str = "", feature: str = "") -> np.ndarray:
+    """Returns the `files.matching` as memory-mapped [N] uint8, a separator before each document.
 
     Line endings become "\\n" and accents are composed (NFC). Byte-order marks, and white space
     around a document, are dropped. An empty `encoding` is detected. Either way it is printed.
+    Each row of a table is a document, in the column `feature`.
     """
-    check_is_file(path)
-    encoding = encoding or detect_encoding(path)
-    print(f"Reading {path} as {encoding}.", file=sys.stderr)
-    tokens = cached([path], f"text-2-{encoding}", lambda out: _convert(path, out, encoding))
-    return np.memmap(tokens, np.uint8, mode="r")
+    found = files.matching(path)
+    print(f"Reading {path} as {encoding or detect_encoding(path)}.", file=sys.stderr)
+
+    def write(destination: Path) -> None:
+        with destination.open("wb") as out:
+            for file in found:
+                _copy_file(file, encoding, feature, out)
+        if not destination.stat().st_size:
+            raise InputError(f"{path} holds no text.")
+
+    return np.memmap(cached(found, f"text-3-{encoding}-{feature}", write), np.uint8, mode="r")
 
 
 def detect_encoding(path: Path) -> str:
-    """The name of the codec that chardet finds for a file. It is cached with the tokens."""
-    check_is_file(path)
-    return cached([path], "encoding-1", lambda out: out.write_text(_chardet(path))).read_text()
+    """The codecs that chardet finds for the `files.matching`. It is cached with the tokens."""
+
+    def of(file: Path) -> str:
+        return "utf-8" if files.kind(file) in tables.PARQUET else files.detect_encoding(file)
+
+    def write(out: Path) -> None:
+        out.write_text(", ".join(sorted(set(map(of, files.matching(path))))))
+
+    return cached(files.matching(path), "encoding-2", write).read_text()
 
 
 def write_documents(documents: Iterable[str], path: Path) -> None:
@@ -67,39 +77,30 @@ def write_documents(documents: Iterable[str], path: Path) -> None:
             _copy_documents(io.StringIO(document, newline=None), out)
 
 
-def _chardet(path: Path) -> str:
-    def is_plain(block: bytes) -> bool:  # UTF-16 and ISO-2022 may use only bytes below 128.
-        return block.isascii() and b"\0" not in block and b"\x1b$" not in block
-
-    # chardet scores only the start of its input, so a long English preface would decide for it.
-    with path.open("rb") as file:
-        blocks = itertools.dropwhile(is_plain, iter(lambda: file.read(1024), b""))
-        sample = b"".join(itertools.islice(blocks, 8))
-    # Supersets, since the rest of the file may hold other letters. ISO-8859-15 is often picked for
-    # a sample of Windows-1252, and would turn later quotation marks into control characters.
-    found = chardet.detect(
-        sample,
-        prefer_superset=True,
-        compat_names=False,
-        exclude_encodings=["iso8859-15"],
-        no_match_encoding=None,
-    )
-    if not found["encoding"] or found["confidence"] < _LEAST_CONFIDENCE:
-        raise InputError(f"{path} is not recognisable text in any encoding. {_ADVICE}")
-    return found["encoding"]
-
-
-def _convert(source: Path, destination: Path, encoding: str) -> None:
-    try:
-        with source.open(encoding=encoding) as text, destination.open("wb") as out:
+def _copy_file(path: Path, encoding: str, feature: str, out: IO[bytes]) -> None:
+    if files.kind(path) in (tables.SUFFIXES if feature else (*tables.JSON, *tables.PARQUET)):
+        for document in _documents(path, encoding, feature):
+            _copy_documents(io.StringIO(document.replace("\0", ""), newline=None), out)
+    else:
+        with files.open_text(path, encoding) as text:
             _copy_documents(text, out)
-    except LookupError:
-        raise InputError(f"Unknown text encoding {encoding!r} in task.encoding.") from None
-    except UnicodeError as error:
-        reason = getattr(error, "reason", error)
-        raise InputError(f"{source} is not {encoding} text: {reason}. {_ADVICE}") from None
-    if not destination.stat().st_size:
-        raise InputError(f"{source} holds no text.")
+
+
+def _documents(path: Path, encoding: str, feature: str) -> Iterator[str]:
+    """With no `feature`, those in the only column of text, or else in the one called "text"."""
+    with tables.opened(path, encoding) as table:
+        texts = [name for name, kind in table.types.items() if kind == "VARCHAR"]
+        feature = feature or (texts[0] if len(texts) == 1 else "text")
+        if feature not in texts:
+            raise InputError(
+                f"{path} has no field {feature!r} that is text in every row. task.feature must be "
+                f"one of {texts}."
+            )
+        column = table.column(feature, "task.feature")
+        query = f"SELECT {column} FROM source WHERE {column} IS NOT NULL"
+        if absent := table.one(f"SELECT count(*) - count({column}) FROM source")[0]:
+            print(f"Skipped {absent} rows of {path} that have no {feature!r}.", file=sys.stderr)
+        yield from (text for block in table.blocks(query, _DOCUMENTS_AT_ONCE) for (text,) in block)
 
 
 def _copy_documents(text: IO[str], out: IO[bytes]) -> None:

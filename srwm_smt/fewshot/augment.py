@@ -33,6 +33,12 @@ def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array
     return jax.vmap(jax.vmap(sample, in_axes=(2, None), out_axes=2))(images, where)
 
 
+def flip_signs(features: jax.Array, key: jax.Array) -> jax.Array:
+    """Gives each feature of [B, T, F] a random sign, the same along an episode."""
+    flips = sharding.own_draw(jax.random.bernoulli, key, features[:, :1].shape)
+    return jnp.where(flips, -features, features)
+
+
 def add_noise(features: jax.Array, key: jax.Array, deviation: float) -> jax.Array:
     """Adds Gaussian noise to `features` [..., F], and scales so that unit RMS stays so."""
     normal = functools.partial(jax.random.normal, dtype=features.dtype)

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from srwm_smt.data import episodes
-from srwm_smt.data.images import pixels
+from srwm_smt.data import episodes, feature_tables
+from srwm_smt.data.images import pixels, white_level
 from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.fewshot import sources
+from srwm_smt.fewshot import backbone, sources
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.fewshot.model import Classifier
 from srwm_smt.fewshot.settings import data_sections
@@ -48,13 +48,15 @@ def classify(
         raise InputError(f"examples must map from 2 to {ways} labels to image lists; got {got}.")
     source = names.index(like) if like else 0
 
-    def features(group: Sequence[Any], title: str) -> np.ndarray:
-        read = _read(group, title, config.images.size, config.images.channels)
-        inverted = data_sections(config)[source].invert
-        return experiment.features_of(params, 255 - read if inverted else read, source)
-
-    groups = [features(group, f"examples[{label!r}]") for label, group in examples.items()]
-    queries = features(images, "images")
+    given = [(x, f"examples[{label!r}]") for label, x in examples.items()] + [(images, "images")]
+    if config.vision.name == "none":
+        read = [feature_tables.vectors(x, title, config.vision.features) for x, title in given]
+    else:
+        read = _pixels(given, config.images.size, config.images.channels)
+        read = [255 - x if data_sections(config)[source].invert else x for x in read]
+    if config.vision.name == "dinov2":
+        read = [backbone.features(config.vision.backbone, x) for x in read]
+    *groups, queries = (experiment.features_of(params, x, source) for x in read)
     owners, items = _support([len(group) for group in groups], ways, shots)
     order, labels = episodes.shuffle(np.random.default_rng(0), items)
     support = np.concatenate(groups)[order]
@@ -90,14 +92,22 @@ def _answer(
     return jax.lax.map(episode, (support, shown, owners)).mean(0)
 
 
-def _read(group: Sequence[Any], title: str, size: int, channels: int) -> np.ndarray:
+def _pixels(groups: Sequence[tuple[Any, str]], size: int, channels: int) -> list[np.ndarray]:
+    listed = [_listed(*group) for group in groups]
+    white = white_level(image for group in listed for image, _ in group)
+    return [np.stack([pixels(x, size, channels, where, white) for x, where in y]) for y in listed]
+
+
+def _listed(group: Any, title: str) -> list[tuple[Any, str]]:
+    """Each image, and its name in a message."""
+    shape = getattr(group, "shape", (0,) * 4)
     is_one = isinstance(group, str | bytes | os.PathLike | Image.Image)
-    if is_one or getattr(group, "ndim", 3) < 3 or not (listed := list(group)):
-        raise InputError(f"{title} must be a list of one or more images.")
-    where = [
-        x if isinstance(x, str | os.PathLike) else f"{title}[{i}]" for i, x in enumerate(listed)
+    if is_one or len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4) or not (x := list(group)):
+        raise InputError(f"{title} must be a list of one or more images: for one, pass [image].")
+    return [
+        (y, str(y) if isinstance(y, str | os.PathLike) else f"{title}[{i}]")
+        for i, y in enumerate(x)
     ]
-    return np.stack([pixels(x, size, channels, str(w)) for x, w in zip(listed, where, strict=True)])
 
 
 def _support(sizes: Sequence[int], ways: int, shots: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,11 +18,12 @@ _SETTLED = 5
 
 
 class Scores(NamedTuple):
-    """Each [B, T]: the model's loss, its label, and the label of the nearest class mean."""
+    """Each [B, T]: the model's loss and label, and the nearest class mean's and example's label."""
 
     loss: Any
     label: Any
     nearest: Any
+    neighbor: Any
 
 
 Scorer = Callable[[Episodes], Scores]
@@ -42,7 +43,10 @@ def scores(model: Classifier, batch: Episodes, segment: int) -> Scores:
     added = members * (2 * along + jnp.square(batch.inputs).sum(-1, keepdims=True))
     squares = earlier.astype(added.dtype) @ added
     cosines = jnp.where(squares > 0, along * jax.lax.rsqrt(squares), -jnp.inf)
-    return Scores(loss, logits.argmax(-1), cosines.argmax(-1))
+    closeness = products * jax.lax.rsqrt(jnp.einsum("bss->bs", products).clip(1e-30))[:, None]
+    neighbors = jnp.where(earlier, closeness, -jnp.inf).argmax(-1)
+    labels = jnp.where(earlier.any(-1), jnp.take_along_axis(batch.targets, neighbors, 1), 0)
+    return Scores(loss, logits.argmax(-1), cosines.argmax(-1), labels)
 
 
 def interval(values: np.ndarray) -> float:
@@ -68,7 +72,10 @@ def overall(found: Scores, episodes: Episodes) -> dict[str, Any]:
         "loss": float(np.mean(found.loss, where=episodes.scored, dtype=float)),
         "accuracy": float(accuracy.mean()),
         "accuracy_ci95": interval(accuracy),
-        "nearest_mean_accuracy": float((found.nearest == episodes.targets)[episodes.scored].mean()),
+        **{
+            f"nearest_{name}_accuracy": float((x == episodes.targets)[episodes.scored].mean())
+            for name, x in (("mean", found.nearest), ("neighbor", found.neighbor))
+        },
     }
 
 

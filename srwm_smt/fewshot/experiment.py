@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from srwm_smt.data import episodes
+from srwm_smt.data import arrays, episodes
 from srwm_smt.data.episodes import Episodes
 from srwm_smt.data.image_sets import SPLITS, ImageSet
+from srwm_smt.errors import check_ids
 from srwm_smt.fewshot import evaluation, objectives, showcase, sources
-from srwm_smt.fewshot.augment import add_noise, warp
+from srwm_smt.fewshot.augment import add_noise, flip_signs, warp
 from srwm_smt.fewshot.model import Classifier
-from srwm_smt.fewshot.settings import data_sections, phase_names
+from srwm_smt.fewshot.settings import GIVEN, data_sections, phase_names
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops import sharding
 from srwm_smt.ops.verification import verify_kernels
@@ -45,9 +46,9 @@ class FewShotExperiment(Experiment):
     Data is read on first use, so that a run classifies new images without it.
     """
 
-    def __init__(self, config: ConfigDict, data_dir: Path) -> None:
+    def __init__(self, config: ConfigDict, data_dir: Path, data: Any = None) -> None:
         super().__init__(config, lambda: Classifier(config))
-        self._data_dir, model = data_dir, self.model(self.initial_params)
+        self._data_dir, self._data, model = data_dir, data, self.model(self.initial_params)
         self._statistics = parameters.statistics(model).keys()
         self._feature_count = model.vision.features
         self._is_delayed = config.protocol == "delayed"
@@ -64,12 +65,20 @@ class FewShotExperiment(Experiment):
     @functools.cached_property
     def sets(self) -> dict[str, list[ImageSet]]:
         """The data sets of each split."""
-        return sources.load(self.config, self._data_dir)
+        return sources.load(self.config, self._data_dir, self._data)
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         if source := self.config.vision.init_from:
             return self.initial_params | read(source, _vision(self.initial_params))
-        return super().starting_params(read)
+        if self.config.vision.name not in GIVEN or self.config.init_from:
+            return super().starting_params(read)
+        rows = (x.pixels[r.start : r.stop] for x in self.sets["train"] for r in x.classes.values())
+        moments = zip(("vision/mean", "vision/deviation"), arrays.moments(*rows), strict=True)
+        return self.initial_params | {name: jnp.asarray(x, jnp.float32) for name, x in moments}
+
+    def check_inputs(self, *inputs: np.ndarray) -> None:
+        for labels in inputs[1:2]:
+            check_ids("A label", labels, self.config.episode.ways)
 
     def check_data(self) -> None:
         self._held_out("valid")
@@ -176,6 +185,8 @@ class FewShotExperiment(Experiment):
                 images, Training(vision_key, batch.real.ravel(), sharding.total)
             )
             updates = {STATISTICS: parameters.statistics(model)}
+        if self.config.train.feature_flips:
+            features = flip_signs(features, jax.random.fold_in(noise_key, 1))
         if deviation := self.config.train.feature_noise:
             features = add_noise(features, noise_key, deviation)
         loss, metrics = self._core_loss(model, batch._replace(inputs=features), core_key)
@@ -237,6 +248,7 @@ class FewShotExperiment(Experiment):
         first = Episodes(*(x[:1] for x in self._held_out("test")))
         pictures = episodes.gather(self.sets["test"], first).inputs[0]
         first = episodes.gather(self.features(params, "test"), first)
+        pictures = first.inputs[0] if self.config.vision.name in GIVEN else pictures
         answers = self._inspect(mesh.on_one_device(params), first)
         episode = showcase.describe(first, pictures, *answers)
         curves = {name: x for name, x in test_metrics.items() if isinstance(x, list)}

@@ -1,5 +1,6 @@
 """The classifier: a vision net, and a core that learns from labelled features as it reads them."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,18 @@ class Reading(NamedTuple):
     hidden: list[jax.Array]
 
 
+class Standardizer(nnx.Module):
+    """In a vision net's place, for given features [N, F]: it holds the training set's moments."""
+
+    def __init__(self, features: int) -> None:
+        self.features = features
+        self.mean = nnx.BatchStat(jnp.zeros(features, jnp.float32))
+        self.deviation = nnx.BatchStat(jnp.ones(features, jnp.float32))
+
+    def __call__(self, x: jax.Array, training: Training | None = None) -> jax.Array:
+        return (x - self.mean[...]) / self.deviation[...]
+
+
 class Classifier(nnx.Module):
     """[features, one-hot] → Linear → core → Linear. An LSTM needs no first Linear."""
 
@@ -30,11 +43,11 @@ class Classifier(nnx.Module):
         # First, so that a seed gives every core the same vision net.
         shared = {"dropout": config.vision.dropout, "dtype": dtype, "rngs": rngs}
         size, channels = config.images.size, config.images.channels
-        self.vision = (
-            Conv4(size, channels, channels=config.vision.channels, **shared)
-            if config.vision.name == "conv4"
-            else Res12(channels, **shared)
-        )
+        nets: dict[str, Callable[[], Any]] = {
+            "conv4": lambda: Conv4(size, channels, channels=config.vision.channels, **shared),
+            "res12": lambda: Res12(channels, **shared),
+        }
+        self.vision = nets.get(config.vision.name, lambda: Standardizer(config.vision.features))()
         inputs, width = self.vision.features + self.ways, config.model.width
         direct = {"input_width": inputs} if config.core.name == "lstm" else {}
         self.project = None if direct else linear(inputs, width, dtype=dtype, rngs=rngs)
@@ -54,11 +67,12 @@ class Classifier(nnx.Module):
         return tuple(core.initial_state(batch_size) for core in self.cores)
 
     def features(self, images: jax.Array, training: Training | None = None) -> jax.Array:
-        """Float images [..., S, S, C] → [..., F]."""
-        features = self.vision(images.reshape(-1, *images.shape[-3:]), training)
+        """Float images [..., S, S, C], or a table's or a backbone's features, → [..., F]."""
+        leading = images.shape[: -1 if isinstance(self.vision, Standardizer) else -3]
+        features = self.vision(images.reshape(-1, *images.shape[len(leading) :]), training)
         if self.unit_features:
             features = unit_rms(features - features.mean(-1, keepdims=True))
-        return features.reshape(*images.shape[:-3], -1)
+        return features.reshape(*leading, -1)
 
     def embed(self, features: jax.Array, labels: jax.Array) -> jax.Array:
         """[B, T, F] and [B, T] → the core's inputs [B, T, ·]."""

@@ -1,6 +1,7 @@
 """The fields of a few-shot config. The defaults are the paper's."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from ml_collections import ConfigDict
@@ -8,10 +9,14 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from srwm_smt import fields
 from srwm_smt.config import check_range
+from srwm_smt.data import feature_tables
 from srwm_smt.errors import InputError
+from srwm_smt.fewshot import backbone
 from srwm_smt.nn.vision import LEAST_IMAGE_SIZE
 
 _STEPS, _WARMUP = 600_000, 5_000
+GIVEN = ("dinov2", "none")
+"""The values of `vision.name` whose features are not learned."""
 
 
 class _Top(fields.Common):
@@ -23,7 +28,13 @@ class _Data(fields.Section):
     name: str = ""
     """A data set. With neither this nor a path in `second_data`, a stream has one segment."""
     path: fields.Path = ""
-    """Your own folder of images, in its place."""
+    """In its place, your own folder of images, or your own features in a table or an array."""
+    label: str = "label"
+    """The column of a table of features that holds each row's class."""
+    decimal: Literal["", ".", ","] = ""
+    """That table's decimal mark. Empty detects it."""
+    class_depth: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """The levels of folders that name a class. 0 takes one, and refuses it if it has several."""
     rotations: bool = False
     """Quarter turns are new classes."""
     invert: bool = False
@@ -60,8 +71,13 @@ class _Episode(fields.Section):
 
 
 class _Vision(fields.Section):
-    name: Literal["conv4", "res12"] = "conv4"
-    """The vision net. In training, its BatchNorm pools the images of all devices."""
+    name: Literal["conv4", "res12", "dinov2", "none"] = "conv4"
+    """The vision net. In training, its BatchNorm pools the images of all devices. `dinov2` is
+    pretrained and frozen, and `none` is for data that is features already."""
+    backbone: str = "facebook/dinov2-small"
+    """The weights of `dinov2`: a Hugging Face model's name, or a folder with its files."""
+    features: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """How many features `dinov2` or the data gives. 0 measures it."""
     channels: PositiveInt = 32
     """Conv-4's channels."""
     dropout: fields.Dropout = 0.0
@@ -101,6 +117,9 @@ class _Train(fields.Phase):
     feature_noise: NonNegativeFloat = 0.0
     """The deviation of Gaussian noise on training features, in `curriculum` too. It keeps the
     core from memorising a small data set."""
+    feature_flips: bool = False
+    """Flips the signs of a random half of the features in each training episode. Distances stay
+    as they were, so the core must compare examples, and cannot learn classes by heart."""
 
 
 class _Evaluation(fields.Section):
@@ -183,14 +202,14 @@ def phase_names(config: ConfigDict) -> list[str]:
         the first two, and `vision.init_from` the first.
     """
     skipped = {
-        "pretrain": config.init_from or config.vision.init_from,
+        "pretrain": config.init_from or config.vision.init_from or config.vision.name in GIVEN,
         "curriculum": config.init_from,
     }
     return [name for name, skip in skipped.items() if config[name].steps and not skip] + ["train"]
 
 
 def settle(config: ConfigDict) -> None:
-    """Checks a config, without changing it or reading its data.
+    """Checks a config, and fills in the fields that follow from its features.
 
     Args:
         config: a few-shot config with every field.
@@ -213,3 +232,27 @@ def settle(config: ConfigDict) -> None:
         )
     if config.init_from and config.vision.init_from:
         raise InputError("Set init_from (a whole model) or vision.init_from, not both.")
+    _settle_features(config)
+
+
+def _settle_features(config: ConfigDict) -> None:
+    vision, sections = config.vision, data_sections(config)
+    tables = [x for x in sections if feature_tables.is_features(Path(x.path))]
+    if tables:
+        vision.name = "none"
+    if vision.name == "none" and len(tables) < len(sections) and (tables or not vision.features):
+        raise InputError(
+            "Name your features with data.path, as a table, .npz or .npy, or pass them to `train` "
+            "as data=. They cannot share a stream with images."
+        )
+    if vision.name not in GIVEN:
+        return
+    if "pretrain" in config.phases:
+        raise InputError(f"phases cannot hold pretrain: vision.name={vision.name} is not trained.")
+    vision.frozen = True
+    if not vision.features:
+        vision.features = (
+            feature_tables.read(tables[0])[0].shape[1]
+            if tables
+            else backbone.settings(vision.backbone)["hidden_size"]
+        )

@@ -1,5 +1,6 @@
 """One episode as the report shows it."""
 
+import math
 from typing import Any
 
 import jax
@@ -19,13 +20,21 @@ def inspect(model: Classifier, episode: Episodes) -> tuple[jax.Array, jax.Array 
     return jax.nn.softmax(logits[0]), jnp.concatenate(gates)[:, 0] if gates else None
 
 
+def _as_image(item: np.ndarray) -> np.ndarray:
+    """Features [F] are drawn as a square of shades."""
+    if item.ndim > 1:
+        return item
+    side = math.isqrt(len(item) - 1) + 1
+    return np.pad(0.5 + np.tanh(item) / 2, (0, side**2 - len(item))).reshape(side, side)
+
+
 def describe(
     episode: Episodes, pictures: np.ndarray, probabilities: jax.Array, gates: jax.Array | None
 ) -> dict[str, Any]:
     """As JSON: "steps", and "gates" [layers, gates, T], averaged over heads."""
     steps = [
         {
-            "png": png_text(pictures[t]),
+            "png": png_text(_as_image(pictures[t])),
             "label": int(episode.targets[0, t]),
             "answer": int(row.argmax()) if episode.scored[0, t] else None,
             "confidence": round(float(row.max()), 3),

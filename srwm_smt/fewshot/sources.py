@@ -4,12 +4,23 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
-from srwm_smt.data import episodes, image_folders, image_sets, published, splits, tfds
+from srwm_smt.data import (
+    episodes,
+    feature_tables,
+    image_folders,
+    image_sets,
+    published,
+    splits,
+    tfds,
+)
+from srwm_smt.data.given_examples import GivenExamples
 from srwm_smt.data.image_sets import SPLITS, ImageSet, Reader
 from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.fewshot.settings import data_sections
+from srwm_smt.fewshot import backbone
+from srwm_smt.fewshot.settings import GIVEN, data_sections
 
 # The mean and the deviation of each channel, in the paper's delayed streams. Omniglot's were
 # measured on white backgrounds and are applied to black ones, as the authors did.
@@ -32,6 +43,8 @@ def names(config: ConfigDict) -> list[str]:
 
 def scale(config: ConfigDict, images: jax.Array, sources: jax.Array) -> jax.Array:
     """uint8 images [..., S, S, C], from the data sets `sources` [...] → a vision net's input."""
+    if config.vision.name in GIVEN:
+        return images  # Which are features already.
     images = images.astype(jnp.float32) / 255
     if not config.images.standardize:
         return images
@@ -42,23 +55,32 @@ def scale(config: ConfigDict, images: jax.Array, sources: jax.Array) -> jax.Arra
     return (images - mean) / deviation
 
 
-def load(config: ConfigDict, data_dir: Path) -> dict[str, list[ImageSet]]:
+def load(
+    config: ConfigDict, data_dir: Path, given: GivenExamples | None = None
+) -> dict[str, list[ImageSet]]:
     """The sets of "train", "valid" and "test", each large enough for the config's episodes."""
     ways, shots, queries = (config.episode[x] for x in ("ways", "shots", "queries"))
     sets: dict[str, list[ImageSet]] = {split: [] for split in SPLITS}
     for section in data_sections(config):
-        reader = _reader(section, data_dir)
         title = section.path if _is_folder(section) else section.name
-        size, channels = config.images.size, config.images.channels
-        pixels, rows = image_sets.decode(reader, size, channels)
-        for split, members in _split(reader, list(rows), section, ways, title).items():
+        items, rows, own_split = _items(config, section, data_dir, given)
+        if config.vision.name == "dinov2":
+            items = backbone.cached_features(config.vision.backbone, items, section.invert)
+        is_features = items.ndim == 2
+        if is_features and items.shape[1] != config.vision.features:
+            raise InputError(
+                f"{title} has {items.shape[1]} features; the model has {config.vision.features}."
+            )
+        if is_features and section.rotations:
+            section = ConfigDict(section.to_dict() | {"rotations": False})
+        for split, members in _split(own_split, list(rows), section, ways, title).items():
             images = ImageSet(
                 f"the {split} split of {title}",
-                pixels,
+                items,
                 {name: rows[name] for name in members},
-                channels,
+                items.shape[1] if is_features else config.images.channels,
                 turns=4 if section.rotations else 1,
-                invert=section.invert,
+                invert=section.invert and not is_features,
             )
             asked = -(-queries // ways) if split == "train" else 1
             each = shots + asked if config.protocol == "synchronous" else max(shots, 2)
@@ -67,9 +89,24 @@ def load(config: ConfigDict, data_dir: Path) -> dict[str, list[ImageSet]]:
     return sets
 
 
+def _items(
+    config: ConfigDict, section: ConfigDict, data_dir: Path, given: GivenExamples | None
+) -> tuple[np.ndarray, dict[str, range], splits.Split | None]:
+    """A set's pixels or features, each class's rows, and its own split if it has one."""
+    if section.name == GivenExamples.NAME:
+        if not given:
+            raise InputError("This run's examples came from Python. Pass them to `load` as data=.")
+        return given.items, given.rows, given.split
+    if feature_tables.is_features(Path(section.path)):
+        return *feature_tables.read(section), None
+    reader = _reader(section, data_dir)
+    pixels, rows = image_sets.decode(reader, config.images.size, config.images.channels)
+    return pixels, rows, reader.split(list(rows))
+
+
 def _reader(section: ConfigDict, data_dir: Path) -> Reader:
     if _is_folder(section):
-        return image_folders.reader(Path(section.path))
+        return image_folders.reader(Path(section.path), section.class_depth)
     if section.name.startswith(tfds.PREFIX):
         return tfds.reader(
             section.name, Path(section.path) if section.path else tfds.home(data_dir)
@@ -80,9 +117,8 @@ def _reader(section: ConfigDict, data_dir: Path) -> Reader:
 
 
 def _split(
-    reader: Reader, classes: list[str], section: ConfigDict, ways: int, title: str
+    own: splits.Split | None, classes: list[str], section: ConfigDict, ways: int, title: str
 ) -> splits.Split:
-    own = reader.split(classes)
     if own and (section.valid_classes or section.test_classes):
         raise InputError(
             f"{title} has its own split, so valid_classes and test_classes must be 0; "

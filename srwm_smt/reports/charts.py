@@ -44,12 +44,13 @@ def chart(title: str, lines: list[Line], y_label: str, x_label: str = "step") ->
 
 
 def validation(logs: Sequence[Log]) -> Iterator[Chart]:
-    """The deployed model beside its teacher, or beside the nearest class mean."""
+    """The deployed model beside its teacher, or beside lookups on the same features."""
     for name, label in (("loss", "loss (nats)"), ("accuracy", "accuracy"), ("score", "score")):
         looks = {
             f"valid/{name}": ("-", "deployed model"),
             f"valid/teacher_{name}": ("--", "teacher"),
             f"valid/nearest_mean_{name}": (":", "nearest class mean"),
+            f"valid/nearest_neighbor_{name}": ("-.", "nearest neighbour"),
         }
         yield from chart(f"Validation {name}", metric_lines(logs, looks), label)
 
@@ -71,14 +72,15 @@ def drift(logs: Sequence[Log], deployed_steps: Sequence[int | None]) -> Iterator
 
 
 def continuations(run: int, samples: Sequence[dict[str, Any]]) -> Iterator[Chart]:
-    """Each feature of a test sequence of vectors, beside a sample of its second half."""
+    """Each feature of a test sequence of vectors, beside a sample or a forecast of its end."""
     for feature, sample in enumerate(x for x in samples if "truth" in x):
         truth, drawn = sample["truth"], sample["continuation"]
         lines = [Line(run, range(len(truth)), truth, ":", "test sequence")]
+        steps, bounds = range(len(truth) - len(drawn), len(truth)), sample.get("interval", [])
         if drawn:
-            steps = range(len(truth) - len(drawn), len(truth))
-            lines.append(Line(run, steps, drawn, "-", "sample"))
-        yield from chart(f"Feature {feature}", lines, "value")
+            lines.append(Line(run, steps, drawn, "-", "forecast" if bounds else "sample"))
+        lines += [Line(run, steps, bound, "--", "90% interval") for bound in bounds]
+        yield from chart(sample.get("title", f"Feature {feature}"), lines, "value")
 
 
 def training(logs: Sequence[Log]) -> Iterator[Chart]:

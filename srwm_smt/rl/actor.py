@@ -18,10 +18,10 @@ class Policy:
     """An agent's compiled step. States stay on the device of the parameters."""
 
     def __init__(self, rebuild: Callable[[Params], Agent]) -> None:
-        def step(params: Params, frame: Frame, state: Any) -> tuple[jax.Array, Any]:
+        def step(params: Params, frame: Frame, state: Any) -> tuple[jax.Array, jax.Array, Any]:
             observation, reward, elapsed = (x[:, None] for x in frame)
-            logits, _, state = rebuild(params)(observation, reward, elapsed, state)
-            return logits[:, 0], state
+            logits, values, state = rebuild(params)(observation, reward, elapsed, state)
+            return logits[:, 0], values[:, 0], state
 
         self._rebuild, self.step = rebuild, jax.jit(step)
 
@@ -32,7 +32,7 @@ class Policy:
 
     def __call__(self, params: Params, frame: Frame, state: Any) -> tuple[np.ndarray, Any]:
         """The logits [N, actions] on the host, and the new state."""
-        logits, state = self.step(params, frame, state)
+        logits, _, state = self.step(params, frame, state)
         return np.asarray(logits), state
 
 
@@ -75,13 +75,20 @@ class Actor:
             seconds["inference"] += chosen - start
             seconds["environments"] += time.perf_counter() - chosen
             frames.append(self._frame)
-            choices.append((actions, logits))
+            choices.append((actions, logits, self._cut_values(params)))
             self._returns += self._frame.reward
             ended = np.flatnonzero(self._frame.elapsed == 0)
             returns += zip(ended.tolist(), self._returns[ended].tolist(), strict=True)
             self._returns[ended] = 0
-        actions, logits = stacked(choices)
-        return Played(Unroll(stacked(frames), actions, logits, first_state), returns, seconds)
+        actions, logits, cut_values = stacked(choices)
+        unroll = Unroll(stacked(frames), actions, logits, first_state, cut_values)
+        return Played(unroll, returns, seconds)
+
+    def _cut_values(self, params: Params) -> np.ndarray:
+        if not self._environments.cut_short:
+            return np.zeros(len(self._returns), np.float32)
+        is_cut, last = self._environments.cut_short
+        return np.where(is_cut, self._policy.step(params, last, self._state)[1], 0)
 
 
 def stacked(steps: list[Any]) -> Any:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_LEAST_PICTURE_SIDE = 16
+
 
 class Spec(NamedTuple):
     """An observation is a picture, uint8 [H, W, C], or a float32 vector [F]."""
@@ -16,6 +18,18 @@ class Spec(NamedTuple):
     @property
     def is_picture(self) -> bool:
         return len(self.shape) == 3
+
+
+def is_picture(space: Any) -> bool:
+    """Whether a Gymnasium space holds pictures, with their channels first or last."""
+    sides = sorted(space.shape or ())
+    return space.dtype == np.uint8 and len(sides) == 3 and sides[1] >= _LEAST_PICTURE_SIDE
+
+
+def channels_last(pictures: np.ndarray) -> np.ndarray:
+    """[N, H, W, C] from that or from [N, C, H, W]."""
+    is_last = pictures.shape[-1] == min(pictures.shape[1:])
+    return pictures if is_last else np.moveaxis(pictures, 1, -1)
 
 
 class Frame(NamedTuple):
@@ -35,6 +49,9 @@ class Frame(NamedTuple):
 
 class Environments(abc.ABC):
     """N environments in step. One whose episode ends shows the next episode's first frame."""
+
+    cut_short: "tuple[np.ndarray, Frame] | None" = None
+    """If time limits ended episodes in the last step: [N] bool, and the frames they ended on."""
 
     @abc.abstractmethod
     def reset(self) -> Frame:

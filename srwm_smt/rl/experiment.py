@@ -28,8 +28,8 @@ _MOST_ANIMATED_STEPS = 150
 class RLExperiment(Experiment):
     """One agent on all games of a suite."""
 
-    def __init__(self, config: ConfigDict) -> None:
-        self.suite = Suite(config.env)
+    def __init__(self, config: ConfigDict, factory: Any = None) -> None:
+        self.suite = Suite(config.env, factory)
         super().__init__(config, lambda: Agent(config, self.suite.spec, nnx.Rngs(config.seed)))
         self.policy = Policy(self.model)
         self._gates = jax.jit(lambda params, frames: self.model(params).write_gates(*frames))
@@ -52,7 +52,9 @@ class RLExperiment(Experiment):
         length = self.config.train.unroll
         frames = self._blank_frames(1, length + 1)
         logits = np.zeros((1, length, self.suite.spec.actions), np.float32)
-        return impala.Unroll(frames, frames.elapsed[:, 1:], logits, self._state_shapes(1))
+        return impala.Unroll(
+            frames, frames.elapsed[:, 1:], logits, self._state_shapes(1), frames.reward[:, 1:]
+        )
 
     def size_fields(self, section: str = "") -> list[str]:
         model = ["model.features", "model.width", "model.lstm_width", "core.ff_width"]
@@ -79,14 +81,15 @@ class RLExperiment(Experiment):
         train = self.config.train
 
         def loss(params: Params, unroll: impala.Unroll, key: jax.Array) -> tuple[jax.Array, Any]:
-            weights = {name: train[name] for name in ("discount", "value_weight", "entropy_weight")}
+            names = ("discount", "value_weight", "entropy_weight", "reward_scale")
+            weights = {name: train[name] for name in names}
             summed, metrics = impala.loss(self.model(params), unroll, **weights)
             return summed * train.accumulate, metrics  # The loop averages micro-batches.
 
         optimizer = functools.partial(impala.optimizer, name=train.optimizer, eps=train.eps)
         collect = functools.partial(Collector, self.config, self.suite, self.policy)
-        # The protocol tests the final checkpoint.
-        parts = {"draw": None, "collect": collect, "loss": loss, "criterion": None}
+        criterion = (lambda metrics: -metrics["score"]) if self.config.eval.select else None
+        parts = {"draw": None, "collect": collect, "loss": loss, "criterion": criterion}
         return [self.configured_phase("train", optimizer, example=self._unroll, **parts)]
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:

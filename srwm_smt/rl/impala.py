@@ -19,12 +19,15 @@ class Unroll(NamedTuple):
         actions: [B, T], each taken at its frame.
         logits: [B, T, actions], of the policy μ that chose them.
         state: the actor's, before the first frame.
+        cut_values: [B, T]. Where a time limit ended an episode, the actor's value of the frame
+            that it ended on; elsewhere 0.
     """
 
     frames: Frame
     actions: Any
     logits: Any
     state: Any
+    cut_values: Any = 0.0
 
 
 def vtrace(
@@ -50,14 +53,16 @@ def vtrace(
 
 
 def terms(
-    logits: jax.Array, values: jax.Array, unroll: Unroll, discount: float
+    logits: jax.Array, values: jax.Array, unroll: Unroll, discount: float, reward_scale: float = 0.0
 ) -> dict[str, jax.Array]:
     """The parts of the loss at each step, [B, T], from logits [B, T, A] and values [B, T + 1]."""
     log_pi, log_mu = jax.nn.log_softmax(logits), jax.nn.log_softmax(unroll.logits)
     taken, taken_by_mu = (
         jnp.take_along_axis(x, unroll.actions[..., None], -1)[..., 0] for x in (log_pi, log_mu)
     )
-    rewards = jnp.clip(unroll.frames.reward[:, 1:], -1, 1)
+    rewards = unroll.frames.reward[:, 1:]
+    rewards = reward_scale * rewards if reward_scale else jnp.clip(rewards, -1, 1)
+    rewards += discount * unroll.cut_values
     discounts = discount * (unroll.frames.elapsed[:, 1:] > 0)
     targets, advantages = vtrace(taken - taken_by_mu, rewards, discounts, values)
     return {
@@ -75,11 +80,17 @@ def total(parts: dict[str, jax.Array], value_weight: float, entropy_weight: floa
 
 
 def loss(
-    agent: Agent, unroll: Unroll, *, discount: float, value_weight: float, entropy_weight: float
+    agent: Agent,
+    unroll: Unroll,
+    *,
+    discount: float,
+    value_weight: float,
+    entropy_weight: float,
+    reward_scale: float = 0.0,
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     """Replays the unroll from the actor's state. Returns L over all devices, and means by step."""
     logits, values, state = agent(*unroll.frames, unroll.state)
-    parts = terms(logits[:, :-1], values, unroll, discount)
+    parts = terms(logits[:, :-1], values, unroll, discount, reward_scale)
     metrics = {name: part.mean() for name, part in parts.items()}
     if (norm := agent.core.fast_weight_norm(state)) is not None:
         metrics["max_fast_weight_norm"] = jax.lax.stop_gradient(norm)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from srwm_smt.errors import InputError, summary, unknown_name
-from srwm_smt.rl.environments import Environments, Frame, Spec
+from srwm_smt.rl.environments import Environments, Frame, Spec, channels_last, is_picture
 
-_LEAST_PICTURE_SIDE = 16
 _QT = "sudo apt-get install libqt5core5a libqt5gui5"
 
 
@@ -52,10 +51,7 @@ def _blank(space: Any) -> Any:
 
 def _observed(space: Any, batch: Any) -> np.ndarray:
     """Pictures [N, H, W, C] where the space is one, and otherwise vectors [N, F]."""
-    sides = sorted(space.shape or ())
-    if space.dtype == np.uint8 and len(sides) == 3 and sides[1] >= _LEAST_PICTURE_SIDE:
-        return batch if space.shape[-1] == sides[0] else np.moveaxis(batch, 1, -1)
-    return _vectors(space, batch)
+    return channels_last(batch) if is_picture(space) else _vectors(space, batch)
 
 
 def _vectors(space: Any, batch: Any) -> np.ndarray:
@@ -77,6 +73,7 @@ class Pool(Environments):
             self._space = self._pool.observation_space
             self._first_action = int(self._pool.action_space.start)
         self._elapsed = np.zeros(count, np.int32)
+        self._bootstraps = "num_levels" not in options  # In ProcGen's protocol, time ends a game.
 
     def reset(self) -> Frame:
         self._elapsed = np.zeros_like(self._elapsed)
@@ -86,9 +83,12 @@ class Pool(Environments):
     def step(self, actions: np.ndarray) -> Frame:
         seen, reward, terminated, truncated, _ = self._pool.step(actions + self._first_action)
         observation, ended = _observed(self._space, seen), terminated | truncated
+        reward, is_cut = reward.astype(np.float32), truncated & ~terminated & self._bootstraps
+        last = Frame(observation.copy(), reward, self._elapsed + 1) if is_cut.any() else None
+        self.cut_short = last and (is_cut, last)
         if ended.any():
             # Left alone, envpool shows the last frame, and spends the next action on the reset.
             firsts, _ = self._pool.reset(np.flatnonzero(ended).astype(np.int32))
             observation[ended] = _observed(self._space, firsts)
         self._elapsed = np.where(ended, 0, self._elapsed + 1)
-        return Frame(observation, reward.astype(np.float32), self._elapsed)
+        return Frame(observation, reward, self._elapsed)

@@ -9,12 +9,20 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from srwm_smt import fields
 from srwm_smt.config import check_range
 from srwm_smt.errors import InputError
-from srwm_smt.rl import procgen
+from srwm_smt.rl import gym, procgen
 
 
 class _Environment(fields.Section):
     name: str = "procgen"
-    """`procgen`, `recall` or an envpool task, such as `MazeExploration-v0`."""
+    """`procgen`, `recall`, or an id in `library`, such as `MazeExploration-v0`."""
+    library: Literal["envpool", "gymnasium"] = "envpool"
+    """Where an id is looked up."""
+    observed: str = ""
+    """The entries of a Gymnasium vector that the agent sees, such as `0,2`. Empty means all."""
+    shape: Annotated[Any, fields.MEASURED] = Field(default=[])
+    """Of a Gymnasium observation. Empty measures it, and the run stores it."""
+    actions: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """The same for the number of actions."""
     games: str = "bigfish,fruitbot,maze,leaper,plunder,starpilot"
     """ProcGen's games, separated by commas."""
     mode: str = "easy"
@@ -85,6 +93,8 @@ class _Train(fields.Phase):
     """The weight of the value loss. The loss is a sum over the batch and time."""
     entropy_weight: NonNegativeFloat = 0.01
     """The weight of the entropy bonus."""
+    reward_scale: NonNegativeFloat = 0.0
+    """Multiplies the learner's rewards. 0 clips them to ±1 instead, as the paper does."""
 
 
 class _Evaluation(fields.Section):
@@ -98,6 +108,8 @@ class _Evaluation(fields.Section):
     """A limit on each environment's steps, which truncates its last episode. 0 sets none."""
     baselines: bool = False
     """Also tests random actions, and the best constant action."""
+    select: bool = False
+    """Deploys the weights with the best validation score. The paper deploys the last."""
 
 
 _SCHEMA = {
@@ -155,7 +167,7 @@ def phase_names(config: ConfigDict) -> list[str]:
 
 
 def settle(config: ConfigDict) -> None:
-    """Checks a config, and normalises the spelling of `env.games` in place.
+    """Checks a config, normalises `env.games`, and measures a Gymnasium environment, in place.
 
     Args:
         config: an agent's config with every field.
@@ -177,6 +189,10 @@ def settle(config: ConfigDict) -> None:
         )
     if config.env.name == "procgen":
         _settle_procgen(config)
+    elif config.env.library == "gymnasium" and config.env.name != "recall":
+        gym.measure(config.env)
+    if config.env.observed and not config.env.actions:
+        raise InputError("env.observed needs an environment of env.library=gymnasium.")
 
 
 def _settle_procgen(config: ConfigDict) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from srwm_smt.rl import pools, procgen, recall
+from srwm_smt.rl import gym, pools, procgen, recall
 from srwm_smt.rl.environments import Environments, Joined, Spec
 
 # Leaves envpool room to add to the seed, which it holds as a 32-bit integer.
@@ -13,14 +13,17 @@ _SEEDS = 2**30
 
 
 class Suite:
-    """ProcGen games, the recall task, or one envpool task. The last two are one game each."""
+    """ProcGen's games, or as one game the recall task or a task of envpool or Gymnasium."""
 
-    def __init__(self, env: ConfigDict) -> None:
-        self._env, self.has_levels = env, env.name == "procgen"
+    def __init__(self, env: ConfigDict, factory: gym.Factory | None = None) -> None:
+        self._env, self._factory, self.has_levels = env, factory, env.name == "procgen"
         self.games: list[str] = env.games.split(",") if self.has_levels else [env.name]
-        self.spec: Spec = (
-            recall.spec(env.cues) if env.name == "recall" else pools.spec(self._task(self.games[0]))
-        )
+        if env.name == "recall":
+            self.spec = recall.spec(env.cues)
+        elif env.library == "gymnasium":
+            self.spec = Spec(tuple(env.shape), env.actions)
+        else:
+            self.spec = pools.spec(self._task(self.games[0]))
 
     def _task(self, game: str) -> str:
         return procgen.task_name(game, self._env.mode) if self.has_levels else game
@@ -47,6 +50,8 @@ class Suite:
         env = self._env
         if env.name == "recall":
             return recall.Recall(count, seed, env.cues, env.least_delay, env.most_delay)
+        if env.library == "gymnasium":
+            return gym.Copies(env, self._factory, count, seed)
         options = {"start_level": levels[0], "num_levels": levels[1], "channel_first": False}
         options = options if self.has_levels else {}
         return pools.Pool(self._task(game), count, seed, env.threads, **options)

@@ -16,10 +16,11 @@ from srwm_smt.data import folders, text
 from srwm_smt.errors import InputError
 from srwm_smt.reports import report
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import methods, rehearsal, resuming
-from srwm_smt.runs.run import Run, read_deployed
-from srwm_smt.storage import PathLike
-from srwm_smt.training import hosts, loop, memory
+from srwm_smt.runs import contents, methods, own_data, rehearsal, resuming, saved
+from srwm_smt.runs.run import Run
+from srwm_smt.smt import tasks
+from srwm_smt.storage import PathLike, write_whole
+from srwm_smt.training import hosts, loop, memory, parameters
 from srwm_smt.training.additions import Additions, ExtraLoss, ExtraMetrics, Optimizer
 from srwm_smt.training.experiment import Experiment
 
@@ -34,6 +35,7 @@ def train(
     extra_loss: ExtraLoss | None = None,
     extra_metrics: ExtraMetrics | None = None,
     on_metrics: loop.OnMetrics | None = None,
+    data: Any = None,
 ) -> Run:
     """Trains, or resumes, and writes the results and the report.
 
@@ -48,6 +50,9 @@ def train(
         extra_metrics: the same arguments → scalars by name, which are logged.
         on_metrics: called on the first host as (numbers by name, step), for each line of
             metrics and then for the test results. `wandb.log` and `mlflow.log_metrics` fit.
+        data: a source for each of "train", "valid" and "test", in a mapping or a tuple. A source
+            is (inputs, targets), or an iterable of such batches; docs/data.md has the forms. For
+            an agent, a function that returns a new Gymnasium environment.
 
     Returns:
         The `Run`.
@@ -57,8 +62,13 @@ def train(
         config = config if isinstance(config, ConfigDict) else configs.load_config(config)
         config = configs.override(copy.deepcopy(config), overrides or {})
         folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
-        config = resuming.config_for(folder, methods.resolve(config))
-        experiment = methods.experiment(config, data_dir)
+        began = folder.read_config()["config"] if folder.saved_steps() else {}
+        if "task" in config:
+            config.task.update(tasks.located(config.task.to_dict(), data_dir))
+        config, data = own_data.complete(config, data, began)
+        digests = contents.digests(config, data)
+        config = resuming.config_for(folder, config, digests)
+        experiment = methods.experiment(config, data_dir, data, _kept(folder, config))
         resuming.check_additions(folder, additions.names)
         phases = [additions.to(phase, experiment.deployed) for phase in experiment.phases()]
         if not any(phase.steps for phase in phases):
@@ -76,12 +86,12 @@ def train(
         params = experiment.initial_params
         if not folder.saved_steps():
             params = experiment.starting_params(
-                lambda source, like: read_deployed(RunFolder.at(source), like)[1]
+                lambda source, like: parameters.fitted(saved.read(source).params, like, source)
             )
 
     sizes = [*(f"{phase.name}.batch_size" for phase in phases), *experiment.size_fields("eval")]
     with (
-        _opened(folder, config, data_dir, additions.names) as check_lock,
+        _opened(folder, experiment, data_dir, additions.names, digests) as check_lock,
         memory.explained(config, sizes),
     ):
         rehearsed.compile()
@@ -103,11 +113,29 @@ def train(
         return _finish(folder, experiment, on_metrics)
 
 
+def _kept(folder: RunFolder, config: ConfigDict) -> dict[str, str]:
+    """The tokenizer that the weights to start from were trained with. A new one has other ids."""
+    if folder.saved_steps():
+        return folder.read_kept()
+    if not (source := config.init_from or config.get("teacher_from")):
+        return {}
+    record = saved.read_record(source)
+    was, now = (x.get("task", {}).get("tokenizer", "bytes") for x in (record["config"], config))
+    if Path(was).name != Path(now).name:
+        raise InputError(f"task.tokenizer must be {was!r}, as in {source}; got {now!r}.")
+    return record["kept"]
+
+
 @contextlib.contextmanager
 def _opened(
-    folder: RunFolder, config: ConfigDict, data_dir: Path, additions: list[str]
+    folder: RunFolder,
+    experiment: Experiment,
+    data_dir: Path,
+    additions: list[str],
+    digests: dict[str, str],
 ) -> Iterator[Callable[[], None]]:
     """Locks the folder and writes config.json. Yields `Plan.check_lock`."""
+    config = experiment.config
     if len(set(hosts.gather(zlib.crc32(config.to_json(sort_keys=True).encode())))) > 1:
         raise InputError("The hosts have different configs. Run the same command on each.")
     with contextlib.ExitStack() as stack:
@@ -115,11 +143,13 @@ def _opened(
         with hosts.together():
             if hosts.is_lead():
                 check_lock = stack.enter_context(folder.locked())
-                resuming.config_for(folder, config)  # Another run may have used it meanwhile.
+                resuming.config_for(folder, config, digests)  # Another run may have begun there.
                 if folder.saved_steps() and not resuming.is_unchanged(folder, config):
                     (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
                 encodings = text.encodings(config.get("task", {}))
-                folder.write_config(config.to_dict(), data_dir, additions, encodings)
+                folder.write_config(config.to_dict(), data_dir, additions, encodings, digests)
+                for name, content in experiment.kept.items():
+                    write_whole(folder.path / name, content)
         with hosts.together():
             folder.check_is_shared()
         yield check_lock
@@ -128,9 +158,9 @@ def _opened(
 def _finish(folder: RunFolder, experiment: Experiment, on_metrics: loop.OnMetrics | None) -> Run:
     """Evaluates the deployed model, and writes the results and the report."""
     with hosts.together():
-        run = Run(folder.path, experiment, *read_deployed(folder, experiment.initial_params))
+        run = Run(folder.path, experiment, saved.read(folder.path))
     test_metrics = experiment.evaluate(run._params, "test")
-    results = run._stored_results = run._results(test_metrics)
+    results = run._record["results"] = run._results(test_metrics)
     files = experiment.report_files(run._params, test_metrics) | {"results.json": results}
     if diagnosis := experiment.diagnosis(results):
         files["diagnosis.json"] = diagnosis
@@ -143,7 +173,8 @@ def _finish(folder: RunFolder, experiment: Experiment, on_metrics: loop.OnMetric
                 print(f"Diagnosis: {line}", file=sys.stderr)
             if on_metrics:
                 on_metrics(
-                    {k: x for k, x in results.items() if k.startswith("test/")}, results["step"]
+                    {k: x for k, x in results.items() if k.startswith(("test/", "baseline/"))},
+                    results["step"],
                 )
     if not results["finished"]:
         print(

@@ -1,7 +1,7 @@
 """The three methods by name, and how a config for one is completed and checked."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,16 +22,18 @@ from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training.experiment import Experiment
 
 # Each settings module has `schema`, `settle` and `phase_names`.
-_METHODS: dict[str, tuple[ModuleType, Callable[[ConfigDict, Path], Experiment]]] = {
+_METHODS: dict[str, tuple[ModuleType, Callable[..., Experiment]]] = {
     "smt": (smt_settings, SMTExperiment),
-    "fewshot": (fewshot_settings, FewShotExperiment),
-    "rl": (rl_settings, lambda config, _: RLExperiment(config)),
+    "fewshot": (fewshot_settings, lambda *args: FewShotExperiment(*args[:3])),
+    "rl": (rl_settings, lambda config, data_dir, data, kept: RLExperiment(config, data)),
 }
 
 
-def experiment(config: ConfigDict, data_dir: Path) -> Experiment:
-    """The model and the data of a resolved config."""
-    return _METHODS[config.experiment][1](config, data_dir)
+def experiment(
+    config: ConfigDict, data_dir: Path, data: Any = None, kept: Mapping[str, str] | None = None
+) -> Experiment:
+    """The model of a resolved config, given what `own_data.complete` and `Experiment.kept` gave."""
+    return _METHODS[config.experiment][1](config, data_dir, data, kept)
 
 
 def phase_names(config: ConfigDict) -> list[str]:

@@ -1,22 +1,24 @@
 """Which configs may resume in a folder that holds a run."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt import fields
+from srwm_smt import fields, storage
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import methods
+from srwm_smt.runs import contents, methods
 from srwm_smt.training import checkpoints
 
 
-def config_for(folder: RunFolder, config: ConfigDict) -> ConfigDict:
+def config_for(folder: RunFolder, config: ConfigDict, digests: Mapping[str, str]) -> ConfigDict:
     """The resolved `config`, in which a lengthened phase keeps the schedule that it began with.
 
-    It refuses to overwrite someone's files, or to resume a run under another config.
+    It refuses to overwrite someone's files, or to resume a run under another config or on data
+    whose `digests` differ.
     """
     if folder.path.is_file():
         raise InputError(f"{folder.path} is a file, not a folder.")
@@ -25,7 +27,12 @@ def config_for(folder: RunFolder, config: ConfigDict) -> ConfigDict:
         for error in methods.unused_fields(config).values():
             raise error
         return config
-    stored, config = methods.resolve(ConfigDict(record["config"])), copy.deepcopy(config)
+    stored, config = _stored(record, config, digests), copy.deepcopy(config)
+    for name in contents.changed(record, config, digests):
+        raise InputError(
+            f"{name} is not the data that the run in {folder.path} trained on. Put that back, or "
+            "choose another folder; init_from starts it from this run's weights."
+        )
     may_differ = []
     for name in set(methods.phase_names(stored)) & set(methods.phase_names(config)):
         was, now = stored[name], config[name]
@@ -56,7 +63,20 @@ def check_additions(folder: RunFolder, names: list[str]) -> None:
 
 def is_unchanged(folder: RunFolder, config: ConfigDict) -> bool:
     """Whether the resolved `config` computes what the folder's own does."""
-    return not changes(methods.resolve(ConfigDict(folder.read_config()["config"])), config)
+    record, digests = folder.read_config(), contents.digests(config)
+    is_same_data = not contents.changed(record, config, digests)
+    return is_same_data and not changes(_stored(record, config, digests), config)
+
+
+def _stored(record: Mapping[str, Any], asked: ConfigDict, digests: Mapping[str, str]) -> ConfigDict:
+    """A folder's config, with the `asked` path of each file that has only moved."""
+    stored, now = methods.resolve(ConfigDict(record["config"])), configs.flatten(asked)
+    for name, path in contents.paths(stored).items():
+        is_known = name in digests and name in record.get("digests", ())
+        was, moved = storage.as_path(path), now.get(name)
+        if is_known or (moved and not was.exists() and was.name == storage.as_path(moved).name):
+            configs.override(stored, {name: moved})
+    return stored
 
 
 def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> list[str]:
@@ -66,6 +86,7 @@ def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> l
     used = {*methods.phase_names(stored), *methods.phase_names(asked)}
     unused = {f"{x}.steps" for x in stored if f"{x}.schedule" in was and x not in used}
     free = fields.marked(methods.schema(asked), fields.FREE)
+    free += tuple(x for x in fields.marked(methods.schema(asked), fields.MEASURED) if not now[x])
     if methods.phase_names(stored) == methods.phase_names(asked):
         free += ("phases",)
     return [

@@ -1,30 +1,29 @@
 """A trained model, opened from its run folder or from an exported file."""
 
-import dataclasses
 import functools
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 from PIL import Image
 
 from srwm_smt import config as configs
-from srwm_smt import tensor_files
 from srwm_smt.data import folders
-from srwm_smt.errors import InputError, summary
+from srwm_smt.errors import InputError
 from srwm_smt.fewshot.classify import Classification, classify
 from srwm_smt.fewshot.experiment import FewShotExperiment
-from srwm_smt.run_folder import FORMAT_VERSION, RunFolder, check_format
-from srwm_smt.runs import methods
+from srwm_smt.runs import contents, methods, own_data, saved
 from srwm_smt.smt.experiment import SMTExperiment
+from srwm_smt.smt.predictions import Prediction, predict
 from srwm_smt.smt.samples import Sampler
 from srwm_smt.smt.teacher import Teacher
-from srwm_smt.storage import PathLike
-from srwm_smt.training import checkpoints, mesh, parameters
-from srwm_smt.training.checkpoints import Progress
+from srwm_smt.storage import PathLike, as_path
+from srwm_smt.training import mesh, parameters
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 
@@ -35,11 +34,12 @@ class Run:
     """A run's deployed model, read from its newest checkpoint. Get one from `train` or `load`."""
 
     def __init__(
-        self, path: Path, experiment: Experiment, progress: Progress, params: Params
+        self, path: Path, experiment: Experiment, found: saved.Saved, data: Any = None
     ) -> None:
-        self._path, self._experiment = path, experiment
-        self._progress, self._params = progress, params
-        self._stored_results: dict[str, Any] | None = None
+        self._path, self._experiment, self._data = path, experiment, data
+        self._record, self._progress = found.record, found.progress
+        params = parameters.fitted(found.params, experiment.initial_params, str(path))
+        self._params = jax.device_put(params, mesh.replicated())
 
     @property
     def config(self) -> ConfigDict:
@@ -70,7 +70,7 @@ class Run:
     @property
     def results(self) -> dict[str, Any] | None:
         """What results.json holds, if training has written it."""
-        return self._stored_results
+        return self._record["results"]
 
     def step(self, *inputs: Any, state: Any = None) -> tuple[Any, ...]:
         """`model`, compiled, on one input of each stream: no argument or result has the axis T.
@@ -82,13 +82,15 @@ class Run:
         Returns:
             The outputs of `model`, each [B, ...], and then the new state.
         """
+        if not inputs or not all(np.ndim(x) for x in inputs):
+            raise InputError("`step` takes a batch of inputs: for one stream, pass [input].")
+        if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(inputs)):
+            self._experiment.check_inputs(*map(np.asarray, inputs))
         return self._step(*map(jnp.asarray, inputs), state=state)
 
     @functools.cached_property
     def _step(self) -> Callable[..., tuple[Any, ...]]:
         def step(params: Params, *inputs: jax.Array, state: Any) -> tuple[Any, ...]:
-            if not inputs or not all(x.ndim for x in inputs):
-                raise InputError("`step` takes a batch of inputs: for one stream, pass [input].")
             model = self._experiment.deployed(params)
             *outputs, state = model(*(x[:, None] for x in inputs), state)
             return *(y[:, 0] for y in outputs), state
@@ -98,19 +100,24 @@ class Run:
     def export(self, path: PathLike) -> None:
         """Writes the weights, config and results as one safetensors file, which `load` opens.
 
+        It holds any tokenizer, and of each path only the file's name.
+
         Args:
             path: local or gs://, ending in .safetensors.
         """
-        record = {"format_version": FORMAT_VERSION, "config": self.config.to_dict()}
-        record |= {"progress": dataclasses.asdict(self._progress), "results": self.results}
-        tensor_files.write(path, self._params, record)
+        saved.export(
+            path, self._experiment, saved.Saved(self._record, self._progress, self._params)
+        )
 
     def evaluate(self) -> dict[str, Any]:
-        """Evaluates the deployed model again.
+        """Evaluates the deployed model again. It warns if the data has changed since training.
 
         Returns:
             What results.json holds: the progress, and metrics such as "test/loss".
         """
+        digests = contents.digests(self.config, self._data)
+        for name in contents.changed(self._record, self.config, digests):
+            warnings.warn(f"The data changed: this run did not train with {name}.", stacklevel=2)
         return self._results(self._experiment.evaluate(self._params, "test"))
 
     def _results(self, test: dict[str, Any]) -> dict[str, Any]:
@@ -124,8 +131,25 @@ class Run:
         }
         for split in self._experiment.splits:
             metrics = test if split == "test" else self._experiment.evaluate(self._params, split)
-            results |= {f"{split}/{k}": x for k, x in metrics.items() if not isinstance(x, list)}
+            for name, x in metrics.items():
+                if not isinstance(x, list):
+                    results[name if name.startswith("baseline/") else f"{split}/{name}"] = x
         return results
+
+    def predict(self, inputs: Any, *, coverage: float = 0.9) -> Prediction:
+        """An SMT run's predictions, in the units of your data.
+
+        Args:
+            inputs: a batch of sequences, as an array [B, T, ...] or a list of unequal ones. For
+                a run on a table, its recent rows: a file, a data frame, or an array [rows,
+                columns] or [B, rows, columns] of `task.targets` and then the other `task.inputs`.
+            coverage: the probability that an interval should hold the truth.
+
+        Returns:
+            A `Prediction` for each step, or for each sequence if training had one target for it.
+            For a table it is [horizon, targets], after an axis B or an axis of series.
+        """
+        return predict(self._needs(SMTExperiment, "predict"), self._params, inputs, coverage)
 
     def sample(
         self,
@@ -190,7 +214,8 @@ class Run:
         Args:
             examples: one or more images for each label, of at most `episode.ways` labels.
             images: those to label. An image is a path, a Pillow image, or an array [H, W] or
-                [H, W, C] of whole numbers to 255 or fractions to 1.
+                [H, W, C] of whole numbers to 255 or fractions to 1. A run on a table of features
+                takes a vector [F] in place of each image.
             like: which of a delayed run's data sets the images resemble; by default the first.
 
         Returns:
@@ -213,57 +238,31 @@ def load(
     *,
     data_dir: PathLike | None = None,
     overrides: Mapping[str, Any] | None = None,
+    data: Any = None,
 ) -> Run:
     """Opens a run. If its config file registers a part, `load_config` that file first.
+
+    An exported file needs that for a task only to evaluate.
 
     Args:
         workdir: a run folder, or a file from `Run.export`.
         data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else where training looked.
         overrides: values by dotted field name, such as {"task.length": 128} to evaluate on longer
             sequences. The weights must still fit. Nothing is written, and `results` is None.
+        data: as for `train`. Only `evaluate` needs it.
 
     Returns:
         The `Run`.
     """
-    folder = RunFolder.at(workdir)
-    if folder.path.is_file():
-        record, progress, saved = _read_exported(folder.path)
-    else:
-        record = folder.read_config() | {"results": folder.read("results.json")}
-        progress, saved = checkpoints.read_deployed(folder)
-    config = methods.resolve(ConfigDict(record["config"]))
+    path, found = as_path(workdir), saved.read(workdir)
+    config = methods.resolve(ConfigDict(contents.relocated(found.record, path)))
     if overrides:
-        stored = methods.unused_fields(config)
+        stored, found.record["results"] = methods.unused_fields(config), None
         config = methods.resolve(configs.override(config, overrides))
         for name, error in methods.unused_fields(config).items():
             if name not in stored:
                 raise error
-    data_dir = folders.data_dir(data_dir, fallback=record.get("data_dir", ""))
-    experiment = methods.experiment(config, data_dir)
-    params = parameters.fitted(saved, experiment.initial_params, str(folder.path))
-    run = Run(folder.path, experiment, progress, jax.device_put(params, mesh.replicated()))
-    run._stored_results = None if overrides else record.get("results")
-    return run
-
-
-def stored_config(workdir: PathLike) -> ConfigDict:
-    """The config of a run folder or an exported file. It does not start JAX's devices."""
-    folder = RunFolder.at(workdir)
-    record = _read_exported(folder.path)[0] if folder.path.is_file() else folder.read_config()
-    return ConfigDict(record["config"])
-
-
-def _read_exported(path: Path) -> tuple[dict[str, Any], Progress, dict[str, Any]]:
-    saved, record = tensor_files.read(path)
-    try:
-        check_format(record["format_version"], path)
-        return record | {"config": dict(record["config"])}, Progress(**record["progress"]), saved
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is not an exported run: it lacks {summary(error)}.") from None
-
-
-def read_deployed(folder: RunFolder, like: Params) -> tuple[Progress, Params]:
-    """The folder's progress, and those of its deployed parameters that `like` names."""
-    folder.read_config()
-    progress, saved = checkpoints.read_deployed(folder)
-    return progress, parameters.fitted(saved, like, str(folder.path))
+    if data is not None:
+        config, data = own_data.complete(config, data, {})
+    data_dir = folders.data_dir(data_dir, fallback=found.record.get("data_dir", ""))
+    return Run(path, methods.experiment(config, data_dir, data, found.record["kept"]), found, data)

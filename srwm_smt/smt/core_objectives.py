@@ -26,8 +26,8 @@ def bptt_loss(
 
     def terms(rnn: RNN, state: Any, times: jax.Array, key: jax.Array) -> Any:
         now = padded.take(times)
-        predictions, state = rnn(now.inputs, state, key=key)
-        sums = rnn.head.summed_scores(predictions, now.targets, now.target_mask)
+        features, state = rnn.core(rnn.embed(now.inputs), state, key=key)
+        sums = rnn.head.summed_scores(features, now.targets, now.target_mask)
         parts = {name: x / targets for name, x in sums.items()}
         return parts.pop("loss"), (state, parts)
 
@@ -48,8 +48,8 @@ def taught_loss(
     def terms(rnn: RNN, state: Any, times: jax.Array, key: jax.Array) -> Any:
         now = padded.take(times)
         memories, state = rnn.core.memories(rnn.embed(now.inputs), state, key=key)
-        predictions = rnn.head(rnn.core.read(jax.lax.stop_gradient(memories)))
-        sums = rnn.head.summed_scores(predictions, now.targets, now.target_mask)
+        features = rnn.core.read(jax.lax.stop_gradient(memories))
+        sums = rnn.head.summed_scores(features, now.targets, now.target_mask)
         parts = {f"readout_{name}": x / targets for name, x in sums.items()}
         errors = squared_error(memories, labels[:, times])
         parts["dynamics_loss"] = errors.sum(where=now.input_mask) / inputs

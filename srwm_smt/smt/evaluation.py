@@ -19,42 +19,43 @@ def batch_sums(model: Model, batch: Sequences) -> Sums:
     """The sums over one batch of whole sequences [B, T] from which `evaluate` forms means."""
     rnn, teacher, x = model.rnn, model.teacher, model.rnn.embed(batch.inputs)
 
-    def score(predictions: jax.Array, part: Sequences = batch) -> Sums:
-        sums = rnn.head.summed_scores(predictions, part.targets, part.target_mask)
+    def score(head: Any, features: jax.Array, part: Sequences = batch) -> Sums:
+        sums = head.summed_scores(features, part.targets, part.target_mask)
         return sums | {"count": part.target_mask.sum()}
 
-    def score_each(read: Callable[[jax.Array], jax.Array], memories: Sums) -> Sums:
-        """One after another, so that `read` is compiled once and one set of logits exists."""
-        sums = jax.lax.map(lambda m: score(read(m)), jnp.stack([*memories.values()]))
+    def score_each(head: Any, read: Callable[[jax.Array], jax.Array], memories: Sums) -> Sums:
+        """One after another, so that `read` is compiled once."""
+        sums = jax.lax.map(lambda m: score(head, read(m)), jnp.stack([*memories.values()]))
         return {name: {k: x[i] for k, x in sums.items()} for i, name in enumerate(memories)}
 
     def before(memories: jax.Array) -> jax.Array:
         return jnp.concatenate([state[:, None], memories[:, :-1]], axis=1)
 
-    def deployed(memories: jax.Array) -> jax.Array:
-        return rnn.head(rnn.core.read(memories))
+    def decoded(memories: jax.Array) -> jax.Array:
+        return teacher.decoder(teacher.space.tokens(memories), keep=slice(-1, None))[..., 0, :]
 
     if teacher is None:
-        return {"scores": {"": score(rnn.head(rnn.core(x)[0]))}}
+        return {"scores": {"": score(rnn.head, rnn.core(x)[0])}}
 
     has_updater, state = isinstance(rnn.core, MemoryCore), rnn.core.initial_state(len(x))
     memories, _ = rnn.core.roll_out(state, x) if has_updater else rnn.core.memories(x, state)
     labels = teacher.encode(batch.inputs, batch.input_mask)
     stages = {"teacher_decoder_": labels, "rollout_": memories}
     pairs = {"error": (memories, labels), "label_squares": (labels, 0)}
-    scores = score_each(deployed, {"": memories, "teacher_": labels})
+    scores = score_each(rnn.head, rnn.core.read, {"": memories, "teacher_": labels})
     if has_updater:
         stepped = stages["one_step_"] = rnn.core.update(before(labels), x)
         pairs |= {"one_step_error": (stepped, labels), "carried": (memories, stepped)}
         pairs["inherited"] = before(memories), before(labels)
     if has_updater and teacher.context < x.shape[1]:
         primed, _ = rnn.core.roll_out(labels[:, teacher.context - 1], x[:, teacher.context :])
-        scores["primed_"] = score(deployed(primed), batch.take(slice(teacher.context, None)))
+        later = batch.take(slice(teacher.context, None))
+        scores["primed_"] = score(rnn.head, rnn.core.read(primed), later)
 
     real = batch.input_mask
     drift = {name: squared_error(*pair).sum(0, where=real) for name, pair in pairs.items()}
     drift |= {"count": real.sum(0), "labels": labels.sum((0, 1), where=real[..., None, None])}
-    return {"scores": scores | score_each(teacher.read, stages), "drift": drift}
+    return {"scores": scores | score_each(teacher.head, decoded, stages), "drift": drift}
 
 
 def evaluate(

@@ -1,7 +1,8 @@
 """From a config to a model, its phases of training, its evaluation and its samples."""
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ from ml_collections import ConfigDict
 
 from srwm_smt import nn
 from srwm_smt.data.sequences import Window
-from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.errors import InputError, check_ids, unknown_name
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.smt import diagnosis, evaluation, networks, phases
+from srwm_smt.smt.forecasts import Forecaster
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.phases import MEMORY_CORE
 from srwm_smt.smt.samples import Sampler
@@ -88,11 +90,20 @@ def _updater(
 class SMTExperiment(Experiment):
     """An RNN on a sequence task, trained by SMT and DMT or by BPTT."""
 
-    def __init__(self, config: ConfigDict, data_dir: Path) -> None:
-        self.task = TASKS.build(config.task.name, {**config.task, "data_dir": data_dir})
+    def __init__(
+        self,
+        config: ConfigDict,
+        data_dir: Path,
+        data: Any = None,
+        kept: Mapping[str, str] | None = None,
+    ) -> None:
+        settings = {**config.task, "data_dir": data_dir}
+        settings |= {"text": {"kept": kept}, "data": {"data": data}}.get(config.task.name, {})
+        self.task = TASKS.build(config.task.name, settings)
         if not isinstance(self.task, Task):
             raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
         super().__init__(config, lambda: build_model(config, self.task, nnx.Rngs(config.seed)))
+        self.kept, self._is_ordered = self.task.kept, bool(data and data.is_ordered)
         self.held_out = functools.cache(
             lambda split: self.task.source.held_out(split, config.eval[f"{split}_sequences"])
         )
@@ -104,6 +115,7 @@ class SMTExperiment(Experiment):
             static_argnames=("length", "top_k"),
         )
         self._predict = jax.jit(lambda params, inputs: self.model(params).rnn(inputs)[0])
+        self._last = mesh.mapped(lambda params, inputs: self.model(params).rnn(inputs)[0][:, -1])
 
     def phases(self) -> list[Phase]:
         return [self._phase(name) for name in self.config.phases or phase_names(self.config)]
@@ -152,6 +164,7 @@ class SMTExperiment(Experiment):
             trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),
             after_update=networks.tie_readout if tied else dict,
             criterion=selected if phase.select else None,
+            prefetch=not self._is_ordered,
         )
 
     def check_data(self) -> None:
@@ -184,6 +197,8 @@ class SMTExperiment(Experiment):
         for split in self.splits:
             batch = mesh.batch_shapes(self.held_out(split), size)
             yield programs.trace("The evaluation", fields, self._batch_sums, params, batch)
+        if isinstance(self.task.source, Forecaster):
+            yield programs.trace("Forecasting", fields, self._last, params, batch.inputs)
 
         params, found = mesh.shapes_on_one_device(params), []
 
@@ -212,7 +227,32 @@ class SMTExperiment(Experiment):
         batch_size = mesh.rounded_up(self.config.eval.batch_size)
         sums_of = functools.partial(self._batch_sums, params)
         sequences = self.held_out(split)
-        return evaluation.evaluate(sums_of, sequences, batch_size) | self.task.yardsticks(sequences)
+        metrics = evaluation.evaluate(sums_of, sequences, batch_size)
+        if self.task.tokens_per_byte:
+            bits = metrics["loss"] / math.log(2)
+            metrics["bits_per_byte"] = bits * self.task.tokens_per_byte(split)
+        if isinstance(source := self.task.source, Forecaster):
+            windows = -(-self.config.eval.valid_sequences // source.targets)
+            metrics |= source.metrics(functools.partial(self.last_step, params), split, windows)
+        return metrics | self.task.yardsticks(sequences)
+
+    def last_step(self, params: Params, inputs: np.ndarray) -> np.ndarray:
+        """The deployed RNN's predictions [N, ...] after inputs [N, T, ...]."""
+        return mesh.in_batches(
+            lambda rows: self._last(params, mesh.shard_batch(inputs[mesh.own_shard(rows)])),
+            len(inputs),
+            self.config.eval.batch_size,
+        )
+
+    def check_inputs(self, inputs: np.ndarray, *_: np.ndarray) -> None:
+        ids = self.task.form["vocabulary"]
+        shape = () if ids else (len(self.task.form["mean"]),)
+        if inputs.shape[1:] != shape:
+            raise InputError(
+                f"An input must have the shape {list(shape)}; got {list(inputs.shape[1:])}."
+            )
+        if ids:
+            check_ids("An input", inputs, ids)
 
     def sampler(self, params: Params, **options: Any) -> Sampler:
         """Samples from the deployed RNN. `options` are a temperature, a top_k and a seed."""

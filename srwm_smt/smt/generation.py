@@ -31,7 +31,7 @@ def generate(
         drawn = drawn if given is None else jnp.where(given[1], given[0], drawn)
         return (*rnn(drawn[:, None], state), key), drawn
 
-    predictions, state = rnn(prompt)
+    features, state = rnn.core(rnn.embed(prompt))
     by_time = jax.tree.map(jnp.transpose, forced)
-    _, drawn = jax.lax.scan(step, (predictions[:, -1:], state, key), by_time, length)
+    _, drawn = jax.lax.scan(step, (rnn.head(features[:, -1:]), state, key), by_time, length)
     return drawn.swapaxes(0, 1)

@@ -1,6 +1,7 @@
 """The ends of a model, which depend on whether its task has tokens or real vectors."""
 
 import abc
+import math
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from srwm_smt.nn.basic import linear
 
 # In units of a feature's own deviation. With no floor, a constant feature's loss has none.
 _LEAST_DEVIATION = 1e-3
+_LARGE_VOCABULARY, _LOGITS_AT_ONCE = 1024, 1 << 24
 
 
 class Head(nnx.Module):
@@ -27,17 +29,30 @@ class Head(nnx.Module):
     def scores(self, predictions: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
         """A "loss", and any other metrics, for each position [...]."""
 
-    def summed_scores(
-        self, predictions: jax.Array, targets: Any, mask: Any
-    ) -> dict[str, jax.Array]:
-        """The sums of `scores` over the positions where `mask` [...] holds."""
-        return {name: x.sum(where=mask) for name, x in self.scores(predictions, targets).items()}
+    def summed_scores(self, features: jax.Array, targets: Any, mask: Any) -> dict[str, jax.Array]:
+        """The sums of `scores_of` over the positions where `mask` [...] holds."""
+        return {name: x.sum(where=mask) for name, x in scores_of(self, features, targets).items()}
 
     @abc.abstractmethod
     def sample(
         self, predictions: jax.Array, key: jax.Array, temperature: jax.Array, top_k: int
     ) -> jax.Array:
         """Draws the next input from `predictions` [B, ·]."""
+
+
+def scores_of(head: Any, features: jax.Array, targets: Any) -> dict[str, jax.Array]:
+    """`head.scores` of its predictions from `features` [..., D], each [...].
+
+    Over a large vocabulary, the logits of only a few positions exist at a time, in both passes.
+    """
+    leading = features.shape[:-1]
+    each = math.prod(jax.eval_shape(lambda x: head(x), features).shape[len(leading) :])
+    if each < _LARGE_VOCABULARY or each * math.prod(leading) <= _LOGITS_AT_ONCE:
+        return head.scores(head(features), targets)
+    flat = tuple(jax.lax.collapse(jnp.asarray(x), 0, len(leading)) for x in (features, targets))
+    score = jax.checkpoint(lambda pair: head.scores(head(pair[0]), pair[1]))
+    scores = jax.lax.map(score, flat, batch_size=max(_LOGITS_AT_ONCE // each, 1))
+    return {name: x.reshape(leading) for name, x in scores.items()}
 
 
 class TokenHead(Head):
@@ -88,7 +103,10 @@ class VectorEmbedding(nnx.Module):
 
 
 class GaussianHead(Head):
-    """A mean and a deviation for each feature, [..., 2, F], in the data's own units."""
+    """A mean and a deviation for each feature, [..., 2, F], in the data's own units.
+
+    A target that is NaN is missing, and does not count.
+    """
 
     def __init__(self, moments: Moments, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.moments = moments
@@ -103,9 +121,11 @@ class GaussianHead(Head):
 
     def scores(self, predictions: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
         mean, deviation = predictions[..., 0, :], predictions[..., 1, :]
+        known = ~jnp.isnan(targets)
+        targets, weights = jnp.where(known, targets, mean), known / known.sum(-1)[..., None].clip(1)
         return {
-            "loss": -jax.scipy.stats.norm.logpdf(targets, mean, deviation).mean(-1),
-            "squared_error": jnp.square(targets - mean).mean(-1),
+            "loss": -(weights * jax.scipy.stats.norm.logpdf(targets, mean, deviation)).sum(-1),
+            "squared_error": (weights * jnp.square(targets - mean)).sum(-1),
         }
 
     def sample(

@@ -117,7 +117,7 @@ def dmt_loss(
         memories = _roll_out(rnn.core, start, rnn.embed(following.inputs), frozen, truncate)
 
         features = rnn.core.read_rollout(jax.lax.stop_gradient(memories[:, :-1]))
-        sums = rnn.head.summed_scores(rnn.head(features), now.targets, now.target_mask)
+        sums = rnn.head.summed_scores(features, now.targets, now.target_mask)
         means = {f"readout_{name}": x / target_count for name, x in sums.items()}
         means["dynamics_loss"] = jnp.zeros(())
         if len(labelled):

@@ -1,6 +1,7 @@
 """What the deployed RNN generates, as people read it: text, sheets of images and curves."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,8 @@ from srwm_smt.data.images import png_text
 from srwm_smt.data.rasters import Raster
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.errors import InputError
-from srwm_smt.smt.task import Task
+from srwm_smt.smt.forecasts import Forecaster
+from srwm_smt.smt.task import Task, written
 
 _REPORT_LENGTH, _REPORT_TEMPERATURE, _REPORT_EXAMPLES, _REPORT_FEATURES = 400, 0.8, 6, 4
 _KEPT_FRACTIONS = (0.25, 0.5, 0.75)
@@ -36,8 +38,12 @@ class Sampler:
         if self.task.raster:
             raise InputError("This run draws images: pass --output=FILE.png, or call Run.draw.")
         joint = " → " if self.task.answer_length else self.task.joint
-        drawn = self._after(self.task.encode(prompt)[None], self.task.answer_length or length)
-        return prompt + joint + self.task.decode(drawn[0])
+        read, decode = self.task.encode(prompt), self.task.decode
+        drawn = self._after(read[None], self.task.answer_length or length)[0]
+        if joint:
+            return prompt + joint + decode(drawn)
+        # Decoded together, since a tokenizer may drop the space that starts a text.
+        return prompt + decode(np.concatenate([read, drawn]))[len(decode(read)) :]
 
     def sheet(self, image: Any, count: int) -> Image.Image:
         """As `Run.draw`."""
@@ -48,6 +54,8 @@ class Sampler:
     def for_report(self) -> list[dict[str, Any]]:
         """The entries of samples.json."""
         task = self.task
+        if isinstance(task.source, Forecaster):
+            return task.source.for_report(lambda x: self.predict(x)[:, -1], _REPORT_FEATURES)
         if task.prompts:
             cooler = dataclasses.replace(self, temperature=_REPORT_TEMPERATURE)
             texts = (
@@ -67,9 +75,12 @@ class Sampler:
         return np.asarray(drawn)
 
     def _answers(self, examples: Sequences) -> list[dict[str, Any]]:
-        answers, decode = np.asarray(self.predict(examples.inputs)).argmax(-1), self.task.decode
+        answers = np.asarray(self.predict(examples.inputs))
+        answers = answers.argmax(-1) if examples.targets.ndim == 2 else answers[..., 0, :]
+        write = functools.partial(written, origin=self.task.form.get("target_origin"))
         return [
-            {"prompt": decode(x[real]), "output": decode(answer[asked]), "target": decode(y[asked])}
+            {"prompt": self.task.decode(x[real])}
+            | {"output": write(answer[asked]), "target": write(y[asked])}
             for x, y, real, asked, answer in zip(*examples, answers, strict=True)
         ]
 
@@ -83,6 +94,7 @@ class Sampler:
             return [
                 {"prompt": self.task.decode(truth[:half]) + " ", "output": self.task.decode(drawn)}
             ]
+        truth, drawn = (x + np.array(self.task.form["origin"] or 0) for x in (truth, drawn))
         pairs = list(zip(truth.T.tolist(), drawn.T.tolist(), strict=True))[:_REPORT_FEATURES]
         return [{"truth": whole, "continuation": rest} for whole, rest in pairs]
 

@@ -170,6 +170,8 @@ def taken_fields(config: ConfigDict) -> set[str]:
 
 def settle(config: ConfigDict) -> None:
     """Checks `config`, and fills in the fields that follow from the data."""
+    if config.task.name == "data" and not config.task.length:
+        raise InputError("This config takes its sequences from Python: train(..., data=...).")
     fields.check(schema(config), config)
     TASKS.check(config.task.name)
     UPDATERS.check(config.model.updater)

@@ -1,10 +1,14 @@
 """The `task` section of each bundled task."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from srwm_smt.fields import Fraction, Path, Section
+from srwm_smt.fields import MEASURED, Fraction, Path, Section
+
+_Numbers = Annotated[Any, MEASURED]
+_Names = Annotated[tuple[str, ...], MEASURED]
+_INTERVAL = r"^$|^[\d.e+-]*[1-9][\d.e+-]* (seconds|months|units|rows)$"
 
 
 class Task(Section, extra="allow"):
@@ -52,18 +56,22 @@ class _Modular(_Symbols):
 
 class _Files(Task):
     path: Path = ""
-    """Your training file. For text, empty means TinyStories."""
+    """Your training file. For text, also a folder or a pattern; empty means TinyStories."""
     test_path: Path = ""
     """A test file. Without one, the end of the training file is the test set."""
+    valid_path: Path = ""
+    """A validation file. Without one, what then ends the training file validates."""
 
 
 class _Text(_Files):
     encoding: str = ""
-    """A Python codec name such as `cp1251`, for both files. Empty detects each file's."""
+    """A Python codec name such as `cp1251`, for all files. Empty detects each file's."""
     dataset: str = ""
     """A text set of tensorflow-datasets, such as `tfds:tiny_shakespeare`. `path` is its folder."""
     feature: str = ""
-    """Which of that set's text features to read, if it has several."""
+    """Which field or column holds the text, in such a set or in JSONL, Parquet or CSV."""
+    tokenizer: str = "bytes"
+    """`bytes`, `chars`, `bpe:N` (learned), a `tokenizer.json`, or a Hugging Face model's name."""
     prompt: str = "Once upon a time"
     """What the report's samples continue."""
 
@@ -73,7 +81,9 @@ class _Tokens(_Files):
     """Targets in the inputs' shape; a negative one is not scored. Empty predicts the next id."""
     test_targets_path: Path = ""
     """The same for `test_path`."""
-    vocabulary: NonNegativeInt = 0
+    valid_targets_path: Path = ""
+    """The same for `valid_path`."""
+    vocabulary: Annotated[NonNegativeInt, MEASURED] = 0
     """0 takes the largest id in the files, plus 1."""
     separator: int = -1
     """The id that separates a stream's documents. −1 means none."""
@@ -81,11 +91,77 @@ class _Tokens(_Files):
     """The type of a `.bin` file's numbers."""
 
 
-class _Vectors(_Files):
-    mean: Any = Field(default=[])
+class _Units(Task):
+    mean: _Numbers = Field(default=[])
     """Of each feature, for standardising. Empty takes the training rows', and the run stores it."""
-    deviation: Any = Field(default=[])
+    deviation: _Numbers = Field(default=[])
     """The same for the standard deviation."""
+
+
+class _Vectors(_Units, _Files):
+    origin: _Numbers = Field(default=[])
+    """Subtracted in float64 before the model sees a value. It is measured with `mean`, where a
+    feature lies over 10,000 deviations from 0."""
+
+
+class _Series(_Units, _Files):
+    path: Annotated[Path, MEASURED] = ""
+    """Your table, as CSV, Parquet or JSONL."""
+    dataset: Literal["", "etth1"] = ""
+    """A published table in the data folder, for an empty `path`."""
+    length: PositiveInt = 12
+    """The steps in which the RNN reads a history. Each reads an equal patch of rows."""
+    targets: _Names = ()
+    """The columns to forecast, with commas between. Empty takes every column of numbers."""
+    inputs: _Names = ()
+    """The columns read beside a target's own past. Empty takes those that are not targets."""
+    horizon: PositiveInt = 24
+    """The rows to forecast."""
+    history: PositiveInt = 96
+    """The rows that a forecast reads."""
+    time: _Names = ()
+    """The column of times, or a day's and an hour's. Empty takes the first column of dates, if
+    any, and `none` takes the rows in order."""
+    series: str = ""
+    """The column that names each row's series. Empty means one series."""
+    interval: Annotated[str, MEASURED, Field(pattern=_INTERVAL)] = ""
+    """The time between rows, such as `3600 seconds` or `1 months`. Empty takes the most common."""
+    season: NonNegativeInt = 0
+    """The rows that the seasonal baseline repeats. 0 takes the best on the training rows."""
+    train_rows: NonNegativeInt = 0
+    """The first steps of time, which train. 0 takes all but those held out."""
+    valid_rows: NonNegativeInt = 0
+    """The next steps, which validate. 0 takes a tenth."""
+    test_rows: NonNegativeInt = 0
+    """The next steps, which test. 0 takes a fifth."""
+    encoding: str = ""
+    """A Python codec name such as `cp1251`. Empty detects it."""
+    decimal: Literal["", ".", ","] = ""
+    """The decimal mark. Empty detects it."""
+    date_format: str = ""
+    """As for `strptime`, such as `%d/%m/%Y %H:%M`. Empty detects it."""
+
+
+class _Data(_Units):
+    length: Annotated[NonNegativeInt, MEASURED] = 0
+    """The longest sequence. 0 measures it."""
+    targets_per: Annotated[Literal["", "step", "sequence", "next"], MEASURED] = ""
+    """A target at every step, one for a sequence, or each input's next. Empty takes `step` if
+    targets are as long as their inputs."""
+    vocabulary: Annotated[NonNegativeInt, MEASURED] = 0
+    """Inputs are ids below it. 0 measures it, and stays 0 for real inputs."""
+    classes: Annotated[NonNegativeInt, MEASURED] = 0
+    """The same for targets."""
+    origin: _Numbers = Field(default=[])
+    """As for `vectors`."""
+    target_mean: _Numbers = Field(default=[])
+    """As `mean`, for real targets."""
+    target_deviation: _Numbers = Field(default=[])
+    """As `deviation`, for real targets."""
+    target_origin: _Numbers = Field(default=[])
+    """As `origin`, for real targets."""
+    answer_length: PositiveInt = 1
+    """The tokens with which `sample` answers a prompt, where there are targets."""
 
 
 TASK_FIELDS: dict[str, Task] = {
@@ -100,4 +176,6 @@ TASK_FIELDS: dict[str, Task] = {
     "text": _Text(),
     "tokens": _Tokens(),
     "vectors": _Vectors(),
+    "series": _Series(),
+    "data": _Data(),
 }

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from srwm_smt.data import arrays, folders, rasters, synthetic, text, text_files, tfds
+from srwm_smt.config import check_range
+from srwm_smt.data import arrays, folders, published, rasters, synthetic, text, text_files, tfds
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.data.streams import Stored, Stream
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.registry import Registry
-from srwm_smt.smt.task import Task, of_tokens, of_vectors
+from srwm_smt.run_folder import TOKENIZER_FILE
+from srwm_smt.smt import forecasts
+from srwm_smt.smt.task import Task, of_form, of_tokens, of_vectors
 
 # Past this, an embedding alone takes gigabytes, and more likely the ids were misread.
 _LARGEST_GUESSED_VOCABULARY = 1 << 21
@@ -69,21 +72,37 @@ def _text(
     encoding: str,
     length: int,
     prompt: str,
+    valid_path: str = "",
     dataset: str = "",
     feature: str = "",
+    tokenizer: str = "bytes",
+    kept: Mapping[str, str] | None = None,
 ) -> Task:
-    """Next-byte prediction on a set of TFDS, else on the file at `path`, else on TinyStories."""
+    """Next-token prediction on a set of TFDS, else on the text at `path`, else on TinyStories."""
 
+    @functools.cache
     def read() -> dict[str, Stream]:
+        options: dict[str, Any] = {"encoding": encoding, "feature": feature}
+        options |= {"test_path": _file(test_path), "valid_path": _file(valid_path)}
         if dataset:
-            folder = _file(path) or tfds.home(data_dir)
-            return text.from_tfds(dataset, folder, feature, _file(test_path), encoding)
+            return text.from_tfds(dataset, _file(path) or tfds.home(data_dir), **options)
         if path:
-            return text.from_files(Path(path), _file(test_path), encoding)
-        return text.tinystories(data_dir, _file(test_path), encoding)
+            return text.from_files(Path(path), **options)
+        return text.tinystories(data_dir, **options)
 
-    written = {"encode": text_files.encode, "decode": text_files.decode, "joint": ""}
-    return of_tokens(Stored(read, length), 256, prompts=(prompt, prompt, ""), **written)
+    more: dict[str, Any] = {"prompts": (prompt, prompt, ""), "joint": ""}
+    if tokenizer == "bytes":
+        more |= {"encode": text_files.encode, "decode": text_files.decode}
+        return of_tokens(Stored(read, length), 256, tokens_per_byte=lambda split: 1, **more)
+
+    from srwm_smt.data import tokenizers  # Imported late, to keep other runs quick to start.
+
+    saved = (kept or {}).get(TOKENIZER_FILE)
+    coder = tokenizers.Tokenizer(saved) if saved else tokenizers.named(tokenizer, read)
+    source = Stored(lambda: {split: coder.stream(split, x) for split, x in read().items()}, length)
+    more |= {"encode": coder.encode, "decode": coder.decode, "kept": {TOKENIZER_FILE: coder.json}}
+    more["tokens_per_byte"] = lambda split: (len(source.parts[split]) + 1) / len(read()[split])
+    return of_tokens(source, coder.vocabulary, **more)
 
 
 def _images(read: Callable[[Path], dict[str, Stream]], raster: rasters.Raster) -> Callable:
@@ -105,11 +124,19 @@ def _tokens(
     separator: int,
     bin_type: str,
     length: int,
+    valid_path: str = "",
+    valid_targets_path: str = "",
 ) -> Task:
-    if bool(test_targets_path) != bool(targets_path and test_path):
-        raise InputError("task.test_targets_path goes with task.targets_path and task.test_path.")
     files = [(Path(path), _file(targets_path))]
-    files += [(Path(test_path), _file(test_targets_path))] if test_path else []
+    for split, own, targets in (
+        ("test", test_path, test_targets_path),
+        ("valid", valid_path, valid_targets_path),
+    ):
+        if bool(targets) != bool(targets_path and own):
+            raise InputError(
+                f"task.{split}_targets_path goes with task.targets_path and task.{split}_path."
+            )
+        files.append((_file(own), _file(targets)))  # type: ignore[arg-type]
     read = functools.partial(
         arrays.token_splits,
         files,
@@ -121,19 +148,56 @@ def _tokens(
 
 
 def _vectors(
-    *, path: str, test_path: str, length: int, mean: Sequence[float], deviation: Sequence[float]
+    *,
+    path: str,
+    test_path: str,
+    length: int,
+    mean: Sequence[float],
+    deviation: Sequence[float],
+    valid_path: str = "",
+    origin: Sequence[float] = (),
 ) -> Task:
-    read = functools.partial(arrays.vector_splits, Path(path), _file(test_path))
-    return of_vectors(Stored(read, length), (tuple(mean), tuple(deviation)))
+    files = Path(path), _file(test_path), _file(valid_path)
+    read = functools.partial(arrays.vector_splits, *files, features=len(mean), origin=origin)
+    return of_vectors(Stored(read, length), mean=mean, deviation=deviation, origin=origin)
+
+
+def _series(**task: Any) -> Task:
+    """The model's inputs and targets are standardised already."""
+    source, form = forecasts.Forecaster(task), dict[str, Any](vocabulary=0, classes=0)
+    for prefix, size in (("", source.features), ("target_", source.horizon)):
+        form |= {f"{prefix}mean": [0.0] * size, f"{prefix}deviation": [1.0] * size}
+    return of_form(source, form | {"targets_per": "step"})
+
+
+def _data(*, data: Any = None, **task: Any) -> Task:
+    def absent() -> Any:
+        raise InputError("This run's sequences came from Python. Pass them to `load` as data=.")
+
+    return of_form(data or Stored(absent, task["length"]), task)
+
+
+def located(task: Mapping[str, Any], data_dir: Path) -> dict[str, str]:
+    """The `path` of a published table, if the task names one and no other."""
+    if task.get("name") != "series" or task.get("path") or not task.get("dataset"):
+        return {}
+    return {"path": str(published.locate(task["dataset"], data_dir)[0])}
 
 
 def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
-    """Values for the unset fields that are computed from a user's arrays and size the model.
+    """Values for the unset fields that are computed from a user's files and size the model.
 
     A run's config stores them, so that its model opens without the data.
     """
-    if task["name"] in ("tokens", "vectors") and not task.get("path"):
-        raise InputError("Name your array's file with --config.task.path.")
+    if task["name"] == "series" and task["dataset"] and not task["path"]:
+        return {}  # Until `located` has found it.
+    if task["name"] in ("tokens", "vectors", "series") and not task.get("path"):
+        kind = "table" if task["name"] == "series" else "array"
+        raise InputError(f"Name your {kind}'s file with --config.task.path.")
+    if task["name"] == "series":
+        check_range("task.season", task["season"], 0, task["history"])
+        check_range("task.length", task["length"], 1, task["history"])
+        return {} if task["mean"] else forecasts.measured_fields(task)
     if task["name"] == "tokens" and task.get("vocabulary") == 0:
         files = [Path(path) for name, path in task.items() if name.endswith("path") and path]
         vocabulary = 1 + max(0, *(arrays.id_range(x, task["bin_type"])[1] for x in files))
@@ -144,9 +208,8 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
             )
         return {"vocabulary": vocabulary}
     if task["name"] == "vectors" and task.get("mean") == []:
-        train = arrays.vector_splits(Path(task["path"]), _file(task["test_path"]))["train"]
-        mean, deviation = (x.astype(np.float32).tolist() for x in arrays.moments(train.inputs))
-        return {"mean": mean, "deviation": deviation}
+        held_out = (_file(task.get(name, "")) for name in ("test_path", "valid_path"))
+        return arrays.units(arrays.vector_splits(Path(task["path"]), *held_out)["train"].inputs)
     return {}
 
 
@@ -166,6 +229,8 @@ TASKS = Registry[Task](
         "sketchy": _images(rasters.sketchy, rasters.SKETCHY),
         "tokens": _tokens,
         "vectors": _vectors,
+        "series": _series,
+        "data": _data,
     },
 )
 
@@ -193,6 +258,7 @@ def task_sequences(config: Any, split: str, count: int = 0, *, data_dir: Any = N
         `Sequences` of NumPy arrays [N, T, ...], padded on the right.
     """
     task = config.task.to_dict() | {"data_dir": folders.data_dir(data_dir)}
+    task |= located(task, task["data_dir"])
     source = TASKS.build(task["name"], task | measured_fields(task)).source
     if split not in (splits := ["valid", "test"] + ["train"] * isinstance(source, Stored)):
         raise unknown_name("data split", split, splits)

@@ -16,7 +16,7 @@ from srwm_smt.nn.basic import linear, unit_rms
 from srwm_smt.nn.prefixes import encode_prefixes
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.sharding import masked_mean
-from srwm_smt.smt.heads import TokenHead, token_embedding
+from srwm_smt.smt.heads import TokenHead, scores_of, token_embedding
 
 # The windowed encoder runs once for each position. This many at a time bounds its memory.
 _POSITIONS_AT_ONCE = 8
@@ -167,8 +167,13 @@ class Teacher(nnx.Module):
         Returns:
             Predictions [..., Tf, V].
         """
-        h = jnp.concatenate([self.space.tokens(memory), self.embed(future)], axis=-2)
-        return self.head(self.decoder(h, keep=slice(self.space.shape[0] - 1, None)))
+        return self.head(self._decoded(memory, future))
+
+    def _decoded(self, memory: jax.Array, future: Any = None) -> jax.Array:
+        """What the head reads, [..., Tf, D]."""
+        h = self.space.tokens(memory)
+        h = h if future is None else jnp.concatenate([h, self.embed(future)], axis=-2)
+        return self.decoder(h, keep=slice(self.space.shape[0] - 1, None))
 
     def read(self, memory: jax.Array) -> jax.Array:
         """The decoder as a readout, which predicts y_t from a memory alone.
@@ -179,7 +184,7 @@ class Teacher(nnx.Module):
         Returns:
             Predictions [..., V].
         """
-        return self.head(self.decoder(self.space.tokens(memory), keep=slice(-1, None))[..., 0, :])
+        return self.head(self._decoded(memory)[..., 0, :])
 
     def decoder_scores(
         self,
@@ -208,7 +213,8 @@ class Teacher(nnx.Module):
         times = np.arange(memories.shape[1]) if times is None else times
         positions, length = times[:, None] + np.arange(future), batch.input_mask.shape[1]
         ahead = batch.take(positions.clip(max=length - 1))
-        predictions = self.decode(memories, ahead.inputs[:, :, 1:])
         counted = ahead.target_mask & ahead.input_mask[..., :1] & (positions < length)
-        scores = self.head.scores(predictions, ahead.targets)
+        scores = scores_of(
+            self.head, self._decoded(memories, ahead.inputs[:, :, 1:]), ahead.targets
+        )
         return {name: masked_mean(x, counted, axis_name) for name, x in scores.items()}

@@ -1,12 +1,10 @@
 """Trains a sweep's cells, and writes its table and report."""
 
 import contextlib
-import csv
-import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from ml_collections import ConfigDict
@@ -16,7 +14,7 @@ from srwm_smt import storage
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 from srwm_smt.reports.sweep import render
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import methods, resuming
+from srwm_smt.runs import contents, methods, resuming
 from srwm_smt.runs.launch import train
 from srwm_smt.storage import PathLike, write_whole
 from srwm_smt.sweeps import grid, summary
@@ -102,12 +100,16 @@ def sweep(
     if taken := sorted({*over, *tune} & _COLUMNS):
         raise InputError(f"{taken[0]!r} is a column of the results. Rename that axis.")
     folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]
-    jobs = [(x, resuming.config_for(x, y)) for x, y in zip(folders, resolved, strict=True)]
+    jobs = [
+        (x, resuming.config_for(x, y, contents.digests(y)))
+        for x, y in zip(folders, resolved, strict=True)
+    ]
 
     def summarise() -> Sweep:
         with _one_at_a_time(root):
             rows = [cell.labels | _outcome(*job) for cell, job in zip(cells, jobs, strict=True)]
-            write_whole(root / "results.csv", _as_csv(rows))
+            names = list(dict.fromkeys(name for row in rows for name in row))
+            storage.write_csv(root / "results.csv", [names, *(map(x.get, names) for x in rows)])
             _check_metric(select, rows)
             settings = summary.settings(rows, list(over), list(tune), select, success)
             page = render(
@@ -164,15 +166,3 @@ def _check_metric(select: str, rows: Sequence[Row]) -> None:
     known = {name for row in rows for name in row if name.startswith("valid/")}
     if known and select not in known:
         raise unknown_name("validation metric", select, known)
-
-
-def _as_csv(rows: Sequence[Row]) -> str:
-    def inert(value: Any) -> Any:
-        """Escapes text that a spreadsheet would run as a formula."""
-        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        return f"'{value}" if is_formula else value
-
-    names, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
-    lines: list[list[Any]] = [names, *([row.get(name) for name in names] for row in rows)]
-    csv.writer(text).writerows(map(inert, line) for line in lines)
-    return text.getvalue()

@@ -1,6 +1,7 @@
 """Averages each setting over its seeds, and picks the best tuned setting by validation."""
 
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ def settings(
 ) -> list[Row]:
     """A row for each combination of values, with metrics averaged over the finished seeds."""
     rows = [place | _over_seeds(seeds, success) for place, seeds in _grouped(cells, [*over, *tune])]
-    sign = 1 if "loss" in select or "drift" in select else -1
+    sign = 1 if re.search("loss|drift|error|mse|mae|bits", select) else -1
 
     def rank(row: Row) -> tuple[float, float]:
         # A mean that leaves out a diverged seed must not win.

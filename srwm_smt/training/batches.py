@@ -28,6 +28,19 @@ class Batches(abc.ABC):
         """Stops all threads."""
 
 
+class InOrder(Batches):
+    """`draw(step)` for each step, in the caller's thread, while the device runs the step before."""
+
+    def __init__(self, draw: Callable[[int], Any], steps: Iterable[int]) -> None:
+        self._batches = map(draw, steps)
+
+    def next(self, params: Params) -> Any:
+        return next(self._batches)
+
+    def close(self) -> None:
+        pass
+
+
 class Prefetched(Batches):
     """`draw(step)` for each step in order, while threads draw the next few."""
 

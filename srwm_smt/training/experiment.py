@@ -1,8 +1,9 @@
 """What a method gives `train` and `load`."""
 
 import abc
+import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import optax
@@ -25,6 +26,8 @@ class Experiment(abc.ABC):
 
     splits: tuple[str, ...] = ("valid", "test")
     """The data splits whose metrics results.json holds."""
+    kept: Mapping[str, str] = types.MappingProxyType({})
+    """The text of each file without which the model is of no use, by name."""
 
     def __init__(self, config: ConfigDict, make_model: Callable[[], Any]) -> None:
         self.config = config
@@ -37,6 +40,9 @@ class Experiment(abc.ABC):
 
     def check_data(self) -> None:  # noqa: B027
         """Reads any data, so that a fault in it shows before anything is written."""
+
+    def check_inputs(self, *inputs: Any) -> None:  # noqa: B027
+        """Raises unless one step of the deployed model can take these NumPy inputs [B, ...]."""
 
     @abc.abstractmethod
     def check_kernels(self) -> None:

@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
-from srwm_smt.errors import DivergenceError
+from srwm_smt.errors import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import checkpoints, costs, hosts, mesh, signals, speed
-from srwm_smt.training.batches import Batches, Prefetched
+from srwm_smt.training.batches import Batches, InOrder, Prefetched
 from srwm_smt.training.checkpoints import Progress, Saved
 from srwm_smt.training.metrics import MetricLog
 from srwm_smt.training.parameters import Params
@@ -94,7 +94,7 @@ class _Loop:
         self.state: TrainState | None
         self.progress, self.state, best = saved or (Progress(), None, None)
         self.best = None if self.progress.deployed_badness is None else best
-        step = self.progress.step
+        step = self.saved_step = self.progress.step
         if saved and hosts.is_lead():
             print(f"Resuming from step {step}", flush=True)
         self.signal_received = stack.enter_context(signals.deferred())
@@ -159,8 +159,14 @@ class _Loop:
                     read(keep=0)
                     self.profiler.enter_context(speed.profiled(self.folder.profile))
                 with jax.profiler.StepTraceAnnotation(phase.name, step_num=overall):
-                    with meter.waiting_for_data():
-                        batch = batches.next(state.params)
+                    try:
+                        with meter.waiting_for_data():
+                            batch = batches.next(state.params)
+                    except InputError:  # Bad data must not cost the steps before it.
+                        if self.saved_step < self.progress.step and jax.process_count() == 1:
+                            read(keep=0)
+                            self.save(state)
+                        raise
                     state, metrics = step_once.run(state, batch, key)
                     self.progress.step = overall
                     is_logged = last or step == 1 or step % self.plan.log_every == 0
@@ -194,7 +200,7 @@ class _Loop:
             rng = np.random.default_rng(seed(step))
             return mesh.shard_batch(phase.draw(rng, phase.batch_size, *tables))
 
-        return Prefetched(draw, steps)
+        return (Prefetched if phase.prefetch else InOrder)(draw, steps)
 
     @jax.profiler.annotate_function
     def validate(self, phase: Phase, params: Params) -> None:
@@ -222,7 +228,7 @@ class _Loop:
 
     @jax.profiler.annotate_function
     def save(self, state: TrainState) -> None:
-        self.last_saved = time.monotonic()
+        self.last_saved, self.saved_step = time.monotonic(), self.progress.step
         self.progress.seconds = self.earlier_seconds + self.last_saved - self.launched
         if self.best is None:
             self.progress.deployed_step = self.progress.step

@@ -54,6 +54,7 @@ class Phase:
             None deploys the newest.
         shard_state: between steps, each device holds only its shard of the `TrainState`.
         schedule: the learning rate, for a user's optimiser that replaces this one.
+        prefetch: False calls `draw` in order, and only from the thread that trains.
     """
 
     name: str
@@ -72,6 +73,7 @@ class Phase:
     criterion: Callable[[dict[str, Any]], float] | None = lambda metrics: metrics["loss"]
     shard_state: bool = False
     schedule: optax.Schedule | None = None
+    prefetch: bool = True
 
     def __post_init__(self) -> None:
         devices = jax.device_count()

@@ -42,7 +42,7 @@ def test_a_streams_metrics_are_those_of_a_known_learner():
             for t in np.flatnonzero(drawn.sources[b] == 0):
                 labels[b, t] = known.get(items[t] // 15, -1)
                 known[items[t] // 15] = drawn.targets[b, t]
-        return evaluation.Scores(np.ones(labels.shape), labels, labels)
+        return evaluation.Scores(np.ones(labels.shape), labels, labels, labels)
 
     metrics = evaluation.delayed(learner, streams, ["easy", "hard"], rng)
     assert metrics["accuracy"] == pytest.approx(70 / 150)

@@ -1,0 +1,25 @@
+"""5-way 5-shot learning with the SRWM on your own table of features.
+
+    srwm-smt train --config=fewshot/features --config.data.path=own.parquet --workdir=runs/own
+
+docs/fewshot.md describes the table.
+The `cpu` variant takes about 3 minutes.
+"""
+
+from ml_collections import ConfigDict
+
+from srwm_smt.fewshot import recipes, settings
+
+
+def get_config(variant: str) -> ConfigDict:
+    config = settings.defaults()
+    config.vision.name = "none"
+    config.model.update(label_scale=5.0, unit_features=True)
+    config.train.feature_flips = True
+    if variant == "paper":
+        return config
+
+    recipes.stage(config)
+    config.pretrain.steps = 0
+    config.eval.test_episodes = 16_000
+    return recipes.smoke(config) if variant == "smoke" else config

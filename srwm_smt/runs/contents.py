@@ -1,0 +1,83 @@
+"""A run knows its data by digests of its content, so that data may move and may not change."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from srwm_smt import config as configs
+from srwm_smt import fields, storage
+from srwm_smt.data import files, folders, images, tfds
+from srwm_smt.errors import InputError
+from srwm_smt.runs import methods
+
+
+def paths(config: Any) -> dict[str, str]:
+    """The fields that hold a path, and their values."""
+    values = configs.flatten(config)
+    names = fields.marked(methods.schema(config), fields.PATH)
+    return {name: values[name] for name in names if values.get(name)}
+
+
+def _digest(field: str, path: Path) -> str:
+    found = files.matching(path)
+    if path.is_dir() and not field.startswith("task."):  # Only a folder's images are read.
+        found = [x for x in found if x.suffix.lower() in images.SUFFIXES]
+    return files.digest(found, path)
+
+
+def _last_seen(digest: str) -> Path:
+    """The cache's note of where this machine last saw that content."""
+    return folders.cache_dir() / "seen" / Path(digest).name
+
+
+def digests(config: ConfigDict, data: Any = None) -> dict[str, str]:
+    """Of each of a user's files by its field, and of the arrays in `data`."""
+    found = data.digests() if hasattr(data, "digests") else {}
+    for field, path in paths(config).items():
+        section = config.get(field.partition(".")[0])
+        if field.endswith("_from"):
+            continue
+        names = section.get("name", ""), section.get("dataset", "")
+        # A folder of tensorflow-datasets also holds other sets. Each has its own version.
+        if not (field.endswith(".path") and any(x.startswith(tfds.PREFIX) for x in names)):
+            found[field] = _digest(field, Path(path))
+            with contextlib.suppress(OSError):  # Only an exported file's `evaluate` reads it.
+                storage.write_whole(_last_seen(found[field]), os.fsencode(path))
+    return found
+
+
+def changed(record: Mapping[str, Any], config: ConfigDict, now: Mapping[str, str]) -> list[str]:
+    """The paths, or the names, of the data whose digests differ from those in a run's `record`."""
+    was = record.get("digests", {})
+    return [paths(config).get(name, name) for name in now if was.get(name, now[name]) != now[name]]
+
+
+def relocated(record: Mapping[str, Any], source: Path) -> dict[str, Any]:
+    """The config of the run at `source`, with the present place of any data that has moved.
+
+    It looks where the file would be had it moved with the run, and where it was last seen.
+    """
+    config = ConfigDict(record["config"])
+    for field, text in paths(config).items():
+        path, digest = Path(text), record.get("digests", {}).get(field)
+        if field.endswith("_from") or (path.is_absolute() and path.exists()):
+            continue
+        places = [path]
+        if "workdir" in record and not storage.is_remote(source):
+            places += [
+                Path(os.path.normpath(source.resolve() / os.path.relpath(path, record["workdir"])))
+            ]
+        elif not storage.is_remote(source):
+            places += [source.parent / path]
+        if digest and _last_seen(digest).is_file():
+            places += [Path(os.fsdecode(_last_seen(digest).read_bytes()))]
+        found = {}
+        for place in places[::-1]:
+            with contextlib.suppress(InputError):
+                found[_digest(field, place)] = place
+        config.update_from_flattened_dict({field: str(found.get(digest or "", path))})
+    return config.to_dict()

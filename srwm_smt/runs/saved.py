@@ -1,0 +1,79 @@
+"""A run's deployed weights and its record, as a run folder or an exported file holds them."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict
+
+from srwm_smt import config as configs
+from srwm_smt import tensor_files
+from srwm_smt.errors import InputError, summary
+from srwm_smt.run_folder import FORMAT_VERSION, RunFolder, check_format, upgraded
+from srwm_smt.runs import contents
+from srwm_smt.smt.experiment import SMTExperiment
+from srwm_smt.smt.task_fields import TASK_FIELDS
+from srwm_smt.smt.tasks import TASKS
+from srwm_smt.storage import PathLike
+from srwm_smt.training import checkpoints
+from srwm_smt.training.checkpoints import Progress
+from srwm_smt.training.experiment import Experiment
+
+
+class Saved(NamedTuple):
+    """`record` is config.json's content, with the "results" and the "kept" files."""
+
+    record: dict[str, Any]
+    progress: Progress
+    params: Mapping[str, Any]
+
+
+def read(source: PathLike) -> Saved:
+    """Opens a run folder or an exported file."""
+    folder = RunFolder.at(source)
+    if folder.path.is_file():
+        return _read_exported(folder.path)
+    return Saved(read_record(source), *checkpoints.read_deployed(folder))
+
+
+def read_record(source: PathLike) -> dict[str, Any]:
+    """`read(source).record`. It does not start JAX's devices."""
+    folder = RunFolder.at(source)
+    if folder.path.is_file():
+        return _read_exported(folder.path).record
+    return folder.read_config() | {
+        "results": folder.read("results.json"),
+        "kept": folder.read_kept(),
+    }
+
+
+def export(path: PathLike, experiment: Experiment, run: Saved) -> None:
+    """As `Run.export`."""
+    config = ConfigDict(experiment.config.to_dict())
+    for name, value in configs.flatten(config).items():
+        is_path = (
+            name in ("task.tokenizer", "vision.backbone") and Path(value).expanduser().exists()
+        )
+        if is_path or name in contents.paths(config):
+            config.update_from_flattened_dict({name: Path(value).name})
+    record = {"format_version": FORMAT_VERSION, "config": config.to_dict()}
+    record |= {"progress": dataclasses.asdict(run.progress), "results": run.record["results"]}
+    record |= {"kept": dict(experiment.kept), "digests": run.record.get("digests", {})}
+    if isinstance(experiment, SMTExperiment) and config.task.name not in TASK_FIELDS:
+        task = {"name": "data", "length": config.task.length, **experiment.task.form}
+        record["plain_task"] = task | {"answer_length": experiment.task.answer_length or 1}
+    tensor_files.write(path, run.params, record)
+
+
+def _read_exported(path: Path) -> Saved:
+    params, record = tensor_files.read(path)
+    try:
+        check_format(record["format_version"], path)
+        config = upgraded(dict(record["config"]))
+        if "plain_task" in record and config["task"]["name"] not in TASKS.factories:
+            config["task"] = record["plain_task"]
+        record = {"results": None, "kept": {}} | record | {"config": config}
+        return Saved(record, Progress(**record["progress"]), params)
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path} is not an exported run: it lacks {summary(error)}.") from None

@@ -31,7 +31,8 @@ class Tokenizer:
         name = next((x for x in _SEPARATORS if inner.token_to_id(x) is not None), MARKER)
         inner.add_special_tokens([name])
         inner.encode_special_tokens = True  # A text that mentions one stays text.
-        self.json, self.separator = json_text, inner.token_to_id(name)
+        self.json = json_text
+        self.separator: Any = inner.token_to_id(name)
         self.vocabulary = max(inner.get_vocab().values()) + 1
 
     def _ids(self, stream: np.ndarray) -> Iterator[list[int]]:

@@ -42,7 +42,9 @@ GROUPS = {
     "processes": Group(
         "tests/test_pods.py", "srwm_smt/training/* srwm_smt/runs/l*.py srwm_smt/rl/collector.py"
     ),
-    "smt": Group("tests/smt/*.py tests/test_learning.py", "srwm_smt/smt/* configs/smt/*"),
+    "smt": Group(
+        "tests/smt/*.py tests/test_learning.py tests/test_travel.py", "srwm_smt/smt/* configs/smt/*"
+    ),
     "fewshot": Group("tests/fewshot/*.py", "srwm_smt/fewshot/* configs/fewshot/*"),
     "rl": Group("tests/rl/*.py", "srwm_smt/rl/* configs/rl/*"),
     "studies": Group("tests/test_studies.py", "experiments/studies/*"),

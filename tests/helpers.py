@@ -79,6 +79,21 @@ def pattern_files(classes, each):
     return {f"c{c}/{i}.png": encoded(pattern(c, i)) for c in range(classes) for i in range(each)}
 
 
+def own_files(name, folder):
+    """The overrides without which a bundled config has no data. They name no download."""
+    rng, path = np.random.default_rng(0), folder / "own.npy"
+    arrays = {"smt/tokens": rng.integers(99, size=40_000), "smt/vectors": rng.random((40, 65, 3))}
+    if name in (arrays := arrays | {"fewshot/features": rng.random((15, 8, 4))}):
+        np.save(path, arrays[name])
+        return {"data.path" if "fewshot" in name else "task.path": path}
+    if name in ("smt/series", "smt/etth1"):
+        np.savetxt(folder / "own.csv", rng.random(14_400), header="x", comments="")
+        return {"task.path": folder / "own.csv"}
+    if name == "smt/sequences":
+        return {"task.length": 64, "task.vocabulary": 9, "task.classes": 2}
+    return {"vision.features": 384} if name == "fewshot/backbone" else {}
+
+
 # Overrides under which any bundled SMT config trains in a few seconds.
 TINY = {
     "task.length": 8,

@@ -4,21 +4,13 @@ import numpy as np
 import pytest
 
 from srwm_smt import config, load_config
-from srwm_smt.runs import methods
+from srwm_smt.runs import methods, own_data
 from srwm_smt.runs.rehearsal import Rehearsal
 from srwm_smt.training import memory
 from tests import cards
+from tests.helpers import own_files
 
 DATA = ("omniglot", "miniimagenet", "cifar100", "mnist", "sketchy", "tinystories")
-
-
-def own_files(name, folder):
-    rng = np.random.default_rng(0)
-    arrays = {"smt/tokens": rng.integers(99, size=40_000), "smt/vectors": rng.random((40, 65, 3))}
-    if name not in arrays:
-        return {}
-    np.save(folder / "own.npy", arrays[name])
-    return {"task.path": folder / "own.npy"}
 
 
 @pytest.mark.slow
@@ -27,8 +19,13 @@ def test_a_paper_config_lowers_for_each_card(name, real_data, request, tmp_path,
     if "procgen" in name:
         request.getfixturevalue("envpool")
     monkeypatch.setattr(memory, "capacity", lambda: np.inf)  # This machine's says nothing.
-    resolved = methods.resolve(load_config(f"{name}:paper", own_files(name, tmp_path)))
-    experiment = methods.experiment(resolved, real_data(*DATA))
+    changes, data = own_files(name, tmp_path), None
+    if name == "smt/sequences":
+        data = [(np.ones((4, 64), int), np.arange(4) % 2) for _ in range(3)]
+    if name == "fewshot/backbone":  # Its features are computed once, outside these programs.
+        changes["images.size"] = 14
+    resolved, data = own_data.complete(load_config(f"{name}:paper", changes), data, {})
+    experiment = methods.experiment(resolved, real_data(*DATA), data)
     phases = [phase for phase in experiment.phases() if phase.steps]
     for kind in cards.CARDS:
         with cards.as_if(kind) as card:

@@ -1,6 +1,5 @@
 import copy
 
-import numpy as np
 import pytest
 
 from srwm_smt import InputError, config, load_config, train
@@ -10,16 +9,13 @@ from srwm_smt.rl import experiment as rl
 from srwm_smt.runs import methods, resuming
 from srwm_smt.smt import experiment as smt
 from srwm_smt.smt import register_task
+from tests.helpers import own_files
 
 
 @pytest.mark.parametrize("variant", config.VARIANTS)
 @pytest.mark.parametrize("name", config.bundled())
 def test_every_bundled_config_passes_its_checks(name, variant, tmp_path):
-    own = {"smt/tokens": np.arange(9), "smt/vectors": np.ones((3, 2, 1))}
-    if name in own:
-        np.save(tmp_path / "own.npy", own[name])
-    changes = {"task.path": tmp_path / "own.npy"} if name in own else {}
-    resolved = methods.resolve(load_config(f"{name}:{variant}", changes))
+    resolved = methods.resolve(load_config(f"{name}:{variant}", own_files(name, tmp_path)))
     assert resolved.experiment == name.partition("/")[0]
     assert (resolved.get("method") == "bptt") == name.endswith("_bptt")
 

@@ -28,13 +28,18 @@ def pages_with(language):
 @pytest.fixture
 def users_folder(tmp_path, monkeypatch, real_data):
     """Has the files that the examples name. Gives a `load_config` for short smoke runs."""
-    real_data("omniglot", "miniimagenet", "cifar100", "mnist", "tinystories")
+    real_data("omniglot", "miniimagenet", "cifar100", "mnist", "tinystories", "ett")
     pictures = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png", "seven.png"]
     write_files(tmp_path, {name: encoded(pattern(i, 0)) for i, name in enumerate(pictures)})
     write_files(tmp_path / "photos", pattern_files(15, 6))
     (tmp_path / "book.txt").write_text("Once upon a time there was a cat. " * 200)
     (np.arange(9000, dtype="<u2") % 50).tofile(tmp_path / "ids.bin")
     np.save(tmp_path / "series.npy", normal(0, 40, 16, 2))
+    (tmp_path / "posts.jsonl").write_text('{"text": "Once upon a time there was a cat."}\n' * 200)
+    for name in ("load.csv", "recent.csv"):
+        np.savetxt(tmp_path / name, normal(0, 400), header="load", comments="")
+    table = np.column_stack([np.arange(120) % 15, normal(0, 120, 2)])
+    np.savetxt(tmp_path / "embeddings.csv", table, delimiter=",", header="label,x,y", comments="")
     monkeypatch.chdir(tmp_path)
 
     def shortened(name, overrides, load=srwm_smt.load_config):

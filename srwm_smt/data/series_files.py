@@ -56,9 +56,12 @@ class Series:
             return [float(f"{last + x:.15g}") for x in steps]
         date = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=last)
         if unit == "seconds":
-            return [date + datetime.timedelta(seconds=x) for x in steps]
-        day = 31 if (date + datetime.timedelta(1)).day == 1 else date.day
-        return [date + relativedelta(months=int(x), day=day) for x in steps]
+            dates = [date + datetime.timedelta(seconds=x) for x in steps]
+        else:
+            day = 31 if (date + datetime.timedelta(1)).day == 1 else date.day
+            dates = [date + relativedelta(months=int(x), day=day) for x in steps]
+        has_clock = last % 86400 or (unit == "seconds" and steps[0] % 86400)
+        return dates if has_clock else [x.date() for x in dates]
 
 
 def columns(fields: Mapping[str, Any]) -> list[str]:

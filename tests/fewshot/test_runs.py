@@ -1,6 +1,7 @@
 """Whole few-shot runs, on a small folder of patterns."""
 
 import json
+import re
 
 import chex
 import jax
@@ -189,7 +190,9 @@ def test_a_mistake_is_named_before_anything_is_written(patterns, tmp_path, chang
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in bundled() if name.startswith("fewshot/")])
+@pytest.mark.parametrize(
+    "name", [x for x in bundled() if re.match("fewshot/(?!features|backb)", x)]
+)
 def test_every_smoke_variant_runs_on_the_real_files(real_data, tmp_path, name):
     real_data("omniglot", "miniimagenet", "cifar100")
     cli.main(["train", f"--config={name}:smoke", f"--workdir={tmp_path}"])

@@ -1,0 +1,107 @@
+"""Few-shot learning on a user's features, and on a backbone's."""
+
+import json
+
+import duckdb
+import numpy as np
+import pytest
+
+import srwm_smt
+from srwm_smt import InputError, load_config
+from srwm_smt.data import feature_tables
+from srwm_smt.fewshot import sources
+from srwm_smt.runs import methods, own_data
+from tests.helpers import normal, pattern
+
+FEATURES = (normal(0, 30, 1, 16) + 0.4 * normal(1, 30, 8, 16)).round(3)
+ROWS = [(f"{c:02}", FEATURES[c, i].tolist()) for i in range(8) for c in range(30)]
+
+
+def section(path):
+    return load_config("fewshot/features", {"data.path": path}).data
+
+
+def saved(folder, name):
+    labels, vectors = zip(*ROWS, strict=True)
+    if name == "a.npy":
+        np.save(folder / name, FEATURES)
+    elif name == "a.npz":
+        np.savez(folder / name, features=vectors, labels=labels)
+    elif name == "wide.csv":
+        rows = [["id", *range(16), "label"], *([i, *x, y] for i, (y, x) in enumerate(ROWS))]
+        (folder / name).write_text("\n".join(",".join(map(str, row)) for row in rows))
+    elif name == "a.jsonl":
+        (folder / name).write_text("\n".join(json.dumps({"label": y, "v": x}) for y, x in ROWS))
+    else:
+        query = f"COPY (SELECT unnest(?) AS label, unnest(?) AS v) TO '{folder / name}'"
+        duckdb.execute(query, [list(labels), list(vectors)])
+    return folder / name
+
+
+@pytest.mark.parametrize(
+    "name", ["a.npy", "a.npz", "wide.csv", "lists.csv", "a.jsonl", "a.parquet"]
+)
+def test_each_form_gives_the_same_classes(name, tmp_path):
+    features, rows = feature_tables.read(section(saved(tmp_path, name)))
+    np.testing.assert_array_equal([features[x] for x in rows.values()], FEATURES)
+    assert name == "a.npy" or list(rows)[:2] == ["00", "01"]
+
+
+def test_faulty_features_are_refused_for_what_they_are(tmp_path):
+    np.save(tmp_path / "flat.npy", FEATURES[0])
+    with pytest.raises(InputError, match=r"\[8, 16\], and no classes"):
+        methods.resolve(load_config("fewshot/omniglot", {"data.path": tmp_path / "flat.npy"}))
+    (tmp_path / "gap.csv").write_text("label,x,y\na,1,2\nb,,3\nc,4,5")
+    with pytest.raises(InputError, match="line 3 does not have 2 finite features"):
+        feature_tables.read(section(tmp_path / "gap.csv"))
+
+
+def test_images_from_python_keep_their_classes_and_splits(tmp_path):
+    def batches(classes):
+        return (([pattern(c, i) for c in classes], classes) for i in range(6))
+
+    given = [batches(range(first, first + 5)) for first in (0, 5, 10)]
+    config, data = own_data.complete(load_config("fewshot/miniimagenet:smoke"), given, {})
+    (test,) = sources.load(config, tmp_path, data)["test"]
+    np.testing.assert_array_equal(test[np.arange(6)], [pattern(10, i) for i in range(6)])
+
+
+def test_a_run_on_features_reports_the_lookups_and_classifies_vectors(tmp_path):
+    def source(classes):
+        return 50 + FEATURES[classes].reshape(-1, 16), np.repeat(classes, 8)
+
+    data = [source(np.arange(first, first + 10)) for first in (0, 10, 20)]
+    run = srwm_smt.train("fewshot/features:smoke", tmp_path, data=data)
+    np.testing.assert_allclose(run.model.vision.mean[...], data[0][0].mean(0), rtol=1e-5)
+    for name in ("mean", "neighbor"):
+        assert run.results[f"test/nearest_{name}_accuracy"] > 0.95
+        assert f"test/nearest_{name}_accuracy" in (tmp_path / "report.html").read_text("utf-8")
+    examples = {"a": FEATURES[0], "b": FEATURES[1]}
+    assert run.classify(examples, FEATURES[2]).probabilities.shape == (8, 2)
+    with pytest.raises(InputError, match=r"\[examples, 16\]; got \[16\]"):
+        run.classify(examples, FEATURES[2, 0])
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimized")
+def test_the_core_learns_new_classes_of_a_table(tmp_path):
+    own = {"data.path": saved(tmp_path, "a.parquet"), "train.steps": 400, "eval.test_episodes": 500}
+    run = srwm_smt.train("fewshot/features", tmp_path / "run", own | {"eval.valid_episodes": 200})
+    assert run.results["test/accuracy"] > 0.8
+    fresh = normal(2, 2, 1, 16) + 0.4 * normal(3, 2, 6, 16)
+    assert run.classify({"a": fresh[0, :5], "b": fresh[1, :5]}, fresh[:, 5]).labels == ["a", "b"]
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimized")
+def test_the_backbone_tells_photographs_apart(real_data):
+    from srwm_smt.data import image_sets, published
+    from srwm_smt.fewshot import backbone
+
+    reader = published.reader("miniimagenet", real_data("miniimagenet"))
+    pixels, rows = image_sets.decode(reader, 112, 3)
+    chosen = np.array([x[:8] for x in list(rows.values())[:5]]).ravel()
+    features = backbone.features("facebook/dinov2-small", pixels[chosen]).reshape(5, 8, -1)
+    means = features[:, :5].mean(1)
+    guesses = (features[:, 5:] @ (means.T / np.linalg.norm(means, axis=1))).argmax(-1)
+    assert (guesses == np.arange(5)[:, None]).mean() > 0.8

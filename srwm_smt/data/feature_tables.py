@@ -107,7 +107,7 @@ def _from_table(path: Path, out: IO[bytes], label: str, decimal: str) -> list[tu
             f"CREATE TABLE found AS SELECT line, {name} AS name, {vector} v FROM source"
         )
         size = table.one("SELECT mode(len(v)) FROM found")[0] or 1
-        finite = "coalesce(len(list_filter(v, x -> isfinite(x))), 0)"
+        finite = "coalesce(len(list_filter(v, lambda x: isfinite(x))), 0)"
         if bad := table.one(f"SELECT line FROM found WHERE {finite} <> {size} OR len(v) <> {size}"):
             raise InputError(f"{table.place(bad[0])} does not have {size} finite features.")
         for block in table.blocks("SELECT v FROM found ORDER BY name, line", _ROWS_AT_ONCE):

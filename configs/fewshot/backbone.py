@@ -4,7 +4,7 @@
     srwm-smt train --config=fewshot/backbone --config.data.path=photos/ --workdir=runs/photos
 
 It downloads 88 MB of weights. They were trained on images of Mini-ImageNet's test classes too.
-The `cpu` variant takes about 5 minutes.
+The `cpu` variant takes about 7 minutes.
 """
 
 from ml_collections import ConfigDict
@@ -15,5 +15,5 @@ from srwm_smt import load_config
 def get_config(variant: str) -> ConfigDict:
     config = load_config(f"fewshot/features:{variant}")
     config.data.name, config.vision.name = "miniimagenet", "dinov2"
-    config.images.size = {"smoke": 28, "cpu": 112, "paper": 224}[variant]
+    config.images.size = {"smoke": 28, "cpu": 168, "paper": 224}[variant]
     return config

@@ -22,4 +22,12 @@ def get_config(variant: str) -> ConfigDict:
     recipes.stage(config)
     config.pretrain.steps = 0
     config.eval.test_episodes = 16_000
-    return recipes.smoke(config) if variant == "smoke" else config
+    if variant == "smoke":
+        return recipes.smoke(config)
+
+    # Embeddings have hundreds of features, so width matters more than depth.
+    config.model.width = 256
+    config.core.update(layers=1, heads=16, ff_width=64)
+    config.episode.queries = 10
+    config.train.update(steps=3000, eval_every=500)
+    return config

@@ -4,7 +4,7 @@
     srwm-smt train --config=rl/gymnasium --config.env.name=Acrobot-v1 --workdir=runs/acrobot
 
 No paper has this task: its `paper` variant is the ProcGen agent and optimiser.
-The `cpu` variant takes about 3 minutes.
+The `cpu` variant takes about 4 minutes.
 """
 
 from ml_collections import ConfigDict
@@ -23,7 +23,7 @@ def get_config(variant: str) -> ConfigDict:
     config.model.update(features=32, width=64, lstm_width=64)
     config.core.update(heads=16, ff_width=128)
     config.actors.update(envs=32, threads=1)
-    config.train.update(steps=2000, unroll=20, eval_every=200, discount=0.98)
-    config.train.update(optimizer="adam", eps=1e-5, learning_rate=1.5e-3, warmup_share=0.01)
+    config.train.update(steps=4000, unroll=20, eval_every=200, discount=0.95)
+    config.train.update(optimizer="adam", eps=1e-5, learning_rate=3e-3, warmup_share=0.01)
     config.train.entropy_weight = 0.003
     return recipes.smoke(config) if variant == "smoke" else config

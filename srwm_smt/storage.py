@@ -78,13 +78,11 @@ def write_whole(path: Path, content: str | bytes) -> None:
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
-    """Each row is one line, and text that a spreadsheet would run as a formula gets a quote."""
+    """Text that a spreadsheet would run as a formula gets a quotation mark before it."""
 
     def inert(value: Any) -> Any:
-        if not isinstance(value, str):
-            return value
-        text = value.replace("\r", "\\r").replace("\n", "\\n")
-        return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t")) else text
+        is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if is_formula else value
 
     content = io.StringIO()
     csv.writer(content).writerows(map(inert, row) for row in rows)

@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,9 @@ from tests import groups
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("SRWM_SMT_TEST_PLATFORMS") or "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+# Under nohup or in a background job these are ignored, and the processes of tests would inherit it.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import jax
 

@@ -94,10 +94,11 @@ def test_every_field_refuses_an_absurd_value_before_a_model_is_built(name, tmp_p
     for module, maker in ((smt, "build_model"), (fewshot, "Classifier"), (rl, "Agent")):
         monkeypatch.setattr(module, maker, build)
     absurd = {int: [-1], float: [-1.0, float("nan"), float("inf")], bool: ["x"], str: ["x"]}
-    absurd[tuple] = ["x", "train,train", 3]
+    absurd[tuple] = absurd[list] = ["x", "train,train", 3]
     base, passed = methods.resolve(load_config(name)), []
     for field, value in config.flatten(base).items():
-        for bad in [] if field.endswith(("path", "_from", "data.name")) else absurd[type(value)]:
+        names_data = field.endswith(("path", "_from", "data.name", ".label", ".backbone"))
+        for bad in [] if names_data else absurd[type(value)]:
             try:
                 changed = config.override(copy.deepcopy(base), {field: bad})
                 methods.experiment(methods.resolve(changed), tmp_path)

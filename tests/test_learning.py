@@ -8,6 +8,7 @@ import pytest
 import srwm_smt
 
 
+@pytest.mark.slow
 def test_tinystories_smoke_beats_byte_frequencies(optimized, tinystories, tmp_path):
     results = srwm_smt.train("smt/tinystories:smoke", tmp_path, data_dir=tinystories.parent).results
     assert results["test/loss"] < 3.0

@@ -242,7 +242,7 @@ def test_a_damaged_checkpoint_and_a_newer_format_are_named(workdir, tmp_path):
         (["train", "smt/needle"], "Unexpected 'smt/needle'"),
         (["eval", "--work_dir=x"], "Did you mean '--workdir'"),
         (["eval", "--workdir=nowhere"], "nowhere is not a run folder: it does not exist"),
-        (["eval", "--config.seed=1"], "takes no overrides"),
+        (["export", "--config.seed=1"], "takes no overrides"),
         (["sample", "--length=long"], "--length=long"),
         (["report"], "at least one run folder"),
     ],

@@ -24,6 +24,5 @@ def get_config(variant: str) -> ConfigDict:
     config.core.update(heads=16, ff_width=128)
     config.actors.update(envs=32, threads=1)
     config.train.update(steps=4000, unroll=20, eval_every=200, discount=0.95)
-    config.train.update(optimizer="adam", eps=1e-5, learning_rate=3e-3, warmup_share=0.01)
-    config.train.entropy_weight = 0.003
+    config.train.update(optimizer="adam", eps=1e-5, learning_rate=1.5e-3, warmup_share=0.01)
     return recipes.smoke(config) if variant == "smoke" else config

@@ -184,7 +184,10 @@ def _unpack_tar(
             limits.add("its padding", len(rest))
         for link in links:
             start = scratch.tell()
-            copy(link)
+            try:
+                copy(link)
+            except KeyError:  # It leads out of the archive, so it reads as an empty file.
+                starts.append((link.name, start))
             limits.add(link.name, scratch.tell() - start)
     return starts
 

@@ -19,7 +19,7 @@ class _Environment(fields.Section):
     """Where an id is looked up."""
     observed: str = ""
     """The entries of a Gymnasium vector that the agent sees, such as `0,2`. Empty means all."""
-    shape: Annotated[Any, fields.MEASURED] = Field(default=[])
+    shape: Annotated[list[PositiveInt], fields.MEASURED] = Field(default=[])
     """Of a Gymnasium observation. Empty measures it, and the run stores it."""
     actions: Annotated[NonNegativeInt, fields.MEASURED] = 0
     """The same for the number of actions."""

@@ -139,6 +139,6 @@ def test_a_flag_for_text_needs_a_value(capsys):
     assert "--config.task.path needs a value" in capsys.readouterr().err
 
 
-def test_text_in_a_csv_file_stays_text_on_one_line(tmp_path):
+def test_text_in_a_csv_file_stays_text_in_one_row(tmp_path):
     storage.write_csv(tmp_path / "a.csv", [["a\rb", "=1+1", -1.5]])
-    assert (tmp_path / "a.csv").read_bytes() == b"a\\rb,'=1+1,-1.5\r\n"
+    assert (tmp_path / "a.csv").read_bytes() == b'"a\rb",\'=1+1,-1.5\r\n'

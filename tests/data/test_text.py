@@ -112,7 +112,7 @@ def test_the_training_and_test_files_have_an_encoding_each(tmp_path):
     [
         (b"", "", "holds no text"),
         (b" \n<|endoftext|>\n", "", "holds no text"),
-        (gzip.compress(TEXT.encode(), mtime=0), "", "is not .* text: .* compressed"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], "", "cannot be read .* cut short"),
         ("café “".encode()[:-1], "", "is not utf-8 text: unexpected end of data"),
         (b"a long enough line\0 of text " * 9, "", "holds a NUL character"),
         ("Zoë left. ".encode("cp1252") * 99, "", r"not recognisable .*task\.encoding"),
@@ -131,7 +131,7 @@ def test_unusable_files_are_named(tmp_path, content, encoding, message):
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
     with pytest.raises(InputError, match=r"none\.txt does not exist"):
         read_tokens(tmp_path / "none.txt")
-    with pytest.raises(InputError, match="is a folder"):
+    with pytest.raises(InputError, match="holds no files"):
         read_tokens(tmp_path)
 
 

@@ -82,6 +82,7 @@ def test_a_loaded_run_classifies_a_users_images_without_its_data(trained, patter
     [
         ({i: [pattern(i, 0)] for i in range(4)}, "from 2 to 3 labels"),
         ({"a": "a.png", "b": ["b.png"]}, r"examples\['a'\] must be a list"),
+        ({"a": pattern(0, 0), "b": ["b.png"]}, r"for one, pass \[image\]"),
         ({"a": [], "b": ["b.png"]}, r"examples\['a'\] must be a list"),
         ({"a": ["a.png"], "b": ["b.png"]}, "a.png cannot be read"),
     ],

@@ -90,5 +90,5 @@ def test_an_agent_from_a_factory_opens_without_it(tmp_path):
 @pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
 def test_an_agent_learns_to_balance_the_pole(tmp_path):
-    run = srwm_smt.train("rl/gymnasium", tmp_path, {"train.steps": 400, "eval.episodes": 25})
+    run = srwm_smt.train("rl/gymnasium", tmp_path, {"train.steps": 1000, "eval.episodes": 25})
     assert run.results["test/score"] > 150

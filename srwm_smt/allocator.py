@@ -32,6 +32,12 @@ def keep_freed_memory(*, one_arena: bool = True) -> None:
         mallopt(_M_TOP_PAD, _ARENA_BYTES)  # Or an arena gives back a heap that falls empty.
 
 
+def release_freed_memory() -> None:
+    """Gives freed pages back once. No step would reuse those of the compiler's threads."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _may_use_accelerator() -> bool:
     """Without asking JAX: the threads that it starts would get arenas of their own."""
     if platforms := os.environ.get("JAX_PLATFORMS"):

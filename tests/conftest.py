@@ -8,12 +8,12 @@ from tests import groups
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("SRWM_SMT_TEST_PLATFORMS") or "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
-# Under nohup or in a background job these are ignored, and the processes of tests would inherit it.
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
-signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import jax
 
+# Under nohup or in a background job these are ignored, and the processes of tests would inherit it.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Every test of the trainer is then a test of data parallelism.
 jax.config.update("jax_num_cpu_devices", 2)
 # Most tests spend far longer compiling than running.

@@ -3,7 +3,7 @@
     srwm-smt train --config=smt/needle --workdir=runs/needle
 
 docs/results.md has the measured accuracy.
-The `cpu` variant takes about 3 minutes.
+The `cpu` variant takes about 2 minutes.
 """
 
 from ml_collections import ConfigDict

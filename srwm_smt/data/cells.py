@@ -35,25 +35,34 @@ def _spelt_number(column: str, decimal: str) -> str:
     return f"CASE WHEN regexp_full_match({cell}, '{pattern}') THEN try_cast({plain} AS DOUBLE) END"
 
 
+def _plain(table: Table, names: Sequence[str]) -> list[bool]:
+    """Whether each column is all numbers as a program writes them, which read far faster."""
+    columns = [table.column(name, "") for name in names]
+    counts = (f"count(try_cast({x}::VARCHAR AS DOUBLE)) = nullif(count({x}), 0)" for x in columns)
+    return [bool(x) for x in table.one(f"SELECT {', '.join(counts)} FROM source")]
+
+
 def numeric_columns(table: Table) -> list[str]:
     """The named columns in which most cells that are not missing are numbers."""
 
-    def is_numeric(name: str) -> str:
+    def is_numeric(name: str, is_plain: bool) -> str:
         column = table.column(name, "")
-        either = ", ".join(_spelt_number(column, mark) for mark in ".,")
-        if _TYPED_NUMBER.fullmatch(table.types[name]):
+        if is_plain or _TYPED_NUMBER.fullmatch(table.types[name]):
             return f"count({column}) > 0"
+        either = ", ".join(_spelt_number(column, mark) for mark in ".,")
         return f"2 * count(coalesce({either})) > count({text(column)})"
 
     names = [x for x in table.types if not x.startswith(("\0", "Unnamed: ", "__index_level_"))]
-    found = table.one(f"SELECT {', '.join(map(is_numeric, names))} FROM source")
-    return list(itertools.compress(names, found))
+    tests = ", ".join(map(is_numeric, names, _plain(table, names)))
+    return list(itertools.compress(names, table.one(f"SELECT {tests} FROM source")))
 
 
 def numbers(table: Table, names: Sequence[str], field: str, decimal: str = "") -> list[str]:
     """Each column as DOUBLE, NULL or NaN where missing. An empty `decimal` mark is detected."""
     columns = {name: table.column(name, field) for name in names}
     spelt = {k: x for k, x in columns.items() if not _TYPED_NUMBER.fullmatch(table.types[k])}
+    if decimal != "," and table.delimiter != ";" and all(_plain(table, names)):
+        spelt = {}
     decimal = decimal or (_decimal_mark(table, spelt, field) if spelt else ".")
     values = {
         name: _spelt_number(x, decimal) if name in spelt else f"{x}::DOUBLE"
@@ -61,6 +70,8 @@ def numbers(table: Table, names: Sequence[str], field: str, decimal: str = "") -
     }
     faults = {
         name: f"({text(x)} IS NOT NULL AND NOT coalesce(isfinite({values[name]}), false))"
+        if name in spelt
+        else f"isinf({values[name]})"
         for name, x in columns.items()
     }
     found = table.one(f"SELECT {', '.join(f'bool_or({x})' for x in faults.values())} FROM source")

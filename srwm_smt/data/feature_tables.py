@@ -89,7 +89,9 @@ def _from_table(path: Path, out: IO[bytes], label: str, decimal: str) -> list[tu
     with tables.opened(path) as table:
         name = f"nfc_normalize({table.column(label, 'data.label')}::VARCHAR)"
         table.refuse_any(f"{name} IS NULL", label, "names no class.")
-        used = [x for x in table.types if x != label and _holds_lists(table, x)]
+        first = table.one("SELECT COLUMNS('^c')::VARCHAR FROM source") or ()
+        pairs = zip(table.types, first, strict=False)
+        used = [x for x, cell in pairs if x != label and re.match(r"\[\s*[-+.\d]", cell or "")]
         if len(used) > 1:
             raise InputError(f"{path} has several columns of vectors, {used}. Keep one.")
         if used:
@@ -118,10 +120,3 @@ def _from_table(path: Path, out: IO[bytes], label: str, decimal: str) -> list[tu
     if not counts:
         raise InputError(f"{path} has no rows.")
     return counts
-
-
-def _holds_lists(table: tables.Table, name: str) -> bool:
-    if table.types[name] != "VARCHAR" and not table.types[name].endswith("]"):
-        return False
-    first = table.one(f"SELECT {table.column(name, '')}::VARCHAR FROM source")
-    return bool(first and re.match(r"\[\s*[-+.\d]", first[0] or ""))

@@ -170,8 +170,10 @@ def _place_on_grid(table: Table, wanted: str, is_dated: bool, notes: list[str]) 
         (first,) = table.one(f"SELECT min({clocks[unit]}) FROM timed")
         step = f"(({clocks[unit]}) - {first!r}) / {size}"
         spans = f"SELECT max({step}) - min({step}) + 1 AS span, count(*) AS n, "
-        spans += f"count(DISTINCT round({step})) < n OR max(abs({step} - round({step}))) > 0.01 off"
-        query = f"SELECT sum(span), sum(n), bool_or(off) FROM ({spans} FROM timed GROUP BY name)"
+        spans += (
+            f"count(DISTINCT round({step})) < n OR max(abs({step} - round({step}))) > 0.01 AS odd"
+        )
+        query = f"SELECT sum(span), sum(n), bool_or(odd) FROM ({spans} FROM timed GROUP BY name)"
         span, rows, is_off_grid = table.one(query)
         if not is_off_grid and span <= 2 * rows + 2:
             if gaps := round(span - rows):

@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 
+from srwm_smt.allocator import release_freed_memory
 from srwm_smt.training import costs, hosts, memory
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
@@ -56,7 +58,7 @@ class Rehearsal:
         """Compiles it all, and refuses a run that by the compiler's count cannot fit."""
         hosts.announce("Compiling")
         # A GPU's compiler times its kernels, which a second one would disturb.
-        workers = None if jax.default_backend() == "cpu" else 1
+        workers = os.cpu_count() if jax.default_backend() == "cpu" else 1
         pool = ThreadPoolExecutor(workers, thread_name_prefix="compile")
         with hosts.together(), contextlib.ExitStack() as stack:
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
@@ -68,6 +70,7 @@ class Rehearsal:
                     needed = use.argument_size_in_bytes + use.temp_size_in_bytes
                     needed += use.output_size_in_bytes - use.alias_size_in_bytes
                     self._check(program, needed)
+        release_freed_memory()
 
 
 def announce_devices() -> None:

@@ -15,7 +15,7 @@ from srwm_smt.nn.basic import linear
 
 # In units of a feature's own deviation. With no floor, a constant feature's loss has none.
 _LEAST_DEVIATION = 1e-3
-_LARGE_VOCABULARY, _LOGITS_AT_ONCE = 1024, 1 << 24
+_LARGE_VOCABULARY, _LOGITS_AT_ONCE = 1024, 1 << 22
 
 
 class Head(nnx.Module):

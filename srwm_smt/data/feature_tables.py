@@ -1,17 +1,16 @@
 """A user's own features, each with its class: a table, a .npz or a .npy file."""
 
 import functools
-import itertools
 import json
 import re
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from srwm_smt.data import archives, arrays, cells, files, folders, tables
+from srwm_smt.data.image_sets import class_rows
 from srwm_smt.errors import InputError
 
 _ROWS_AT_ONCE = 256
@@ -20,13 +19,6 @@ _ROWS_AT_ONCE = 256
 def is_features(path: Path) -> bool:
     """Whether its name says that it is a file of features."""
     return files.kind(path) in (*tables.SUFFIXES, ".npy", ".npz") and not path.is_dir()
-
-
-def class_rows(counts: Iterable[tuple[str, int]]) -> dict[str, range]:
-    """The rows of each class, where each follows the one before."""
-    names, sizes = zip(*counts, strict=True)
-    bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return {name: range(*bound) for name, bound in zip(names, bounds, strict=True)}
 
 
 def vectors(rows: Any, where: str, features: int = 0) -> np.ndarray:
@@ -57,7 +49,7 @@ def read(section: Any) -> tuple[np.ndarray, dict[str, range]]:
             (folder / "classes.json").write_text(json.dumps(convert(path, out)))
 
     folder = folders.cached([path], f"features-1-{section.label}-{section.decimal}", write)
-    rows = class_rows(json.loads((folder / "classes.json").read_text()))
+    rows = class_rows(dict(json.loads((folder / "classes.json").read_text())))
     count = sum(map(len, rows.values()))
     return np.memmap(folder / "features", np.float32, "r").reshape(count, -1), rows
 

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from srwm_smt.data import batches, feature_tables, images
+from srwm_smt.data.image_sets import class_rows
 from srwm_smt.errors import InputError
 
 _MOST_FROM_AN_ITERATOR = 100_000
@@ -59,7 +60,7 @@ class GivenExamples:
             message = f"data has the label {shared[0]!r} in train and in test. Unless it names two"
             warnings.warn(f"{message} classes, the test is not of new classes.", stacklevel=1)
         self.items = np.stack([x for group in classes.values() for x in group])
-        self.rows = feature_tables.class_rows((name, len(x)) for name, x in classes.items())
+        self.rows = class_rows({name: len(x) for name, x in classes.items()})
         self.features = self.items.shape[1] if self.items.ndim == 2 else 0
 
     def digests(self) -> dict[str, str]:

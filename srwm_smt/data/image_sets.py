@@ -52,6 +52,12 @@ class Reader:
     is_users: bool = False
 
 
+def class_rows(counts: Mapping[str, int]) -> dict[str, range]:
+    """The rows of each class, where each follows the one before."""
+    bounds = itertools.pairwise(itertools.accumulate(counts.values(), initial=0))
+    return {name: range(*bound) for name, bound in zip(counts, bounds, strict=True)}
+
+
 def decode(reader: Reader, size: int, channels: int) -> tuple[np.ndarray, dict[str, range]]:
     """Returns memory-mapped pixels [N, size, size, channels or 1], and each class's rows."""
     channels = 1 if reader.grey else channels
@@ -75,9 +81,7 @@ def decode(reader: Reader, size: int, channels: int) -> tuple[np.ndarray, dict[s
     cached = folders.cached(reader.sources, f"images-2-{reader.kind}-{size}-{channels}", write)
     for note in json.loads((cached / "notes.json").read_text()):
         warnings.warn(note, stacklevel=2)
-    counts = json.loads((cached / "classes.json").read_text())
-    bounds = itertools.pairwise(itertools.accumulate(counts.values(), initial=0))
-    rows = {name: range(*bound) for name, bound in zip(counts, bounds, strict=True)}
+    rows = class_rows(json.loads((cached / "classes.json").read_text()))
     return np.memmap(cached / "pixels", np.uint8, "r").reshape(-1, size, size, channels), rows
 
 

@@ -74,7 +74,8 @@ def _stored(record: Mapping[str, Any], asked: ConfigDict, digests: Mapping[str, 
     for name, path in contents.paths(stored).items():
         is_known = name in digests and name in record.get("digests", ())
         was, moved = storage.as_path(path), now.get(name)
-        if is_known or (moved and not was.exists() and was.name == storage.as_path(moved).name):
+        is_renamed = moved and moved != path and was.name == storage.as_path(moved).name
+        if is_known or (is_renamed and not was.exists()):
             configs.override(stored, {name: moved})
     return stored
 

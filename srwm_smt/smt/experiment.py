@@ -28,7 +28,7 @@ from srwm_smt.smt.task import Task
 from srwm_smt.smt.tasks import TASKS
 from srwm_smt.smt.teacher import MemorySpace, Teacher
 from srwm_smt.smt.updaters import UPDATERS
-from srwm_smt.training import mesh, optimizers, parameters, programs
+from srwm_smt.training import hosts, mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
@@ -98,7 +98,7 @@ class SMTExperiment(Experiment):
         kept: Mapping[str, str] | None = None,
     ) -> None:
         settings = {**config.task, "data_dir": data_dir}
-        settings |= {"text": {"kept": kept}, "data": {"data": data}}.get(config.task.name, {})
+        settings |= {name: x for name, x in {"kept": kept, "data": data}.items() if x}
         self.task = TASKS.build(config.task.name, settings)
         if not isinstance(self.task, Task):
             raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
@@ -168,6 +168,9 @@ class SMTExperiment(Experiment):
         )
 
     def check_data(self) -> None:
+        if isinstance(self.task.source, Forecaster):
+            found = (f"{x} {list(self.config.task[x])}" for x in ("targets", "inputs", "time"))
+            hosts.announce(f"Columns: {', '.join(found)}")
         for split in ("valid", "test"):
             if not self.held_out(split).target_mask.any():
                 raise InputError(f"The task's {split} sequences have no target to score.")

@@ -16,6 +16,7 @@ from srwm_smt.registry import Registry
 from srwm_smt.run_folder import TOKENIZER_FILE
 from srwm_smt.smt import forecasts
 from srwm_smt.smt.task import Task, of_form, of_tokens, of_vectors
+from srwm_smt.smt.task_fields import TASK_FIELDS
 
 # Past this, an embedding alone takes gigabytes, and more likely the ids were misread.
 _LARGEST_GUESSED_VOCABULARY = 1 << 21
@@ -179,7 +180,7 @@ def _data(*, data: Any = None, **task: Any) -> Task:
 
 def located(task: Mapping[str, Any], data_dir: Path) -> dict[str, str]:
     """The `path` of a published table, if the task names one and no other."""
-    if task.get("name") != "series" or task.get("path") or not task.get("dataset"):
+    if task.get("name") != "series" or task.get("path") or task.get("dataset") != "etth1":
         return {}
     return {"path": str(published.locate(task["dataset"], data_dir)[0])}
 
@@ -189,6 +190,8 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
 
     A run's config stores them, so that its model opens without the data.
     """
+    if task["name"] not in TASK_FIELDS:
+        return {}
     if task["name"] == "series" and task["dataset"] and not task["path"]:
         return {}  # Until `located` has found it.
     if task["name"] in ("tokens", "vectors", "series") and not task.get("path"):
@@ -243,6 +246,8 @@ def register_task(name: str, factory: Callable[..., Task]) -> None:
         factory: returns a `token_task`. It gets the fields of `task` that its signature names.
     """
     TASKS.register(name, factory)
+    if name in ("series", "data"):  # Programs that are older than these tasks may use their names.
+        TASK_FIELDS.pop(name, None)
 
 
 def task_sequences(config: Any, split: str, count: int = 0, *, data_dir: Any = None) -> Sequences:

@@ -10,6 +10,7 @@ import pytest
 
 from srwm_smt import InputError, cli, storage
 from srwm_smt.data import arrays, folders, image_folders, image_sets
+from srwm_smt.run_folder import RunFolder
 from srwm_smt.smt.tasks import TASKS, measured_fields
 from tests.helpers import encoded, pattern, pattern_files, write_files
 
@@ -142,3 +143,9 @@ def test_a_flag_for_text_needs_a_value(capsys):
 def test_text_in_a_csv_file_stays_text_in_one_row(tmp_path):
     storage.write_csv(tmp_path / "a.csv", [["a\rb", "=1+1", -1.5]])
     assert (tmp_path / "a.csv").read_bytes() == b'"a\rb",\'=1+1,-1.5\r\n'
+
+
+def test_a_run_from_before_class_depth_keeps_its_merged_classes(tmp_path):
+    config = {"experiment": "fewshot", "data": {"path": "photos"}, "second_data": {"path": ""}}
+    (folder := RunFolder(tmp_path)).write("config.json", {"format_version": 1, "config": config})
+    assert folder.read_config()["config"] == config | {"data": {"path": "photos", "class_depth": 1}}

@@ -7,9 +7,12 @@ import numpy as np
 import pytest
 
 import srwm_smt
-from srwm_smt import InputError, cli, load_config
+from srwm_smt import InputError, cli, load_config, smt
 from srwm_smt.runs import methods
+from srwm_smt.smt import recipes
 from srwm_smt.smt.forecasts import Forecaster
+from srwm_smt.smt.task_fields import TASK_FIELDS
+from srwm_smt.smt.tasks import TASKS
 from tests.helpers import TINY
 
 SIZES = {"task.history": 10, "task.length": 4, "task.horizon": 3}
@@ -83,3 +86,11 @@ def test_a_short_run_on_etth1_beats_the_seasonal_baseline(real_data, tmp_path):
     results = srwm_smt.train("smt/etth1", tmp_path, steps, data_dir=real_data("ett")).results
     assert results["test/mse"] < results["baseline/seasonal/mse"]
     assert results["test/coverage_90"] == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_program_may_still_register_its_own_task_as_series(monkeypatch):
+    monkeypatch.setitem(TASKS.factories, "series", None)
+    monkeypatch.setitem(TASK_FIELDS, "series", None)
+    smt.register_task("series", lambda horizon: None)
+    config = methods.resolve(recipes.own_task("series", length=8, horizon="far"))
+    assert config.task.to_dict() == {"name": "series", "length": 8, "horizon": "far"}

@@ -150,7 +150,8 @@ def _unknown_field(name: str, fields: Iterable[str]) -> InputError:
 
 def _as_type_of(old: Any, name: str, value: Any) -> Any:
     if type(old) not in _PARSERS:
-        if isinstance(value, str) or _is_names(old):
+        is_no_list = isinstance(old, list) and not isinstance(value, list | tuple)
+        if isinstance(value, str) or _is_names(old) or is_no_list:
             raise InputError(f"{name} is a {type(old).__name__}, and cannot be set to {value!r}.")
         return value
     parse, expected = _PARSERS[type(old)]

@@ -93,8 +93,8 @@ def test_an_exported_file_predicts_without_its_task(tmp_path, monkeypatch):
         return smt.Sequences(x, x, x >= 0, x >= 0)
 
     with monkeypatch.context() as patch:
-        patch.setitem(TASKS.factories, "echo", lambda: smt.token_task(generate, 5))
-        run = srwm_smt.train(recipes.own_task("echo", length=8), tmp_path, SMALL)
+        patch.setitem(TASKS.factories, "unshared", lambda: smt.token_task(generate, 5))
+        run = srwm_smt.train(recipes.own_task("unshared", length=8), tmp_path, SMALL)
         run.export(tmp_path / "model.safetensors")
     alone = srwm_smt.load(tmp_path / "model.safetensors")
     np.testing.assert_array_equal(*(x.predict([[1, 4]]).probabilities for x in (run, alone)))

@@ -23,7 +23,7 @@ def test_a_paper_config_lowers_for_each_card(name, real_data, request, tmp_path,
     if name == "smt/sequences":
         data = [(np.ones((4, 64), int), np.arange(4) % 2) for _ in range(3)]
     if name == "fewshot/backbone":  # Its features are computed once, outside these programs.
-        changes["images.size"] = 14
+        changes["images.size"] = 28
     resolved, data = own_data.complete(load_config(f"{name}:paper", changes), data, {})
     experiment = methods.experiment(resolved, real_data(*DATA), data)
     phases = [phase for phase in experiment.phases() if phase.steps]

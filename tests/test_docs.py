@@ -42,7 +42,9 @@ def users_folder(tmp_path, monkeypatch, real_data):
     np.savetxt(tmp_path / "embeddings.csv", table, delimiter=",", header="label,x,y", comments="")
     monkeypatch.chdir(tmp_path)
 
-    def shortened(name, overrides, load=srwm_smt.load_config):
+    def shortened(name, overrides=None, load=srwm_smt.load_config):
+        if overrides is None:  # One config file loads another.
+            return load(name)
         config = load(name if ":" in name else f"{name}:smoke", overrides)
         for phase in methods.phase_names(methods.resolve(config)):
             config[phase].steps = min(config[phase].steps, 4)

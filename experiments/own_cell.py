@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from srwm_smt import smt
+from srwm_smt import bench, smt
 
 LENGTH, SYMBOLS, WIDTH = 32, 17, 32
 
@@ -26,7 +26,7 @@ def retrieval(rng: np.random.Generator, count: int) -> smt.Sequences:
 
 def train(loss: Callable, networks: Any, rng: np.random.Generator, steps: int) -> Any:
     rate = optax.warmup_cosine_decay_schedule(0, 1e-2, steps // 20, steps)
-    adam = optax.chain(optax.clip_by_global_norm(1), optax.adamw(rate, b2=0.95, weight_decay=0.1))
+    adam = optax.chain(optax.clip_by_global_norm(1), optax.adamw(rate, b2=0.95, weight_decay=0.3))
 
     @jax.jit
     def update(networks: Any, state: optax.OptState, batch: smt.Sequences, step: int) -> tuple:
@@ -46,7 +46,9 @@ def main(cell_class: Callable = nnx.GRUCell, seed: int = 0) -> dict[str, float]:
     rnn = embed, cell_class(WIDTH, WIDTH, rngs=rngs)
     like = rnn[1].initialize_carry((1, WIDTH), rngs)
     tokens = len(jax.tree.leaves(like))  # A memory token for each array of the state.
-    teacher = smt.Teacher(SYMBOLS, WIDTH, context=LENGTH, memory_tokens=tokens, rngs=rngs)
+    teacher = smt.Teacher(
+        SYMBOLS, WIDTH, context=LENGTH, memory_tokens=tokens, head_size=64, rngs=rngs
+    )
 
     def on(batch: smt.Sequences, embed: nnx.Embed, cell: Callable) -> tuple:
         """The deployed step, its first memory and its inputs."""
@@ -64,12 +66,13 @@ def main(cell_class: Callable = nnx.GRUCell, seed: int = 0) -> dict[str, float]:
     def dmt_loss(rnn: tuple, batch: smt.Sequences, key: jax.Array) -> jax.Array:
         return smt.rollout_loss(*on(batch, *rnn), teacher.encode(batch.inputs), truncate=1)
 
-    teacher, rnn = train(smt_loss, (teacher, rnn), rng, steps=1500)
-    rnn = train(dmt_loss, rnn, rng, steps=2000)
+    teacher, rnn = train(smt_loss, (teacher, rnn), rng, steps=3000)
+    rnn = train(dmt_loss, rnn, rng, steps=1000)
     test = retrieval(np.random.default_rng(1234), 4096)
     answers = teacher.read(smt.roll_out(*on(test, *rnn))[:, -1]).argmax(-1)
     return {"test/accuracy": float((answers == test.targets[:, -1]).mean())}
 
 
 if __name__ == "__main__":
+    bench.keep_freed_memory()
     print(json.dumps(main()))

@@ -29,8 +29,9 @@ PATIENCE = 600
 def commands(tmp_path_factory):
     """With every source of randomness and every statistic of the whole batch switched on."""
     data = write_files(tmp_path_factory.mktemp("data"), pattern_files(20, 4))
-    (data / "book.txt").write_text("the cat sat on the mat, and then it left. " * 60)
-    smt = TINY | {"task.path": data / "book.txt", "model.context": 4, "dmt.rollout": 5}
+    book = tmp_path_factory.mktemp("text") / "book.txt"
+    book.write_text("the cat sat on the mat, and then it left. " * 60)
+    smt = TINY | {"task.path": book, "model.context": 4, "dmt.rollout": 5}
     smt |= {"smt.batch_size": 8, "dmt.batch_size": 8, "smt.memory_noise": 0.1}
     fewshot = {"data.path": data, "episode.ways": 2, "episode.shots": 1, "episode.queries": 2}
     fewshot |= {"vision.frozen": False, "vision.dropout": 0.1, "core.dropout": 0.1}

@@ -45,13 +45,14 @@ def read_tokens(path: Path, encoding: str = "", feature: str = "") -> np.ndarray
     around a document, are dropped. An empty `encoding` is detected. Either way it is printed.
     Each row of a table is a document, in the column `feature`.
     """
-    found = files.matching(path)
-    print(f"Reading {path} as {encoding or detect_encoding(path)}.", file=sys.stderr)
+    found, known = files.matching(path), encoding or detect_encoding(path)
+    print(f"Reading {path} as {known}.", file=sys.stderr)
 
     def write(destination: Path) -> None:
         with destination.open("wb") as out:
             for file in found:
-                _copy_file(file, encoding, feature, out)
+                # Detection reads all of a plain ASCII file, so a single one is spared a second.
+                _copy_file(file, known if len(found) == 1 else encoding, feature, out)
         if not destination.stat().st_size:
             raise InputError(f"{path} holds no text.")
 
@@ -65,9 +66,10 @@ def detect_encoding(path: Path) -> str:
         return "utf-8" if files.kind(file) in tables.PARQUET else files.detect_encoding(file)
 
     def write(out: Path) -> None:
-        out.write_text(", ".join(sorted(set(map(of, files.matching(path))))))
+        out.write_text(", ".join(sorted(set(map(of, found)))))
 
-    return cached(files.matching(path), "encoding-2", write).read_text()
+    found = files.matching(path)
+    return cached(found, "encoding-2", write).read_text()
 
 
 def write_documents(documents: Iterable[str], path: Path) -> None:

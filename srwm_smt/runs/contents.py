@@ -38,9 +38,9 @@ def digests(config: ConfigDict, data: Any = None) -> dict[str, str]:
     """Of each of a user's files by its field, and of the arrays in `data`."""
     found = data.digests() if hasattr(data, "digests") else {}
     for field, path in paths(config).items():
-        section = config.get(field.partition(".")[0])
         if field.endswith("_from"):
             continue
+        section = config[field.partition(".")[0]]
         names = section.get("name", ""), section.get("dataset", "")
         # A folder of tensorflow-datasets also holds other sets. Each has its own version.
         if not (field.endswith(".path") and any(x.startswith(tfds.PREFIX) for x in names)):
@@ -64,7 +64,7 @@ def relocated(record: Mapping[str, Any], source: Path) -> dict[str, Any]:
     config = ConfigDict(record["config"])
     for field, text in paths(config).items():
         path, digest = Path(text), record.get("digests", {}).get(field)
-        if field.endswith("_from") or (path.is_absolute() and path.exists()):
+        if not digest or (path.is_absolute() and path.exists()):
             continue
         places = [path]
         if "workdir" in record and not storage.is_remote(source):
@@ -73,11 +73,11 @@ def relocated(record: Mapping[str, Any], source: Path) -> dict[str, Any]:
             ]
         elif not storage.is_remote(source):
             places += [source.parent / path]
-        if digest and _last_seen(digest).is_file():
+        if _last_seen(digest).is_file():
             places += [Path(os.fsdecode(_last_seen(digest).read_bytes()))]
-        found = {}
-        for place in places[::-1]:
+        for place in places:
             with contextlib.suppress(InputError):
-                found[_digest(field, place)] = place
-        config.update_from_flattened_dict({field: str(found.get(digest or "", path))})
+                if _digest(field, place) == digest:
+                    config.update_from_flattened_dict({field: str(place)})
+                    break
     return config.to_dict()

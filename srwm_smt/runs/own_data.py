@@ -21,7 +21,6 @@ def complete(config: ConfigDict, data: Any, began: Mapping[str, Any]) -> tuple[C
     `began` is the stored config of a run that resumes. Its measured fields are not measured
     again, since an iterator would give other values.
     """
-    methods.schema(config)
     if data is not None:
         for name in (x for x in contents.paths(config) if not x.endswith("_from")):
             raise InputError(f"Pass data= or set {name}, not both.")

@@ -32,7 +32,7 @@ def batch_sums(model: Model, batch: Sequences) -> Sums:
         return jnp.concatenate([state[:, None], memories[:, :-1]], axis=1)
 
     def decoded(memories: jax.Array) -> jax.Array:
-        return teacher.decoder(teacher.space.tokens(memories), keep=slice(-1, None))[..., 0, :]
+        return teacher._decoded(memories)[..., 0, :]
 
     if teacher is None:
         return {"scores": {"": score(rnn.head, rnn.core(x)[0])}}

@@ -72,7 +72,7 @@ class CausalTransformer(Core):
         key: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         batch, length, _ = checks.floats("inputs", inputs, B=None, T=None, D=self.width)
-        checks.reset(reset, batch, length)
+        checks.flags(batch, length, reset=reset)
         held, count = self.initial_state(batch) if state is None else state
         past = 0 if state is None else self.window - 1  # Skip attending to an empty state.
         times, visible = np.arange(length), None

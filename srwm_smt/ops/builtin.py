@@ -1,5 +1,6 @@
 """The built-in operators: each one's public function, and its record."""
 
+import functools
 import math
 import numbers
 from collections.abc import Mapping
@@ -10,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.errors import InputError
-from srwm_smt.ops import chunked, cpu
+from srwm_smt.ops import checks, chunked, cpu
 from srwm_smt.ops.dispatch import register_operator
 from srwm_smt.ops.pallas import operators as pallas
+from srwm_smt.ops.pallas.delta_rule import delta_rule as pallas_delta_rule
+from srwm_smt.ops.pallas.srwm import srwm as pallas_srwm
 from srwm_smt.ops.parity import normal
 from srwm_smt.ops.records import Operator
 from srwm_smt.ops.selection import REMAT_STEPS
@@ -30,6 +33,7 @@ def srwm(
     state: jax.Array | None = None,
     *,
     reset: jax.Array | None = None,
+    mask: jax.Array | None = None,
     gates: int = 4,
     writes: str = BLOCKS,
     radius: float = 0.0,
@@ -45,13 +49,15 @@ def srwm(
         w0: [H, d, m] or [B, H, d, m], with columns y, q, k, b; m = d_out + 2d + gates.
         state: [B, H, d, m], the offset W − w0. None means zeros.
         reset: [B, T] bool; zero the state before that step.
+        mask: [B, T] bool; where false, the state passes through, y is zero, and the input has no
+            effect and no gradient. A reset acts whatever the mask says.
         gates: 4 for one learning rate per block, or 1 for a shared one.
         writes: the letters of "yqkb" whose blocks may change.
         radius: r > 0 keeps each head's ‖W − w0‖ below r, by dividing that offset by
             √(1 + ‖W − w0‖² / r²) after each write. 0 is the published, unbounded form.
-        implementation: "scan", "cpu", "pallas_gpu", "pallas_tpu", or "auto", which `explain`
-            describes. The kernels support neither float64, which "auto" detects, nor forward-mode
-            and higher-order derivatives, which it cannot.
+        implementation: "scan", "cpu", "pallas_mosaic", "pallas_gpu", "pallas_tpu", or "auto",
+            which `explain` describes. The kernels support neither float64, which "auto" detects,
+            nor forward-mode and higher-order derivatives, which it cannot.
         interpret: True runs a Pallas kernel in an interpreter, on any device. For "pallas_tpu"
             it may be a `pltpu.InterpretParams`. It has no effect on other implementations.
 
@@ -66,22 +72,27 @@ def srwm(
     if not isinstance(radius, numbers.Real) or not 0 <= radius < math.inf:
         raise InputError(f"radius must be a positive Python number, or 0 for none, got {radius!r}.")
     rule = {"gates": gates, "writes": writes, "radius": float(radius)}
-    y, state = _srwm(
-        x, w0, state, reset=reset, implementation=implementation, interpret=interpret, **rule
-    )
+    how = {"implementation": implementation, "interpret": interpret}
+    y, state = _srwm(x, w0, state, reset=reset, mask=mask, **how, **rule)
     return y.astype(jnp.result_type(x)), state
 
 
 def _srwm_scan(
-    x: jax.Array, w0: jax.Array, state: jax.Array, *, reset: Any, radius: float, **rule: Any
+    x: jax.Array,
+    w0: jax.Array,
+    state: jax.Array,
+    gates: int,
+    writes: str,
+    radius: float,
+    **flags: Any,
 ) -> tuple[jax.Array, jax.Array]:
     """The step carries W, and the state is W − w0."""
 
     def step(w: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        w, y = srwm_step(w, x, **rule)
+        w, y = srwm_step(w, x, gates=gates, writes=writes)
         return w0 + shrink(w - w0, radius) if radius else w, y
 
-    y, w = unroll(step, w0 + state, x, reset=reset, reset_state=w0, remat=REMAT_STEPS)
+    y, w = unroll(step, w0 + state, x, **flags, reset_state=w0, remat=REMAT_STEPS)
     return y, w - w0
 
 
@@ -109,7 +120,7 @@ _srwm = register_operator(
         state="B H d m",
         implementations=(
             cpu.implementation(lambda *arrays, **options: cpu.srwm(*arrays, **options)),
-            *pallas.implementations(pallas.srwm, d=64, d_out=256),
+            *pallas.implementations(pallas_srwm, d=64, d_out=256),
         ),
         options={"gates": 4, "writes": BLOCKS, "radius": 0.0},
         scan=_srwm_scan,
@@ -133,7 +144,9 @@ def delta_rule(
     beta: jax.Array,
     state: jax.Array | None = None,
     *,
+    log_decay: jax.Array | None = None,
     reset: jax.Array | None = None,
+    mask: jax.Array | None = None,
     implementation: str = "auto",
     interpret: Any = False,
 ) -> tuple[jax.Array, jax.Array]:
@@ -145,9 +158,12 @@ def delta_rule(
         q: [B, T, H, d_k]. No scaling or feature map is applied to q or k.
         k: [B, T, H, d_k]. The state can blow up if β‖k‖² exceeds 2.
         v: [B, T, H, d_v].
-        beta: [B, T, H], in (0, 1).
+        beta: [B, T, H], in (0, 2). With unit keys, β > 1 gives a negative eigenvalue.
         state: [B, H, d_k, d_v]. None means zeros.
+        log_decay: g ≤ 0; the state is multiplied by exp(g) before each write. [B, T, H] is Gated
+            DeltaNet's rule, and [B, T, H, d_k] that of Kimi Delta Attention. None means 0.
         reset: [B, T] bool; zero the state before that step.
+        mask: as for `srwm`.
         implementation: as for `srwm`, or "chunked", which supports all that "scan" does.
         interpret: as for `srwm`.
 
@@ -155,33 +171,55 @@ def delta_rule(
         y [B, T, H, d_v] in the dtype of v, and the last state [B, H, d_k, d_v], in float32 or
         wider.
     """
-    y, state = _delta_rule(
-        q, k, v, beta, state, reset=reset, implementation=implementation, interpret=interpret
-    )
+    operator, gates = _delta_rule, ()
+    if log_decay is not None:
+        checks.float_array("log_decay", log_decay)
+        operator, gates = _channel_gated if len(log_decay.shape) > 3 else _gated, (log_decay,)
+    how = {"implementation": implementation, "interpret": interpret}
+    y, state = operator(q, k, v, beta, *gates, state, reset=reset, mask=mask, **how)
     return y.astype(jnp.result_type(v)), state
 
 
-def _delta_rule_inputs(rng: np.random.Generator, sizes: Mapping[str, int]) -> Any:
+def _delta_rule_inputs(decay: str, rng: np.random.Generator, sizes: Mapping[str, int]) -> Any:
     q, k = normal(rng, "B T H d_k", sizes), normal(rng, "B T H d_k", sizes)
     q, k = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (q, k))
     beta = rng.random(k.shape[:3], np.float32)
-    return q, k, normal(rng, "B T H d_v", sizes), beta, normal(rng, "B H d_k d_v", sizes)
+    v, state = normal(rng, "B T H d_v", sizes), normal(rng, "B H d_k d_v", sizes)
+    if not decay:
+        return q, k, v, beta, state
+    # Like a new `GatedDeltaNet`'s: mostly between −0.01 and −1.
+    return q, k, v, 2 * beta, -np.exp(1.5 * normal(rng, decay, sizes) - 2.5), state
 
 
-_delta_rule = register_operator(
-    Operator(
-        "delta_rule",
-        delta_rule_step,
-        inputs={"q": "B T H d_k", "k": "B T H d_k", "v": "B T H d_v", "beta": "B T H"},
-        state="B H d_k d_v",
-        implementations=(
-            cpu.implementation(lambda *arrays, **options: cpu.delta_rule(*arrays, **options)),
-            *pallas.implementations(pallas.delta_rule, d_k=128, d_v=256),
-            chunked.IMPLEMENTATION,
-        ),
-        random_inputs=_delta_rule_inputs,
-        benchmark_shapes=[*_SHAPES, (2, 1024, 8, 64), (2, 10240, 8, 64), (2, 1024, 8, 128)],
-        doctor_shapes=[(2, 256, 8, 64)],
-        doctor_cases={"d = 128": (70, 128, {})},
+def _register_delta_rule(name: str, decay: str = "", **fields: Any) -> Any:
+    inputs = {"q": "B T H d_k", "k": "B T H d_k", "v": "B T H d_v", "beta": "B T H"}
+    return register_operator(
+        Operator(
+            name,
+            delta_rule_step,
+            inputs=inputs | ({"log_decay": decay} if decay else {}),
+            state="B H d_k d_v",
+            implementations=(
+                cpu.implementation(lambda *arrays, **options: cpu.delta_rule(*arrays, **options)),
+                *pallas.implementations(pallas_delta_rule, d_k=256, d_v=256),
+                chunked.IMPLEMENTATION,
+            ),
+            random_inputs=functools.partial(_delta_rule_inputs, decay),
+            **fields,
+        )
     )
+
+
+_WIDE_SHAPES = [(2, 1024, 8, 64), (2, 1024, 8, 128)]
+_delta_rule = _register_delta_rule(
+    "delta_rule",
+    benchmark_shapes=[*_SHAPES, *_WIDE_SHAPES, (2, 10240, 8, 64)],
+    doctor_shapes=[(2, 256, 8, 64)],
+    doctor_cases={"d = 128": (70, 128, {})},
+)
+_gated = _register_delta_rule(
+    "gated_delta_rule", "B T H", benchmark_shapes=_WIDE_SHAPES, doctor_shapes=()
+)
+_channel_gated = _register_delta_rule(
+    "channel_gated_delta_rule", "B T H d_k", benchmark_shapes=_WIDE_SHAPES, doctor_shapes=()
 )

@@ -42,14 +42,14 @@ def float_array(name: str, x: Any) -> None:
         raise TypeError(f"{name} must have a floating-point dtype, got {x.dtype}.")
 
 
-def reset(mask: Any, batch: int, length: int) -> None:
-    """Checks a reset mask: None, or [B, T] bool."""
-    if mask is None:
-        return
-    _array("reset", mask)
-    _sizes("reset", mask, "B T", {"B": batch, "T": length})
-    if mask.dtype != jnp.bool_:
-        raise TypeError(f"reset must have dtype bool, got {mask.dtype}.")
+def flags(batch: int, length: int, **arrays: Any) -> None:
+    """Checks that each of the named arrays is None, or [B, T] bool."""
+    for name, x in arrays.items():
+        if x is not None:
+            _array(name, x)
+            _sizes(name, x, "B T", {"B": batch, "T": length})
+            if x.dtype != jnp.bool_:
+                raise TypeError(f"{name} must have dtype bool, got {x.dtype}.")
 
 
 def batch_and_length(inputs: Any) -> tuple[int, int]:

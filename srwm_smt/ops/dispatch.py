@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.ops import checks, devices, selection
 from srwm_smt.ops.records import Call, Operator
+from srwm_smt.ops.sequence import where_rows
 from srwm_smt.ops.sharding import vary_like
 
 _PLATFORMS = (*selection.PLATFORMS, "default")
@@ -27,12 +28,12 @@ def register_operator(operator: Operator) -> Callable[..., tuple[jax.Array, jax.
         operator: the record.
 
     Returns:
-        A function (*inputs, state=None, *, reset=None, implementation="auto", interpret=False,
-        **options) → (y [B, T, ...], the last state), both in float32 or wider. Its keywords are
-        as for `srwm`, and it works under `jit`, `grad`, `vmap` and `shard_map`.
+        A function (*inputs, state=None, *, reset=None, mask=None, implementation="auto",
+        interpret=False, **options) → (y [B, T, ...], the last state), both in float32 or wider.
+        Its keywords are as for `srwm`, and it works under `jit`, `grad`, `vmap` and `shard_map`.
     """
     shapes, state = [x.split() for x in operator.inputs.values()], operator.state.split()
-    if ["B", "T"] not in [axes[:2] for axes in shapes]:
+    if not any(selection.has_time(operator)):
         raise InputError(f'inputs must have a shape that starts with "B T"; got {operator.inputs}.')
     if state[:1] != ["B"] or not (operator.derived_sizes or set(state) <= set().union(*shapes)):
         raise InputError(f"state must start with B and use the inputs' axes; got {state}.")
@@ -53,6 +54,7 @@ def apply(
     *arrays: Any,
     state: jax.Array | None = None,
     reset: jax.Array | None = None,
+    mask: jax.Array | None = None,
     implementation: str = "auto",
     interpret: Any = False,
     **options: Any,
@@ -63,7 +65,8 @@ def apply(
     if len(arrays) != len(operator.inputs):
         raise TypeError(f"{operator.name} takes {list(operator.inputs)}; got {len(arrays)} arrays.")
     for name in options.keys() - operator.options.keys():
-        raise unknown_name(f"{operator.name} option", name, ("reset", "state", *operator.options))
+        known = ("reset", "mask", "state", *operator.options)
+        raise unknown_name(f"{operator.name} option", name, known)
     options = {**operator.options, **options}
     sizes: dict[str, int] = {}
     for (name, axes), x in zip(operator.inputs.items(), arrays, strict=True):
@@ -72,13 +75,15 @@ def apply(
         sizes |= operator.derived_sizes(sizes, **options)
     if state is not None:
         checks.float_sizes("state", state, operator.state, sizes)
-    checks.reset(reset, sizes["B"], sizes["T"])
+    checks.flags(sizes["B"], sizes["T"], reset=reset, mask=mask)
 
     dtype = jnp.result_type(jnp.float32, *jax.tree.leaves((arrays, state)))
     floats = jax.tree.map(lambda x: jnp.asarray(x, dtype), (*arrays, state))
-    resets = reset is not None
+    resets, masks = reset is not None, mask is not None
     seen, platform = devices.seen_from(floats), devices.default_platform()
-    call = Call(operator, sizes, options, implementation, resets, interpret, dtype, seen, platform)
+    call = Call(
+        operator, sizes, options, implementation, resets, interpret, dtype, seen, platform, masks
+    )
     if (calls := _recorded.get()) is not None and call not in calls:
         calls.append(call)
     lowerings = [replace(call, platform=name) for name in _PLATFORMS]
@@ -86,7 +91,7 @@ def apply(
     if 0 in sizes.values():
         chosen = ("scan",)  # There is nothing to compute, and kernels read "empty" as "absent".
     state_shape = tuple(sizes[axis] for axis in operator.state.split())
-    return _compiled(operator, chosen, interpret, **options)(state_shape, *floats, reset)
+    return _compiled(operator, chosen, interpret, **options)(state_shape, *floats, reset, mask)
 
 
 @functools.cache
@@ -96,12 +101,19 @@ def _compiled(
     """A jitted operator, so that eager calls compile once and stacked layers trace once."""
 
     def implemented(name: str, state_shape: tuple[int, ...], *arguments: Any) -> Any:
-        x, (*inputs, state, reset) = selection.implementations(operator)[name], arguments
+        x, (*inputs, state, reset, mask) = selection.implementations(operator)[name], arguments
         if state is None and not x.optional_state:
             state = vary_like(jnp.zeros(state_shape, inputs[0].dtype), inputs)
         keywords = {"reset": reset} if x.resets else {}
         keywords |= {"interpret": interpret} if x.interpret else {}
-        return x.function(*inputs, state, **keywords, **options)
+        if mask is None:
+            return x.function(*inputs, state, **keywords, **options)
+        timed = zip(inputs, selection.has_time(operator), strict=True)
+        inputs = [where_rows(mask, array, 0) if has_time else array for array, has_time in timed]
+        y, last = x.function(*inputs, state, mask=mask, **keywords, **options)
+        if state is not None:  # Exactly as it was, without an implementation's rounding.
+            last = where_rows((mask if reset is None else mask | reset).any(1), last, state)
+        return where_rows(mask, y, 0), last
 
     def run(state_shape: tuple[int, ...], *arguments: Any) -> Any:
         functions = {name: functools.partial(implemented, name, state_shape) for name in chosen}

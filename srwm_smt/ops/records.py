@@ -25,6 +25,7 @@ class Implementation:
         avoid: why `auto` should skip it for a call that it can run.
         resets: whether `function` takes the keyword `reset`, [B, T] bool or None. If it does
             not, calls with resets are unsupported.
+        masks: the same for `mask`. The inputs are already zero under it, and y is zeroed after.
         interpret: whether `function` takes the keyword `interpret`, as a Pallas kernel does.
         optional_state: whether `function` accepts None in place of a state of zeros.
     """
@@ -36,6 +37,7 @@ class Implementation:
     unsupported: Callable[["Call"], str | None] | None = None
     avoid: Callable[["Call"], str | None] | None = None
     resets: bool = False
+    masks: bool = False
     interpret: bool = False
     optional_state: bool = False
 
@@ -57,7 +59,7 @@ class Operator:
             runs `step` under `unroll` and is the reference for all the others.
         options: the default of each keyword option. Their values must be hashable.
         scan: (*inputs, state, *, reset, **options) → (y, state), to replace the default "scan"
-            where `step` carries something other than the state.
+            where `step` carries something other than the state. Masked calls also give it `mask`.
         derived_sizes: (sizes, **options) → the sizes of further axes, by name. It may raise.
         random_inputs: (a NumPy generator, sizes, **options) → float32 inputs and a state on which
             the recurrence is stable. By default each is normal, with variance 1 / its last size.
@@ -95,3 +97,4 @@ class Call:
     dtype: Any
     devices: Devices
     platform: str
+    masks: bool = False

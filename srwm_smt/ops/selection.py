@@ -35,22 +35,28 @@ def find(name: str) -> Operator:
     return OPERATORS[name]
 
 
-def _scan(operator: Operator, *arrays: Any, reset: Any, **options: Any) -> tuple[Any, Any]:
+def has_time(operator: Operator) -> list[bool]:
+    """For each input, whether it starts with [B, T]."""
+    return [axes.split()[:2] == ["B", "T"] for axes in operator.inputs.values()]
+
+
+def _scan(
+    operator: Operator, *arrays: Any, reset: Any, mask: Any = None, **options: Any
+) -> tuple[Any, Any]:
     *inputs, state = arrays
-    has_time = (axes.split()[:2] == ["B", "T"] for axes in operator.inputs.values())
-    sequences = [x if timed else None for x, timed in zip(inputs, has_time, strict=True)]
+    sequences = [x if timed else None for x, timed in zip(inputs, has_time(operator), strict=True)]
 
     def step(state: Any, now: list[Any]) -> tuple[Any, Any]:
         now = [whole if x is None else x for x, whole in zip(now, inputs, strict=True)]
         return operator.step(state, *now, **options)
 
-    return unroll(step, state, sequences, reset=reset, remat=REMAT_STEPS)
+    return unroll(step, state, sequences, reset=reset, mask=mask, remat=REMAT_STEPS)
 
 
 def implementations(operator: Operator, platform: str | None = None) -> dict[str, Implementation]:
     """By name, "scan" and then the others: all of them, or those that run on `platform`."""
-    scan = Implementation("scan", operator.scan or functools.partial(_scan, operator), resets=True)
-    every = (scan, *operator.implementations)
+    scan = operator.scan or functools.partial(_scan, operator)
+    every = (Implementation("scan", scan, resets=True, masks=True), *operator.implementations)
     return {x.name: x for x in every if not platform or x.platform in (None, platform)}
 
 
@@ -77,6 +83,8 @@ def unsupported(implementation: Implementation, call: Call) -> str | None:
     """Why `implementation` cannot run `call`, as the rest of a sentence about it; else None."""
     if call.resets and not implementation.resets:
         return "does not support `reset`"
+    if call.masks and not implementation.masks:
+        return "does not support `mask`"
     return implementation.unsupported(call) if implementation.unsupported else None
 
 

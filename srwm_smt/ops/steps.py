@@ -49,9 +49,16 @@ def shrink(offset: jax.Array, radius: float) -> jax.Array:
 
 
 def delta_rule_step(
-    f: jax.Array, q: jax.Array, k: jax.Array, v: jax.Array, beta: jax.Array
+    f: jax.Array,
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    beta: jax.Array,
+    log_decay: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """One step of the delta rule (Schlag et al., 2021): F ← F + β kᵀ(v − kF), then y = qF.
+    """One step of the delta rule (Schlag et al., 2021), gated as by Yang et al. (2024).
+
+        F ← diag(exp(g)) F;    F ← F + β kᵀ(v − kF);    y = qF
 
     Args:
         f: [..., d_k, d_v].
@@ -59,9 +66,13 @@ def delta_rule_step(
         k: [..., d_k].
         v: [..., d_v].
         beta: [...].
+        log_decay: g ≤ 0, [...] or [..., d_k]. None means 0.
 
     Returns:
         The new matrix [..., d_k, d_v], and y [..., d_v], read after the write.
     """
+    if log_decay is not None:
+        by_row = log_decay if log_decay.ndim > beta.ndim else log_decay[..., None]
+        f = jnp.exp(by_row)[..., None] * f
     f = f + _outer(k, beta[..., None] * (v - _read(k, f)))
     return f, _read(q, f)

@@ -30,7 +30,7 @@ def use(monkeypatch, capfd):
     def choose(name, strict=True):
         implementation, _, instruction_set = name.partition("/")
         if implementation.startswith("pallas_"):
-            native = implementation == f"pallas_{jax.default_backend()}"
+            native = jax.default_backend() == ("tpu" if name == "pallas_tpu" else "gpu")
             interpreter = STRICT if strict and name == "pallas_tpu" else True
             return {"implementation": implementation, "interpret": not native and interpreter}
         if implementation == "cpu":

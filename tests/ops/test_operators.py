@@ -11,16 +11,26 @@ import pytest
 from jax.sharding import PartitionSpec
 from jax.test_util import check_grads
 
-from srwm_smt import bench, ops
+from srwm_smt import InputError, bench, ops
 from srwm_smt.nn.fast_weights import sr_delta_rule
-from srwm_smt.ops import selection
+from srwm_smt.ops import parity, selection
 from srwm_smt.training import mesh
 from tests.helpers import assert_close, golden, normal
 
 OPERATORS = dict(selection.OPERATORS)
 CPU_KERNELS = ["cpu/portable", "cpu/avx2", "cpu/avx512"]
 PALLAS = sorted({x.name for o in OPERATORS.values() for x in o.implementations if x.interpret})
+GATED = ["gated_delta_rule", "channel_gated_delta_rule"]
 BLOCKS = ["Wy", "Wq", "Wk", "Wb"]
+
+
+def public(operator):
+    """The public function that runs an operator, with its float arguments in the record's order."""
+
+    def gated(q, k, v, beta, log_decay, state=None, **options):
+        return ops.delta_rule(q, k, v, beta, state, log_decay=log_decay, **options)
+
+    return gated if operator in GATED else getattr(ops, operator)
 
 
 def cases(names, rows, quick=False):
@@ -50,7 +60,9 @@ def plain_jax(operator):
 
 
 def every_implementation(quick=False):
-    rows = [(o, n) for o in OPERATORS for n in ["scan", "auto", *implementations(o)]]
+    """The three delta rules share their code, so the one with a decay for each head stands for all."""
+    operators = [o for o in OPERATORS if o not in ("delta_rule", GATED[1])]
+    rows = [(o, n) for o in operators for n in ["scan", "auto", *implementations(o)]]
     return cases("operator name", rows, quick)
 
 
@@ -108,6 +120,17 @@ def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
 
     inputs = ["q", "k", "v", "beta", "F0"]
     assert_matches_vectors(function, golden("delta_op"), inputs, ["y", "FT"], dtype, tolerance)
+
+
+@pytest.mark.parametrize("prefix", ["head", "channel"])
+@cases("name", [(x,) for x in ["scan", *every_instruction_set("delta_rule")]], quick=True)
+def test_gated_delta_rule_matches_the_authors(use, name, prefix):
+    vectors, names = golden("gated_delta_op"), ["q", "k", "v", "beta", "log_decay", "state"]
+    arguments = [vectors[f"{prefix}_{x}" if x == "log_decay" else x] for x in names]
+    function = functools.partial(public(GATED[0]), **use(name))
+    found = parity.both_passes(function)((vectors["ct_y"], vectors["ct_state"]), *arguments)
+    assert_close(list(found["output"]), [vectors[f"{prefix}_{x}"] for x in ("y", "final")])
+    assert_close(list(found["gradient"]), [vectors[f"{prefix}_grad_{x}"] for x in names])
 
 
 @every_precision("srwm")
@@ -169,7 +192,9 @@ AWKWARD = {
     "delta-ragged": ("delta_rule", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {}),
     "delta-narrow": ("delta_rule", {"d": 70, "d_out": 3, "length": 35, "heads": 5}, {}),
     "delta-many": ("delta_rule", {"d": 8, "batch": 131, "length": 3}, {}),
-    "delta-largest": ("delta_rule", {"d": 128, "length": 3}, {}),
+    "delta-largest": ("delta_rule", {"d": 256, "length": 3}, {}),
+    "gated-long": (GATED[0], {"d": 64, "length": 260, "heads": 1}, {}),
+    "channel-ragged": (GATED[1], {"d": 21, "d_out": 35, "length": 65}, {}),
 }
 # An operator with no cases of its own gets these.
 for name in sorted(OPERATORS.keys() - {operator for operator, *_ in AWKWARD.values()}):
@@ -189,7 +214,7 @@ def awkward_case(case, bare):
         times = [t for t in (0, 17, 18, 21, 22, 25, 26, 31, 32, 63, 64, -1) if t < reset.shape[1]]
         reset[1:2, times] = True
         options["reset"] = reset
-    function = functools.partial(getattr(ops, operator), **options)
+    function = functools.partial(public(operator), **options)
     with jax.enable_x64():
         wide = [x.astype(np.float64) for x in arguments]
         expected = both_passes(functools.partial(function, implementation="scan"), wide)
@@ -235,7 +260,7 @@ def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
 @every_implementation()
 def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator):
     *arguments, state = operands(operator, length=6)
-    function = functools.partial(getattr(ops, operator), **use(name))
+    function = functools.partial(public(operator), **use(name))
 
     def part(steps):
         return [x[:, steps] if x.shape[:2] == (2, 6) else x for x in arguments]
@@ -258,7 +283,11 @@ def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator
         (operator, axes, name)
         for operator, axes in [
             ("srwm", (None, 0, None)),
-            *((o, ((0, None) * 9)[: len(x.inputs) + 1]) for o, x in OPERATORS.items()),
+            *(
+                (o, ((0, None) * 9)[: len(x.inputs) + 1])
+                for o, x in OPERATORS.items()
+                if o not in GATED
+            ),
         ]
         for name in ["auto", *implementations(operator)]
     ],
@@ -271,7 +300,7 @@ def test_vmap_is_a_loop(use, name, operator, axes):
         x if a is None else np.stack([x, x[::-1]]) for x, a in zip(single, axes, strict=True)
     ]
     reset = np.random.default_rng(0).random((3, length)) < 0.1
-    function = functools.partial(getattr(ops, operator), reset=reset)
+    function = functools.partial(public(operator), reset=reset)
 
     def loop(*arguments):
         pick = [
@@ -290,7 +319,7 @@ def test_shard_map_changes_nothing(use, name, operator):
     reset = np.array([[False, False, True, False, False]])
 
     def function(x, *rest):
-        return getattr(ops, operator)(x, *rest, reset=reset.repeat(len(x), 0), **options)
+        return public(operator)(x, *rest, reset=reset.repeat(len(x), 0), **options)
 
     split = PartitionSpec(mesh.AXIS)
     shapes = OPERATORS[operator].inputs.values()
@@ -303,7 +332,7 @@ def test_shard_map_changes_nothing(use, name, operator):
 def test_layers_may_be_scanned_and_rematerialised(use, name, operator):
     def stack(name, x, *rest):
         function = functools.partial(
-            getattr(ops, operator), reset=np.eye(2, 5, 1, bool), **use(name, strict=False)
+            public(operator), reset=np.eye(2, 5, 1, bool), **use(name, strict=False)
         )
         layer = jax.checkpoint(lambda x, _: (jnp.tanh(function(x, *rest)[0]), None))
         return jax.lax.scan(layer, x, length=2)[:1]
@@ -317,7 +346,7 @@ def test_layers_may_be_scanned_and_rematerialised(use, name, operator):
 @every_implementation()
 def test_gradients_flow_from_the_state_alone(use, name, operator):
     def gradients(name):
-        function = functools.partial(getattr(ops, operator), **use(name))
+        function = functools.partial(public(operator), **use(name))
         return both_passes(lambda *xs: function(*xs)[1:], operands(operator))
 
     assert_close(gradients(name), gradients("scan"))
@@ -326,7 +355,7 @@ def test_gradients_flow_from_the_state_alone(use, name, operator):
 @every_implementation()
 def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
     rounded = [jnp.asarray(x, jnp.bfloat16) for x in operands(operator)]
-    function = functools.partial(getattr(ops, operator), **use(name))
+    function = functools.partial(public(operator), **use(name))
     (y, state), gradients = both_passes(function, rounded)
     chex.assert_type(
         [y, state, *gradients], [jnp.bfloat16, jnp.float32, *[jnp.bfloat16] * len(rounded)]
@@ -339,7 +368,7 @@ def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
 @every_implementation()
 def test_an_empty_sequence_returns_its_state(use, name, operator):
     arguments = operands(operator, length=0)
-    y, state = getattr(ops, operator)(*arguments, **use(name))
+    y, state = public(operator)(*arguments, **use(name))
     chex.assert_shape(y, (2, 0, 3, 4))
     assert_close(state, arguments[-1])
 
@@ -366,11 +395,87 @@ def test_repeated_keys_and_full_writes_stay_accurate(use, name, beta):
     assert max(bench.check_parity(function, scan, arguments).values()) < 2e-5
 
 
+@cases("operator name", [(o, n) for o in GATED for n in ["scan", *implementations(o)]])
+def test_strong_decays_stay_accurate(use, name, operator):
+    q, k, v, beta, log_decay, state = operands(operator, batch=3, length=40, heads=1, d=16)
+    log_decay[0] = -30
+    log_decay[1] = np.where(normal(5, *log_decay[1].shape) > 1, -30, log_decay[1])
+    log_decay[2, [5, 6, 33]] = -np.inf
+    arguments = q, k, v, beta, log_decay, state
+    function, scan = (functools.partial(public(operator), **use(n)) for n in (name, "scan"))
+    assert max(bench.check_parity(function, scan, arguments).values()) < 2e-5
+    # Alone, the gradient of the log decay is near 1e-13, and must not be lost in rounding.
+    assert max(bench.check_parity(function, scan, [x[:1] for x in arguments]).values()) < 1e-4
+
+
+@cases(
+    "operator options name",
+    [
+        (operator, options, name)
+        for operator, options in [("srwm", {}), ("srwm", {"radius": 0.5}), (GATED[1], {})]
+        for name in ["scan", *implementations(operator)]
+    ],
+)
+def test_a_padded_row_is_the_row_alone(use, name, operator, options):
+    arguments = operands(operator, batch=3, length=19, heads=2)
+    timed = [x.shape[:2] == (3, 19) for x in arguments]
+    mask, reset = np.zeros((3, 19), bool), np.zeros((3, 19), bool)
+    mask[0, [1, 2, 5, 16, 17]] = reset[2, 7] = True
+    for x in itertools.compress(arguments, timed):
+        x[~mask] = np.nan
+    function = functools.partial(public(operator), **options)
+    padded = functools.partial(function, mask=mask, reset=reset, **use(name))
+
+    def alone(*arguments):
+        row = [x[:1, mask[0]] if t else x for x, t in zip(arguments[:-1], timed, strict=False)]
+        y, last = function(*row, arguments[-1][:1], implementation="scan")
+        y = jnp.zeros((3, 19, *y.shape[2:])).at[0, mask[0]].set(y[0])
+        return y, jnp.concatenate([last, arguments[-1][1:2], 0 * last])
+
+    (y, last), gradients = actual = both_passes(padded, arguments)
+    assert_close(actual, both_passes(alone, arguments))
+    np.testing.assert_array_equal(last[1], arguments[-1][1])
+    assert not any(x[~mask].any() for x in (y, *itertools.compress(gradients, timed)))
+
+
+@pytest.mark.parametrize("poison", [np.nan, 1e30])
+@every_implementation()
+def test_nothing_crosses_a_reset(use, name, operator, poison):
+    clean, reset = operands(operator, length=9), np.eye(2, 9, 4, bool)
+    timed = [x.shape[:2] == (2, 9) for x in clean]
+    dirty = [x.copy() for x in clean]
+    for x in itertools.compress(dirty, timed):
+        x[0, 2] = poison
+    function = functools.partial(public(operator), reset=reset, **use(name))
+
+    def after(arguments):
+        (y, last), gradients = both_passes(function, arguments)
+        return last, [(x[0, 4:], x[1]) for x in (y, *itertools.compress(gradients, timed))]
+
+    assert_close(after(dirty), after(clean))
+
+
+@cases(
+    "operator name",
+    [(o, x.name) for o in ("srwm", GATED[0]) for x in OPERATORS[o].implementations if x.platform],
+    quick=True,
+)
+def test_a_kernel_refuses_a_second_derivative(use, name, operator):
+    x, *rest = operands(operator)
+
+    def loss(x):
+        return jnp.square(public(operator)(x, *rest, **use(name))[0]).sum()
+
+    for twice in (jax.hessian(loss), jax.grad(lambda x: jax.grad(loss)(x).sum())):
+        with pytest.raises(InputError, match='implementation="scan"'):
+            jax.eval_shape(twice, x)
+
+
 @pytest.mark.parametrize(
     ("operator", "name"), [(o, name) for o in OPERATORS for name in plain_jax(o)]
 )
 def test_plain_jax_has_higher_derivatives(operator, name):
-    function = functools.partial(getattr(ops, operator), implementation=name)
+    function = functools.partial(public(operator), implementation=name)
     with jax.enable_x64():
         arguments = [x.astype(np.float64) for x in operands(operator, 1, 3, 1, 2)]
         check_grads(function, arguments, order=2, modes=["rev"])

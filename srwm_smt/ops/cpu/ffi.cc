@@ -53,9 +53,9 @@ int64_t from_end(const ffi::AnyBuffer& buffer, int axis) {
 ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
                       ffi::RemainingRets results, bool backward, int64_t instruction_set,
                       int64_t chunk, int64_t blocks, int64_t d_out, int64_t gates, int64_t writes,
-                      float radius) {
+                      int64_t decay_width, float radius) {
   const bool srwm = gates > 0;
-  const int input_count = srwm ? 1 : 4;
+  const int input_count = srwm ? 1 : 5;
   Buffers buffers{arguments, results};
   Problem p = {};
 
@@ -66,6 +66,7 @@ ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   p.length = from_end(first, 3), p.heads = from_end(first, 2), p.d = from_end(first, 1);
   p.batch = first.element_count() / (p.length * p.heads * p.d);
   p.d_out = d_out, p.gates = gates, p.writes = writes, p.radius = radius, p.chunk = chunk;
+  p.decay_width = decay_width;
   p.columns = srwm ? d_out + 2 * p.d + gates : d_out;
   p.blocks = blocks * (p.batch / from_end(first, 4));
 
@@ -74,6 +75,7 @@ ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   p.w0_count = p.w0 ? w0.element_count() / (p.heads * p.d * p.columns) : 1;
   p.state = data(buffers.argument());
   p.reset = data<bool>(buffers.argument());
+  p.mask = data<bool>(buffers.argument());
 
   const Kernels& kernels = kernels_for(instruction_set);
   // Neighbouring heads share cache lines, so a thread takes several at once where it can.
@@ -129,6 +131,7 @@ XLA_FFI_DEFINE_HANDLER(kRecurrence, recurrence,
                            .Attr<int64_t>("d_out")
                            .Attr<int64_t>("gates")
                            .Attr<int64_t>("writes")
+                           .Attr<int64_t>("decay_width")
                            .Attr<float>("radius"));
 
 }  // namespace

@@ -5,6 +5,7 @@
 // keeping each W in scratch memory, and walks back through it. Undoing the writes instead would
 // save the replay, but it cannot cross a reset, and it loses the early W of a head that grows.
 #include "cells.h"
+#include "delta_rule.h"
 #include "images.h"
 
 namespace srwm_smt {
@@ -83,6 +84,9 @@ class Task {
   bool resets(int64_t example, int64_t t) const {
     return p_.reset && p_.reset[example * p_.length + t];
   }
+  bool shrinks(int64_t example, int64_t t) const {
+    return p_.radius && (!p_.mask || p_.mask[example * p_.length + t]);
+  }
   // This head's matrix in an array of [·, heads, matrix].
   template <class Float>
   Float* at(Float* matrices, int64_t index) const {
@@ -104,7 +108,7 @@ class Task {
       Vec *w = history_ + slot * size(), *new_w = w + Keep * size();
       cell.step(position(example, t), resets(example, t) ? w0_ : w, new_w,
                 tapes_ + slot * cell.tape_size(), work_);
-      if (p_.radius) floats(scales_)[slot] = shrink(new_w, w0_, size(), p_.radius);
+      if (shrinks(example, t)) floats(scales_)[slot] = shrink(new_w, w0_, size(), p_.radius);
     }
   }
 
@@ -113,7 +117,7 @@ class Task {
     for (int i = steps_from(begin) - 1; i >= 0; --i) {
       const bool reset = resets(example, begin + i);
       const Vec* w = history_ + int64_t{i} * size();
-      if (p_.radius) {
+      if (shrinks(example, begin + i)) {
         transpose_shrink(w + size(), w0_, g_, d_w0_, size(), p_.radius, floats(scales_)[i]);
       }
       cell.transpose(position(example, begin + i), reset ? w0_ : w, w + size(), g_,
@@ -156,11 +160,14 @@ class Task {
   Vec *w0_, *g_, *d_w0_, *work_, *scales_, *tapes_, *history_;
 };
 
-template <template <int> class Cell, bool Backward>
+template <int D>
+using SrwmTask = Task<SrwmCell<D>>;
+
+template <template <int> class Task, bool Backward>
 struct Pass {
   template <int D>
   static void run_sized(const Problem& p, int64_t task, void* scratch) {
-    Task<Cell<D>> sized(p, task, scratch);
+    Task<D> sized(p, task, scratch);
     Backward ? sized.backward() : sized.forward();
   }
 
@@ -169,15 +176,15 @@ struct Pass {
     (p.d == 16 && p.d_out == 16 ? run_sized<16> : run_sized<0>)(p, task, scratch);
   }
 
-  static constexpr Kernel<Problem> kernel = {Task<Cell<0>>::scratch_bytes, run};
+  static constexpr Kernel<Problem> kernel = {Task<0>::scratch_bytes, run};
 };
 
 }  // namespace
 
-const Kernels KERNELS = {Pass<SrwmCell, false>::kernel,
-                         Pass<SrwmCell, true>::kernel,
-                         Pass<DeltaRuleCell, false>::kernel,
-                         Pass<DeltaRuleCell, true>::kernel,
+const Kernels KERNELS = {Pass<SrwmTask, false>::kernel,
+                         Pass<SrwmTask, true>::kernel,
+                         Pass<DeltaRuleTask, false>::kernel,
+                         Pass<DeltaRuleTask, true>::kernel,
                          {{Convolution::scratch_bytes, convolve},
                           {Convolution::scratch_bytes, kernel_gradient},
                           {no_scratch, pool},

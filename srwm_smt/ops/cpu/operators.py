@@ -13,10 +13,11 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from srwm_smt.ops.cpu import library
+from srwm_smt.ops.derivatives import first_order
 from srwm_smt.ops.records import Call, Implementation
 from srwm_smt.ops.steps import BLOCKS
 
-_CHUNK = 64
+_CHUNK, _WIDE_CHUNK, _WIDE = 64, 128, 64 * 64
 # Enough to keep many cores busy. It is fixed, so that sums do not depend on the machine.
 _TASKS = 256
 
@@ -26,20 +27,23 @@ class _Rule(NamedTuple):
     gates: int = 0
     writes: int = 0
     radius: float = 0.0
+    decay_width: int = 0
+    chunk: int = _CHUNK
+    """The steps between snapshots."""
 
 
 class _Operands(NamedTuple):
-    inputs: tuple[jax.Array, ...]
+    inputs: tuple[Any, ...]
     w0: jax.Array | None
     state: jax.Array | None
     reset: jax.Array | None
+    mask: jax.Array | None = None
 
 
 def implementation(function: Callable[..., Any]) -> Implementation:
     """The "cpu" implementation that runs one of the functions below."""
-    return Implementation(
-        "cpu", function, platform="cpu", unsupported=_unsupported, resets=True, optional_state=True
-    )
+    takes = {"resets": True, "masks": True, "optional_state": True}
+    return Implementation("cpu", function, platform="cpu", unsupported=_unsupported, **takes)
 
 
 def _unsupported(call: Call) -> str | None:
@@ -53,6 +57,7 @@ def srwm(
     w0: jax.Array,
     state: jax.Array | None,
     reset: jax.Array | None,
+    mask: jax.Array | None = None,
     *,
     gates: int,
     writes: str,
@@ -62,19 +67,19 @@ def srwm(
     d, m = w0.shape[-2:]
     bits = sum(1 << s for s, block in enumerate(BLOCKS) if block in writes)
     rule = _Rule(m - 2 * d - gates, gates, bits, radius)
-    return _recurrence(rule, _Operands((x,), w0, state, reset))
+    return _recurrence(rule, _Operands((x,), w0, state, reset, mask if radius else None))
 
 
 def delta_rule(
-    q: jax.Array,
-    k: jax.Array,
-    v: jax.Array,
-    beta: jax.Array,
-    state: jax.Array | None,
-    reset: jax.Array | None,
+    *arrays: Any, reset: jax.Array | None, mask: jax.Array | None = None
 ) -> tuple[jax.Array, jax.Array]:
-    """q, k [B, T, H, d_k], v [B, T, H, d_v] → y [B, T, H, d_v] and F [B, H, d_k, d_v]."""
-    return _recurrence(_Rule(v.shape[-1]), _Operands((q, k, v, beta), None, state, reset))
+    """q, k, v, β, any log decay, and F → y and the last F. The zeros under a mask leave F alone."""
+    q, k, v, beta, *gates, state = arrays
+    log_decay = gates[0] if gates else None
+    decay_width = 0 if log_decay is None else log_decay.size // beta.size
+    chunk = _WIDE_CHUNK if k.shape[-1] * v.shape[-1] >= _WIDE else _CHUNK
+    rule = _Rule(v.shape[-1], decay_width=decay_width, chunk=chunk)
+    return _recurrence(rule, _Operands((q, k, v, beta, log_decay), None, state, reset))
 
 
 def _blocks(operands: _Operands) -> int:
@@ -87,11 +92,12 @@ def _blocks(operands: _Operands) -> int:
 def _call(
     rule: _Rule, operands: _Operands, shapes: list[Any], *more: Any, backward: bool
 ) -> list[Any]:
-    arrays = [*operands.inputs, operands.w0, operands.state, operands.reset, *more]
-    options = rule._asdict() | {"chunk": _CHUNK, "blocks": _blocks(operands)}
+    arrays = [*operands.inputs, operands.w0, operands.state, operands.reset, operands.mask]
+    options = rule._asdict() | {"blocks": _blocks(operands)}
     attributes: dict[str, Any] = {"backward": backward, "radius": np.float32(options.pop("radius"))}
     attributes |= {name: np.int64(value) for name, value in options.items()}
-    return library.call(library.RECURRENCE, "broadcast_all", shapes, arrays, **attributes)
+    call = functools.partial(library.call, library.RECURRENCE, "broadcast_all", shapes)
+    return first_order(lambda arrays: call(arrays, **attributes))([*arrays, *more])
 
 
 def _forward(rule: _Rule, operands: _Operands, *, snapshots: bool) -> list[Any]:
@@ -100,7 +106,7 @@ def _forward(rule: _Rule, operands: _Operands, *, snapshots: bool) -> list[Any]:
     shapes = [
         (batch, length, heads, rule.d_out),
         (batch, heads, *matrix),
-        (batch, heads, (length - 1) // _CHUNK, *matrix) if snapshots else None,
+        (batch, heads, (length - 1) // rule.chunk, *matrix) if snapshots else None,
     ]
     return _call(rule, operands, shapes, backward=False)
 
@@ -119,14 +125,14 @@ def _recurrence_forward(rule: _Rule, operands: Any) -> tuple[Any, Any]:
 
 def _recurrence_backward(rule: _Rule, residuals: Any, cotangents: Any) -> tuple[_Operands]:
     operands, snapshots = residuals
-    inputs, w0, state, _ = operands
+    inputs, w0, state, *_ = operands
     d_y, d_last = cotangents
     if isinstance(d_y, SymbolicZero):
         d_y = jnp.zeros(d_y.shape, d_y.dtype)
     if isinstance(d_last, SymbolicZero):
         d_last = None  # Usual, and for short sequences the largest array of all.
     shapes = [
-        *(x.shape for x in inputs),
+        *(None if x is None else x.shape for x in inputs),
         None if w0 is None else (_blocks(operands), *w0.shape[-3:]),
         None if state is None else state.shape,
     ]

@@ -11,14 +11,16 @@ struct Problem {
   int64_t batch, length, heads, d, d_out, columns;
   int64_t gates, writes;  // SRWM only. Bit s of `writes` lets block s of y, q, k, b change.
   float radius;           // SRWM only. If not 0, W − w0 shrinks to within it after each step.
+  int64_t decay_width;    // Delta rule only: 0, 1 or d.
   int64_t chunk;          // Steps between snapshots.
   int64_t w0_count;       // The batch is this many equal groups, each with its own w0.
   int64_t blocks;         // A multiple of w0_count: no block spans two groups.
 
-  const float* inputs[4];  // x, or q, k, v, beta: [batch, length, heads, ...]
+  const float* inputs[5];  // x, or q, k, v, beta, log decay: [batch, length, heads, ...]
   const float* w0;         // [w0_count, heads, matrix]; null for the delta rule
   const float* state;      // [batch, heads, matrix]
   const bool* reset;       // [batch, length]
+  const bool* mask;        // [batch, length]. The inputs are zero where it is false.
   float* snapshots;        // [batch, heads, chunks - 1, matrix]: W at the end of each chunk
 
   float* y;           // [batch, length, heads, d_out]
@@ -26,7 +28,7 @@ struct Problem {
 
   const float* d_y;
   const float* d_last_state;
-  float* d_inputs[4];
+  float* d_inputs[5];
   float* d_w0;  // [blocks, heads, matrix], so that the sum does not depend on the threads
   float* d_state;
 };

@@ -25,6 +25,12 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
+
 typedef float Vec __attribute__((vector_size(4 * kLanes), may_alias));
 typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), may_alias, aligned(4)));
 typedef int32_t IntVec __attribute__((vector_size(4 * kLanes)));

@@ -1,5 +1,5 @@
-"""The `pallas_gpu` and `pallas_tpu` implementations.
+"""The `pallas_mosaic`, `pallas_gpu` and `pallas_tpu` implementations.
 
-Both run the same kernels: `cells` has one step and its transpose, and `sweeps` runs those along a
-chunk of time. `gpu` and `tpu` choose a `Layout` and launch; `operators` joins them to JAX.
+All three run the same kernels, `srwm` and `delta_rule`, which are written against a `Layout`.
+The back ends `mosaic`, `triton` and `tpu` each choose a layout and launch.
 """

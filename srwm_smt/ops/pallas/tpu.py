@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+from srwm_smt.ops.pallas.kernel import Chunk, Kernel, Sweep, load, store
 from srwm_smt.ops.pallas.layout import Arrays, Layout
-from srwm_smt.ops.pallas.sweeps import Chunk, Sweep, load, store
 
 _LANES = 128
 
 
-def layout(d: int, widths: tuple[int, ...]) -> Layout:
+def layout(d: int, widths: tuple[int, ...], interpret: Any) -> Layout:
     """The layout for a matrix of d rows, with blocks of these widths.
 
     A head in each lane wastes none, but only small matrices fit 128 at a time. Larger ones lay
@@ -32,23 +32,21 @@ def layout(d: int, widths: tuple[int, ...]) -> Layout:
     return Layout(heads=heads, heads_last=False, power_of_two=False)
 
 
+def layout_for_columns(rows: int, columns: int, heads: int, interpret: Any) -> Layout:
+    """The layout for this many matrices whose columns are independent."""
+    return layout(rows, (columns,), interpret)
+
+
 def launch(
-    sweep: Sweep,
-    given: Arrays,
-    wanted: Arrays,
-    *,
-    length: int,
-    chunk: int,
-    reverse: bool,
-    **options: Any,
+    kernel: Kernel, name: str, sweep: Sweep, given: Arrays, wanted: Arrays, reverse: bool
 ) -> Arrays:
-    """Runs `sweep` over the chunks of `length` steps. `wanted` has the results' shapes."""
-    chunks = pl.cdiv(length, chunk)
+    """Runs `sweep` over each chunk. `wanted` has the results' shapes."""
+    length, chunk, chunks = kernel.length, kernel.chunk, kernel.chunks
 
     def in_order(i: jax.Array) -> jax.Array:
         return chunks - 1 - i if reverse else i
 
-    def kernel(given: Arrays, *outputs: Any) -> None:
+    def body(given: Arrays, *outputs: Any) -> None:
         results, i = Arrays(*outputs), pl.program_id(1)
         pl.when(i == 0)(lambda: store(results.carry, load(given.carry)))
         steps = Chunk(0, 0, jnp.minimum(chunk, length - in_order(i) * chunk))
@@ -64,14 +62,15 @@ def launch(
 
         return jax.tree.map(spec, tree)
 
-    along_time = Arrays(sequences=chunk, carry=None, constants=None, snapshots=1)
+    along_time = Arrays(keys=chunk, values=chunk, scalars=chunk, snapshots=1)
     results = pl.pallas_call(
-        kernel,
+        body,
         out_shape=tuple(wanted),
         grid=(len(jax.tree.leaves(given)[0]), chunks),
         in_specs=[Arrays(*map(specs, given, along_time))],
         out_specs=tuple(map(specs, wanted, along_time)),
         compiler_params=pltpu.CompilerParams(dimension_semantics=("parallel", "arbitrary")),
-        **options,
+        name=name,
+        interpret=kernel.interpret,
     )(given)
     return Arrays(*results)

@@ -4,29 +4,20 @@
 // the reads kᵢΓᵢ and qᵢΓᵢ and the write key kᵢ / Γᵢ, and the last Γ scales the result. So that the
 // quotient cannot overflow, a chunk ends before Γ gets too small. It also ends before a reset.
 // Sums over earlier steps are triangular loops, so that no step sees a later one, even as 0 · NaN.
-//
-// The forward pass keeps the state once a segment. The backward pass replays a segment from that
-// snapshot, keeping each chunk's work, and walks back through its chunks.
 #pragma once
 
 #include "matrix.h"
-#include "problem.h"
-#include "products.h"
+#include "task.h"
 
 namespace srwm_smt {
 namespace {
 
-// One head over one block of the batch. D is the head size if known at compile time, or 0.
+// D is the head size if known at compile time, or 0.
 template <int D>
-class DeltaRuleTask {
+class DeltaRuleTask : public Task {
  public:
-  static int64_t scratch_bytes(const Problem& p) { return DeltaRuleTask(p, 0, nullptr).used_; }
-
-  DeltaRuleTask(const Problem& p, int64_t task, void* scratch)
-      : p_(p), head_(task % p.heads), scratch_(static_cast<char*>(scratch)) {
-    const int64_t block = task / p.heads;
-    first_ = block * p.batch / p.blocks, end_ = (block + 1) * p.batch / p.blocks;
-    const int64_t kept = p.y ? kChunk : p.chunk < p.length ? p.chunk : p.length;
+  DeltaRuleTask(const Problem& p, int64_t task, void* scratch) : Task(p, task, scratch) {
+    const int64_t kept = p.y ? kChunk : longest_segment();
     const int square = kLanes * (key() > value() ? key() : value());
     state_ = take(d_k(), value()), across_ = take(square, vectors_for(kChunk));
     results_ = take(2 * kChunk, value());
@@ -59,7 +50,7 @@ class DeltaRuleTask {
   void backward() {
     for (int64_t example = first_; example < end_; ++example) {
       load_matrix(g_, at(p_.d_last_state, example));
-      for (int64_t begin = (p_.length - 1) / p_.chunk * p_.chunk; begin >= 0; begin -= p_.chunk) {
+      for (int64_t begin = last_segment(); begin >= 0; begin -= p_.chunk) {
         load_matrix(state_, begin ? snapshot(example, begin) : at(p_.state, example));
         int count = starts_[0] = 0;
         for (int64_t t = begin, end = end_of(begin); t < end; starts_[++count] = t - begin) {
@@ -78,7 +69,7 @@ class DeltaRuleTask {
   }
 
  private:
-  static constexpr int kChunk = 16;
+  static constexpr int kChunk = D ? 8 : 16;  // Work within a chunk grows as its square.
   // A stronger decay in one step counts as this one, 4e-18, which float32 cannot tell from it.
   static constexpr float kLeastLogDecay = -40, kLeastDecay = 1e-18f;
   enum Input { kQ, kK, kV, kBeta, kLogDecay };
@@ -95,30 +86,7 @@ class DeltaRuleTask {
   Rows kept_state(int chunk) const { return keys(history_, int64_t{chunk} * kLanes * value()); }
 
   Rows take(int64_t rows, int vectors) {
-    const Rows taken{scratch_ ? reinterpret_cast<Vec*>(scratch_ + used_) : nullptr,
-                     padded_stride(vectors)};
-    used_ += (rows * taken.stride * sizeof(Vec) + 63) / 64 * 64;
-    return taken;
-  }
-
-  int64_t end_of(int64_t begin) const {
-    return begin + p_.chunk < p_.length ? begin + p_.chunk : p_.length;
-  }
-  int64_t position(int64_t example, int64_t t) const {
-    return (example * p_.length + t) * p_.heads + head_;
-  }
-  bool resets(int64_t example, int64_t t) const {
-    return p_.reset && p_.reset[example * p_.length + t];
-  }
-  // This head's matrix in an array of [batch, heads, matrix].
-  template <class Float>
-  Float* at(Float* matrices, int64_t example) const {
-    return matrices ? matrices + (example * p_.heads + head_) * d_k() * d_v() : nullptr;
-  }
-  float* snapshot(int64_t example, int64_t begin) const {
-    const int64_t count = (p_.length - 1) / p_.chunk;
-    const int64_t index = (example * p_.heads + head_) * count + begin / p_.chunk - 1;
-    return p_.snapshots + index * d_k() * d_v();
+    return {Task::take(rows * padded_stride(vectors)), padded_stride(vectors)};
   }
 
   void load_matrix(Rows to, const float* from) const {
@@ -169,12 +137,6 @@ class DeltaRuleTask {
     return n;
   }
 
-  // A head's rows lie too far apart for the hardware to guess.
-  template <int Write = 0>
-  static ALWAYS_INLINE void prefetch(const float* array, int64_t position, int width) {
-    for (int i = 0; i < width; i += 16) __builtin_prefetch(array + position * width + i, Write, 2);
-  }
-
   // Runs one chunk from step t, and returns its length. Its work goes to the rows from `slot`.
   // Row 2i of `reads`, `scores` and `results` is for step i's key, and the next for its query.
   template <bool Keep>
@@ -195,6 +157,7 @@ class DeltaRuleTask {
         prefetch(p_.inputs[kQ], ahead, d_k()), prefetch(p_.inputs[kK], ahead, d_k());
         prefetch(p_.inputs[kV], ahead, d_v()), prefetch(p_.inputs[kBeta], ahead, 1);
         prefetch(p_.inputs[kLogDecay], ahead, p_.decay_width);
+        if (!Keep) prefetch(p_.y, ahead, d_v());
       }
       const float *v = p_.inputs[kV] + now * d_v(), beta = p_.inputs[kBeta][now];
       combine<1>(value(), i, plain(scores.from(2 * i)), written, FINISH(, j, sum) {
@@ -236,7 +199,11 @@ class DeltaRuleTask {
             FINISH(i, j, sum) { d_results[2 * i][j] = sum; });
     for (int i = n - 1; i >= 0; --i) {
       const int64_t now = position(example, t + i);
-      if (t + i >= n) prefetch(p_.d_y, now - n * p_.heads, d_v());
+      if (const int64_t ahead = now - n * p_.heads; t + i >= n) {
+        prefetch(p_.d_y, ahead, d_v()), prefetch(p_.d_inputs[kV], ahead, d_v());
+        prefetch(p_.d_inputs[kQ], ahead, d_k()), prefetch(p_.d_inputs[kK], ahead, d_k());
+        prefetch(p_.d_inputs[kBeta], ahead, 1);
+      }
       load_row(d_results[2 * i + 1], p_.d_y + now * d_v(), d_v());
       const float beta = p_.inputs[kBeta][now];
       float* d_value = p_.d_inputs[kV] + now * d_v();
@@ -315,10 +282,6 @@ class DeltaRuleTask {
     if (p_.decay_width == 1) p_.d_inputs[kLogDecay][now] = lane_sum(total)[0];
   }
 
-  const Problem p_;
-  const int64_t head_;
-  char* const scratch_;
-  int64_t first_, end_, used_ = 0;
   Rows state_, across_, results_, reads_, scores_, write_keys_, decays_, errors_, written_;
   Rows g_, g_transposed_, d_scores_, d_reads_, d_write_keys_, history_;
   Vec* d_decay_;

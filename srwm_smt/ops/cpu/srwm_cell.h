@@ -1,4 +1,4 @@
-// One step of each recurrence and its transpose; ../steps.py has the equations.
+// One step of the SRWM and its transpose; ../steps.py has the equations.
 //
 // A step at `position` = (example * length + t) * heads + head leaves on its `tape` what its
 // transpose needs. The transpose turns g from the cotangent of the new W into that of the old.
@@ -45,7 +45,12 @@ struct SrwmCell {
 
   ALWAYS_INLINE void prefetch(int64_t position) const {
     __builtin_prefetch(p.inputs[0] + position * d());
-    __builtin_prefetch((p.y ? p.y : p.d_y) + position * d_out());
+    if (p.y) __builtin_prefetch(p.y + position * d_out(), 1);
+  }
+  ALWAYS_INLINE void prefetch_transpose(int64_t position) const {
+    __builtin_prefetch(p.inputs[0] + position * d());
+    __builtin_prefetch(p.d_y + position * d_out());
+    __builtin_prefetch(p.d_inputs[0] + position * d(), 1);
   }
 
   ALWAYS_INLINE void step(int64_t position, const Vec* w, Vec* new_w, Vec* tape, Vec* work) const {
@@ -62,8 +67,7 @@ struct SrwmCell {
     write(new_w, w, floats(k), work, shape());
   }
 
-  ALWAYS_INLINE void transpose(int64_t position, const Vec* w, const Vec*, Vec* g, Vec* tape,
-                               Vec* work) const {
+  ALWAYS_INLINE void transpose(int64_t position, const Vec* w, Vec* g, Vec* tape, Vec* work) const {
     const auto [active, error, difference] = open(tape);
     const int stride = shape().stride;
     const Vec *q = active + block_start(1), *k = active + block_start(2);

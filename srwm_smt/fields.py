@@ -92,8 +92,12 @@ class Core(Section, extra="allow"):
     """Bounds how far an SRWM or an SR-DeltaNet moves from its initial weights. 0 does not."""
     softmax_input: Annotated[bool, RULE] = False
     """Uses the paper's reinforcement-learning SRWM layer, which takes a softmax of its input."""
+    short_convolution: Annotated[bool, RULE] = False
+    """Gives an SRWM or a DeltaNet a causal convolution of width 4, as `gated_deltanet` has."""
+    negative_eigenvalues: Annotated[bool, RULE] = False
+    """Lets the β of `gated_deltanet` reach 2."""
     implementation: Annotated[str, FREE] = "auto"
-    """Of the core's operator: `auto`, `scan`, `chunked`, `cpu`, `pallas_gpu` or `pallas_tpu`."""
+    """Of the core's operator: `auto`, `scan`, `chunked`, or the name of a kernel."""
 
 
 class Phase(Section):

@@ -12,6 +12,7 @@ from srwm_smt.nn.cores import (
     DeltaNet,
     FakeSR,
     Feedforward,
+    GatedDeltaNet,
     SRDeltaNet,
     register_core,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "DeltaNet",
     "FakeSR",
     "Feedforward",
+    "GatedDeltaNet",
     "SRDeltaNet",
     "as_functions",
     "dropout",

@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from srwm_smt.errors import InputError
 from srwm_smt.nn.basic import split_key
 from srwm_smt.nn.core import Core
+from srwm_smt.nn.padding import Packing, zeroed
 from srwm_smt.nn.transformer import Block, RMSNorm
 from srwm_smt.ops import checks
 
@@ -70,23 +71,35 @@ class CausalTransformer(Core):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         batch, length, _ = checks.floats("inputs", inputs, B=None, T=None, D=self.width)
-        checks.flags(batch, length, reset=reset)
+        checks.flags(batch, length, reset=reset, mask=mask)
         held, count = self.initial_state(batch) if state is None else state
         past = 0 if state is None else self.window - 1  # Skip attending to an empty state.
-        times, visible = np.arange(length), None
-        first = -count[:, None]  # The earliest position that each may see.
-        if reset is not None:
-            first = jax.lax.cummax(jnp.where(reset, times, first), axis=1)
+        packing, times, visible = Packing.of(reset, mask), np.arange(length), None
+        h = packing.pack(zeroed(inputs, mask)).astype(jnp.float32)
+        first, is_broken = -count[:, None], None  # The earliest position that each may see.
+        if packing.episode is not None:
+            begins = jnp.diff(packing.episode, prepend=0) > 0
+            first = jax.lax.cummax(jnp.where(begins, times, first), axis=1)
+            # Attention would carry a NaN across a reset, as 0 · NaN. It returns in its own output.
+            last = packing.episode[:, -1:]
+            is_broken = (packing.episode < last) & ~jnp.isfinite(h).all(-1)
+            h = zeroed(h, ~is_broken)
+            held = jnp.where(jnp.isfinite(held) | (last == 0)[..., None, None], held, 0)
         if state is not None or reset is not None or length > self.window:
             earliest = jnp.maximum(first, times + 1 - self.window)
             visible = jnp.arange(-past, length) >= earliest[..., None]
 
-        h, latest = inputs.astype(jnp.float32), []
+        latest = []
         for layer, layer_key in enumerate(split_key(key, len(self.blocks))):
             h = jnp.concatenate([held[:, layer], h], axis=1)
-            latest.append(h[:, length:])
+            latest.append(packing.latest(h, self.window - 1))
             h = self.blocks[layer](h[:, -(past + length) :], visible, slice(past, None), layer_key)
-        count = jnp.minimum(length - first[:, -1], self.window - 1)
-        return self.norm(h), (jnp.stack(latest, axis=1), count)
+        h = self.norm(h)
+        if is_broken is not None:
+            h = jnp.where(is_broken[..., None], jnp.nan, h)
+        steps = length if packing.count is None else packing.count
+        count = jnp.minimum(steps - first[:, -1], self.window - 1)
+        return zeroed(packing.unpack(h), mask), (jnp.stack(latest, axis=1), count)

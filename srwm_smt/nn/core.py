@@ -33,6 +33,7 @@ class Core(nnx.Module):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Any]:
         """Runs the core over a batch of sequences.
 
@@ -41,6 +42,9 @@ class Core(nnx.Module):
             state: what the previous call returned. None means the initial state.
             reset: [B, T] bool; return to the initial state before that step.
             key: a random key turns dropout on.
+            mask: [B, T] bool; a step where it is false is padding. It leaves the state as it was,
+                its output is zero, and its input has no effect and no gradient. A reset acts
+                whatever the mask says. `train` passes none, so your own core may leave it out.
 
         Returns:
             The outputs [B, T, D] and the new state.

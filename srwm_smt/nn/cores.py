@@ -15,13 +15,21 @@ from srwm_smt.nn.basic import dropout, linear, split_key
 from srwm_smt.nn.causal_transformer import CausalTransformer
 from srwm_smt.nn.core import Core
 from srwm_smt.nn.fast_weights import CoreSettings, DeltaNetLayer, FakeSRLayer, SRDeltaNetLayer
+from srwm_smt.nn.gated_delta import GatedDeltaNetLayer
+from srwm_smt.nn.padding import zeroed
 from srwm_smt.ops import checks
 from srwm_smt.registry import Registry
 
 
-def _layer_states(inputs: jax.Array, width: int, state: Any, layers: int) -> tuple[Any, ...]:
-    """Checks a core's arguments, and returns a state or None for each layer."""
-    checks.floats("inputs", inputs, B=None, T=None, D=width)
+def _checked(inputs: jax.Array, width: int, reset: Any, mask: Any) -> jax.Array:
+    """Checks a core's arguments, and returns the inputs with zeros under the mask."""
+    batch, length, _ = checks.floats("inputs", inputs, B=None, T=None, D=width)
+    checks.flags(batch, length, reset=reset, mask=mask)
+    return zeroed(inputs, mask)
+
+
+def _layer_states(state: Any, layers: int) -> tuple[Any, ...]:
+    """A state or None for each layer."""
     if state is None:
         return (None,) * layers
     if not isinstance(state, tuple | list) or len(state) != layers:
@@ -51,7 +59,7 @@ class _HeadedCore(Core):
         h, gates = inputs, []
         for mixer, feedforward in zip(self.mixers, self.feedforwards, strict=True):
             gates.append(mixer.write_gates(h))
-            h = feedforward(mixer(h, None, None, None)[0], None)
+            h = feedforward(mixer(h, None, None)[0], None)
         return None if gates[0] is None else jnp.stack(gates)
 
     def __call__(
@@ -61,13 +69,15 @@ class _HeadedCore(Core):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[Any, ...]]:
-        h, states = inputs, list(_layer_states(inputs, self.width, state, len(self.mixers)))
+        h = _checked(inputs, self.width, reset, mask)
+        states = list(_layer_states(state, len(self.mixers)))
         for i, layer_key in enumerate(split_key(key, len(states))):
             mixer_key, feedforward_key = split_key(layer_key, 2)
-            h, states[i] = self.mixers[i](h, states[i], reset, mixer_key)
+            h, states[i] = self.mixers[i](h, states[i], mixer_key, reset=reset, mask=mask)
             h = self.feedforwards[i](h, feedforward_key)
-        return h, tuple(states)
+        return zeroed(h, mask), tuple(states)
 
 
 def _feedforwards(
@@ -97,6 +107,8 @@ class SRWM(_HeadedCore):
         radius: r > 0 bounds each head's ‖W − W0‖ by r, as in `ops.srwm`. 0 means no bound.
         softmax_input: use the paper's reinforcement-learning sublayer, h + SRWM(softmax(h)) Wo,
             with the softmax over each head. `gates=1` always uses it.
+        short_convolution: feed the SRWM a causal depthwise convolution of h, of width 4. A layer's
+            state is then the offset and the last three inputs, [B, 3, D].
         implementation: passed to the operator; see `ops.srwm`.
         dtype: the dtype of the linear maps. Parameters and states stay float32.
         rngs: for the initial parameters.
@@ -114,6 +126,7 @@ class SRWM(_HeadedCore):
         writes: str = "yqkb",
         radius: float = 0.0,
         softmax_input: bool = False,
+        short_convolution: bool = False,
         implementation: str = "auto",
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
@@ -125,6 +138,7 @@ class SRWM(_HeadedCore):
             writes=writes,
             radius=radius,
             softmax_input=softmax_input or gates == 1,
+            convolves=short_convolution,
             implementation=implementation,
         )
 
@@ -143,6 +157,8 @@ class DeltaNet(_HeadedCore):
         ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
         dropout: the dropout rate, applied only in a call that is given a key.
         eps: ε in the feature map.
+        short_convolution: pass q, k, v and b through a causal depthwise convolution of width 4. A
+            layer's state is then F and their last three values, [B, 3, 3D + H].
         implementation: passed to the operator; see `ops.delta_rule`.
         dtype: the dtype of the linear maps. Parameters and states stay float32.
         rngs: for the initial parameters.
@@ -157,12 +173,56 @@ class DeltaNet(_HeadedCore):
         ff_width: int | None = None,
         dropout: float = 0.0,
         eps: float = 0.0,
+        short_convolution: bool = False,
         implementation: str = "auto",
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
         settings = CoreSettings(width, layers, heads, ff_width, dropout, dtype, rngs)
-        super().__init__(DeltaNetLayer, settings, eps=eps, implementation=implementation)
+        options = {"eps": eps, "convolves": short_convolution, "implementation": implementation}
+        super().__init__(DeltaNetLayer, settings, **options)
+
+
+class GatedDeltaNet(_HeadedCore):
+    """The delta rule with a learned decay, [B, T, D] → [B, T, D].
+
+    Each layer is h + (RMSNorm(y) ⊙ SiLU(x Wg)) Wo and then a feedforward sublayer, with x = LN(h).
+    q, k and v are linear maps of x, each through a causal depthwise convolution of width 4 and
+    SiLU; k has length 1 and q length 1/√d. y is `ops.delta_rule` of them, with β = σ(x Wb) and the
+    log decay −A · softplus(x Wa + b). A layer's state is F, [B, H, d, d], and the convolution's
+    last three inputs, [B, 3, 3D]. From Yang et al. (2024), https://arxiv.org/abs/2412.06464.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        negative_eigenvalues: double β, so that a write can reflect the state (Grazzi et al., 2024).
+        implementation: passed to the operator; see `ops.delta_rule`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        layers: int = 2,
+        heads: int = 8,
+        ff_width: int | None = None,
+        dropout: float = 0.0,
+        negative_eigenvalues: bool = False,
+        implementation: str = "auto",
+        dtype: DTypeLike = jnp.float32,
+        rngs: nnx.Rngs,
+    ) -> None:
+        super().__init__(
+            GatedDeltaNetLayer,
+            CoreSettings(width, layers, heads, ff_width, dropout, dtype, rngs),
+            negative_eigenvalues=negative_eigenvalues,
+            implementation=implementation,
+        )
 
 
 class SRDeltaNet(_HeadedCore):
@@ -267,12 +327,12 @@ class Feedforward(Core):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[()]]:
-        checks.floats("inputs", inputs, B=None, T=None, D=self.width)
-        h, keys = inputs, split_key(key, len(self.feedforwards))
+        h, keys = _checked(inputs, self.width, reset, mask), split_key(key, len(self.feedforwards))
         for feedforward, layer_key in zip(self.feedforwards, keys, strict=True):
             h = feedforward(h, layer_key)
-        return h, ()
+        return zeroed(h, mask), ()
 
 
 class _LSTMLayer(nnx.Module):
@@ -282,7 +342,7 @@ class _LSTMLayer(nnx.Module):
         self.from_input = linear(inputs, 4 * width, dtype=dtype, rngs=rngs)
         self.from_hidden = linear(width, 4 * width, dtype=dtype, rngs=rngs)
 
-    def __call__(self, x: jax.Array, state: Any, reset: jax.Array | None) -> tuple[jax.Array, Any]:
+    def __call__(self, x: jax.Array, state: Any, **flags: Any) -> tuple[jax.Array, Any]:
         def step(state: Any, from_input: jax.Array) -> tuple[Any, jax.Array]:
             c, h = state
             i, f, g, o = jnp.split((from_input + self.from_hidden(h)).astype(c.dtype), 4, axis=-1)
@@ -290,7 +350,7 @@ class _LSTMLayer(nnx.Module):
             h = jax.nn.sigmoid(o) * jnp.tanh(c)
             return (c, h), h
 
-        return ops.unroll(step, tuple(state), self.from_input(x), reset=reset)
+        return ops.unroll(step, tuple(state), self.from_input(x), **flags)
 
 
 class LSTM(Core):
@@ -335,13 +395,15 @@ class LSTM(Core):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, tuple[Any, ...]]:
-        h, states = inputs, list(_layer_states(inputs, self.input_width, state, len(self.layers)))
+        h = _checked(inputs, self.input_width, reset, mask)
+        states = list(_layer_states(state, len(self.layers)))
         if state is None:
             states = list(self.initial_state(len(inputs)))
         for i, layer_key in enumerate(split_key(key, len(states))):
             h = dropout(h, self.dropout, layer_key) if i else h
-            h, states[i] = self.layers[i](h, states[i], reset)
+            h, states[i] = self.layers[i](h, states[i], reset=reset, mask=mask)
         return h, tuple(states)
 
 
@@ -350,6 +412,7 @@ CORES = Registry[Core](
     {
         "srwm": SRWM,
         "deltanet": DeltaNet,
+        "gated_deltanet": GatedDeltaNet,
         "sr_deltanet": SRDeltaNet,
         "fake_sr": FakeSR,
         "lstm": LSTM,

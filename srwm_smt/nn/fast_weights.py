@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from srwm_smt import ops
 from srwm_smt.errors import InputError
 from srwm_smt.nn.basic import dropout, layer_norm, linear, split_key
+from srwm_smt.nn.short_convolution import ShortConvolution
 
 
 def elu_features(z: jax.Array, eps: float = 0.0) -> jax.Array:
@@ -26,6 +27,7 @@ def sr_delta_rule(
     state: tuple[jax.Array, jax.Array] | None = None,
     *,
     reset: jax.Array | None = None,
+    mask: jax.Array | None = None,
     radius: float = 0.0,
     implementation: str = "auto",
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
@@ -34,12 +36,11 @@ def sr_delta_rule(
     x is [B, T, H, d] and w0 [H, d, 5d + 5]. Returns y [B, T, H, d] and both operators' states.
     """
     offset, f = state or (None, None)
-    qkvb, offset = ops.srwm(
-        x, w0, offset, reset=reset, radius=radius, implementation=implementation
-    )
+    shared: dict[str, Any] = {"reset": reset, "mask": mask, "implementation": implementation}
+    qkvb, offset = ops.srwm(x, w0, offset, radius=radius, **shared)
     q, k, v, b = _split_qkvb(qkvb)
     q, k, beta = jax.nn.softmax(q), jax.nn.softmax(k), jax.nn.sigmoid(b)
-    y, f = ops.delta_rule(q, k, v, beta, f, reset=reset, implementation=implementation)
+    y, f = ops.delta_rule(q, k, v, beta, f, **shared)
     return y, (offset, f)
 
 
@@ -60,7 +61,8 @@ def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, **options: Any) -> 
     return ops.unroll(step, jnp.zeros((len(x), *w0.shape), jnp.float32), x)[0]
 
 
-def _largest_norm(matrices: jax.Array) -> jax.Array:
+def largest_norm(matrices: jax.Array) -> jax.Array:
+    """The largest Frobenius norm in [..., d, m]."""
     # Scaled first, since the squares of a diverging matrix overflow long before it does.
     scale = jnp.maximum(jnp.abs(matrices).max(), 1.0)
     return scale * jnp.linalg.norm(matrices / scale, axis=(-2, -1)).max()
@@ -81,7 +83,8 @@ class CoreSettings(NamedTuple):
 class HeadedLayer(nnx.Module):
     """The base of the sublayers: H heads, and the output residual + drop(y Wo).
 
-    `options` are the keyword arguments of the layer's operator.
+    `options` are the keyword arguments of the layer's operator. A call's `flags` are `reset` and
+    `mask`.
     """
 
     def __init__(self, settings: CoreSettings, **options: Any) -> None:
@@ -118,66 +121,101 @@ class HeadedLayer(nnx.Module):
         return residual + dropout(self.out(y.reshape(residual.shape)), self.dropout, key)
 
 
-class SRWMLayer(HeadedLayer):
+class _MayConvolve(HeadedLayer):
+    """A layer whose state is a matrix, or with a convolution, that and the last three inputs."""
+
+    convolution: ShortConvolution | None
+
+    def _joined(self, matrix: jax.Array, recent: Any) -> Any:
+        return (matrix, recent) if self.convolution else matrix
+
+    def _parted(self, state: Any) -> tuple[Any, Any]:
+        return state if self.convolution and state is not None else (state, None)
+
+    def _initial(self, batch_size: int, columns: int) -> Any:
+        recent = self.convolution and self.convolution.initial_state(batch_size)
+        return self._joined(self._zeros(batch_size, columns), recent)
+
+
+class SRWMLayer(_MayConvolve):
     """LN(h) + drop(SRWM(h) Wo), or with `softmax_input`, h + drop(SRWM(softmax(h)) Wo)."""
 
-    def __init__(self, settings: CoreSettings, *, softmax_input: bool, **options: Any) -> None:
+    def __init__(
+        self, settings: CoreSettings, *, softmax_input: bool, convolves: bool, **options: Any
+    ) -> None:
         super().__init__(settings, **options)
         self.w0 = self._starting_matrix(3 * self.head_size + options["gates"], settings.rngs)
         self.norm = None if softmax_input else layer_norm(settings.width, rngs=settings.rngs)
+        self.convolution = ShortConvolution(settings.width, settings.rngs) if convolves else None
 
-    def initial_state(self, batch_size: int) -> jax.Array:
-        """The offset W − W0, [B, H, d, 3d + gates]."""
-        return self._zeros(batch_size, self.w0.shape[-1])
+    def initial_state(self, batch_size: int) -> Any:
+        """The matrix is the offset W − W0, [B, H, d, 3d + gates]."""
+        return self._initial(batch_size, self.w0.shape[-1])
 
-    def fast_weight_norm(self, state: jax.Array) -> jax.Array:
+    def fast_weight_norm(self, state: Any) -> jax.Array:
         """The largest ‖W‖."""
-        return _largest_norm(self.w0[...] + state)
+        return largest_norm(self.w0[...] + self._parted(state)[0])
 
     def write_gates(self, h: jax.Array) -> jax.Array:
         """The gates of Wy, Wq, Wk and Wb, or their shared gate."""
+        return _srwm_gates(self._inputs(h, None)[0], self.w0[...], **self.options)
+
+    def _inputs(self, h: jax.Array, recent: Any, **flags: Any) -> tuple[jax.Array, Any]:
+        if self.convolution:
+            h, recent = self.convolution(h, recent, **flags)
         x = self._split_heads(h)
-        x = jax.nn.softmax(x) if self.norm is None else x
-        return _srwm_gates(x, self.w0[...], **self.options)
+        return jax.nn.softmax(x) if self.norm is None else x, recent
 
     def __call__(
-        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array]:
-        x = self._split_heads(h)
-        x, residual = (jax.nn.softmax(x), h) if self.norm is None else (x, self.norm(h))
-        y, state = ops.srwm(x, self.w0[...], state, reset=reset, **self.options)
-        return self._merge(residual, y, key), state
+        self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
+    ) -> tuple[jax.Array, Any]:
+        offset, recent = self._parted(state)
+        x, recent = self._inputs(h, recent, **flags)
+        residual = h if self.norm is None else self.norm(h)
+        y, offset = ops.srwm(x, self.w0[...], offset, **flags, **self.options)
+        return self._merge(residual, y, key), self._joined(offset, recent)
 
 
-class DeltaNetLayer(HeadedLayer):
+class DeltaNetLayer(_MayConvolve):
     """h + drop(y Wo), where y is the delta rule on a projection of LN(h)."""
 
-    def __init__(self, settings: CoreSettings, *, eps: float, **options: Any) -> None:
+    def __init__(
+        self, settings: CoreSettings, *, eps: float, convolves: bool, **options: Any
+    ) -> None:
         super().__init__(settings, **options)
         self.eps = eps
         width, heads, dtype, rngs = settings.width, settings.heads, settings.dtype, settings.rngs
         self.norm = layer_norm(width, rngs=rngs)
         self.project = linear(width, 3 * width + heads, bias=False, dtype=dtype, rngs=rngs)
+        self.convolution = ShortConvolution(3 * width + heads, rngs) if convolves else None
 
-    def initial_state(self, batch_size: int) -> jax.Array:
-        """F, [B, H, d, d]."""
-        return self._zeros(batch_size, self.head_size)
+    def initial_state(self, batch_size: int) -> Any:
+        """The matrix is F, [B, H, d, d]."""
+        return self._initial(batch_size, self.head_size)
 
-    def fast_weight_norm(self, state: jax.Array) -> jax.Array:
+    def fast_weight_norm(self, state: Any) -> jax.Array:
         """The largest ‖F‖."""
-        return _largest_norm(state)
+        return largest_norm(self._parted(state)[0])
 
     def write_gates(self, h: jax.Array) -> jax.Array:
         """β."""
-        return jax.nn.sigmoid(self._split_heads(self.project(self.norm(h)))[..., -1:])
+        return jax.nn.sigmoid(self._qkvb(h, None)[0][..., -1:])
+
+    def _qkvb(self, h: jax.Array, recent: Any, **flags: Any) -> tuple[jax.Array, Any]:
+        x = self.project(self.norm(h))
+        if self.convolution:
+            x, recent = self.convolution(x, recent, **flags)
+        return self._split_heads(x), recent
 
     def __call__(
-        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array]:
-        q, k, v, b = _split_qkvb(self._split_heads(self.project(self.norm(h))))
+        self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
+    ) -> tuple[jax.Array, Any]:
+        f, recent = self._parted(state)
+        qkvb, recent = self._qkvb(h, recent, **flags)
+        q, k, v, b = _split_qkvb(qkvb)
         q, k, beta = elu_features(q, self.eps), elu_features(k, self.eps), jax.nn.sigmoid(b)
-        y, state = ops.delta_rule(q, k, v, beta, state, reset=reset, **self.options)
-        return self._merge(h, y, key), state
+        y, f = ops.delta_rule(q, k, v, beta, f, **flags, **self.options)
+        return self._merge(h, y, key), self._joined(f, recent)
 
 
 class SRDeltaNetLayer(HeadedLayer):
@@ -194,17 +232,17 @@ class SRDeltaNetLayer(HeadedLayer):
     def fast_weight_norm(self, state: tuple[jax.Array, jax.Array]) -> jax.Array:
         """The largest ‖W‖ or ‖F‖."""
         offset, f = state
-        return jnp.maximum(_largest_norm(self.w0[...] + offset), _largest_norm(f))
+        return jnp.maximum(largest_norm(self.w0[...] + offset), largest_norm(f))
 
     def write_gates(self, h: jax.Array) -> jax.Array:
         """The inner SRWM's four gates."""
         return _srwm_gates(jax.nn.softmax(self._split_heads(h)), self.w0[...], **self.options)
 
     def __call__(
-        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
+        self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         x = jax.nn.softmax(self._split_heads(h))
-        y, state = sr_delta_rule(x, self.w0[...], state, reset=reset, **self.options)
+        y, state = sr_delta_rule(x, self.w0[...], state, **flags, **self.options)
         return self._merge(h, y, key), state
 
 
@@ -216,7 +254,7 @@ class FakeSRLayer(HeadedLayer):
         self.w0 = self._starting_matrix(self.head_size, settings.rngs)
 
     def __call__(
-        self, h: jax.Array, state: Any, reset: jax.Array | None, key: jax.Array | None
+        self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
     ) -> tuple[jax.Array, tuple[()]]:
         y = jnp.einsum("bthi,hio->btho", self._split_heads(h), self.w0[...])
         return self._merge(h, y, key), ()

@@ -37,8 +37,8 @@ def as_functions(core: Callable[..., Core], *args: Any, **settings: Any) -> Func
 
     Returns:
         A named tuple of `init(key)` → parameters, as nested dictionaries of arrays;
-        `apply(parameters, inputs, state=None, reset=None, *, key=None)` → outputs [B, T, D] and
-        the state; and `initial_state(parameters, batch_size)`.
+        `apply(parameters, inputs, state=None, reset=None, *, key=None, mask=None)` → outputs
+        [B, T, D] and the state; and `initial_state(parameters, batch_size)`.
     """
     graph = nnx.graphdef(nnx.eval_shape(lambda: core(*args, **settings, rngs=nnx.Rngs(0))))
     return Functions(

@@ -10,6 +10,7 @@ from flax import nnx
 from srwm_smt import ops
 from srwm_smt.nn import Core
 from srwm_smt.nn.basic import linear
+from srwm_smt.nn.padding import zeroed
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.smt.heads import Head
 from srwm_smt.smt.teacher import MemorySpace, learned_tokens
@@ -75,6 +76,7 @@ class MemoryCore(_ReadCore):
         inputs: jax.Array,
         reset: jax.Array | None = None,
         truncate: int | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
         """Updates `memory` [B, K, D] on `inputs` [B, T, D]: every memory reached, and the last."""
 
@@ -82,7 +84,7 @@ class MemoryCore(_ReadCore):
             memory = self.update(memory, x)
             return memory, memory
 
-        options: dict[str, Any] = {"truncate": truncate, "remat": self.remat}
+        options: dict[str, Any] = {"truncate": truncate, "remat": self.remat, "mask": mask}
         empty = self.empty_memory()
         return ops.unroll(step, memory, inputs, reset=reset, reset_state=empty, **options)
 
@@ -93,10 +95,11 @@ class MemoryCore(_ReadCore):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, jax.Array]:
         memory = self.initial_state(len(inputs)) if state is None else state
-        memories, memory = self.roll_out(memory, inputs, reset)
-        return self.read_rollout(memories), memory
+        memories, memory = self.roll_out(memory, inputs, reset, mask=mask)
+        return zeroed(self.read_rollout(memories), mask), memory
 
 
 class TaughtCore(_ReadCore):
@@ -125,9 +128,11 @@ class TaughtCore(_ReadCore):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Any]:
         """As a call, but with m̂_t [B, T, K, D] for the outputs."""
-        h, state = self.inner(inputs, state, reset, key=key)
+        padding = {} if mask is None else {"mask": mask}  # A user's core need not take one.
+        h, state = self.inner(inputs, state, reset, key=key, **padding)
         # Not scaled to unit RMS, so that a core that is unsure can predict the mean.
         return self.to_memory(h).reshape(*h.shape[:2], *self.memory_shape), state
 
@@ -138,9 +143,10 @@ class TaughtCore(_ReadCore):
         reset: jax.Array | None = None,
         *,
         key: jax.Array | None = None,
+        mask: jax.Array | None = None,
     ) -> tuple[jax.Array, Any]:
-        memories, state = self.memories(inputs, state, reset, key=key)
-        return self.read(memories), state
+        memories, state = self.memories(inputs, state, reset, key=key, mask=mask)
+        return zeroed(self.read(memories), mask), state
 
 
 class RNN(nnx.Module):

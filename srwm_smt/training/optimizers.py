@@ -1,9 +1,14 @@
 """Optimisers and their schedules."""
 
 import jax.numpy as jnp
+from typing import Any
+
 import optax
 
 from srwm_smt.training.parameters import Params
+
+# `GatedDeltaNet`'s rates of forgetting, for which zero is no natural value.
+_NO_WEIGHT_DECAY = ("/decay_log_scale", "/decay_step_bias")
 
 
 def schedule(name: str, peak: float, steps: int, warmup_share: float) -> optax.Schedule:
@@ -30,7 +35,14 @@ def adamw(
     eps: float,
 ) -> optax.GradientTransformation:
     """AdamW with b1 = 0.9, after clipping each top-level module's gradient to `clip_norm`."""
-    adam = optax.adamw(rate, b1=0.9, b2=b2, eps=eps, weight_decay=weight_decay)
+
+    def decay(updates: Params, params: Any) -> Params:
+        exempt = {name: x for name, x in updates.items() if name.endswith(_NO_WEIGHT_DECAY)}
+        return optax.tree.add_scale(updates, weight_decay, params) | exempt
+
+    # `optax.adamw`, whose `mask` would change the layout of its state in checkpoints.
+    scale = optax.scale_by_adam(b1=0.9, b2=b2, eps=eps)
+    adam = optax.chain(scale, optax.stateless(decay), optax.scale_by_learning_rate(rate))
     return optax.chain(_clip_each_module(clip_norm), adam)
 
 

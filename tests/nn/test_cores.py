@@ -8,13 +8,17 @@ from flax import nnx
 from srwm_smt import InputError, nn
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.fast_weights import elu_features
-from srwm_smt.training import parameters
+from srwm_smt.ops import parity
+from srwm_smt.training import optimizers, parameters
 from tests.helpers import assert_close, golden, normal
 
 CORES = {
     "srwm": ("srwm", {}),
     "srwm-one-gate": ("srwm", {"gates": 1}),
     "deltanet": ("deltanet", {}),
+    "srwm-convolved": ("srwm", {"short_convolution": True, "radius": 2.0}),
+    "deltanet-convolved": ("deltanet", {"short_convolution": True}),
+    "gated_deltanet": ("gated_deltanet", {"negative_eigenvalues": True}),
     "sr_deltanet": ("sr_deltanet", {}),
     "lstm": ("lstm", {}),
     "transformer": ("transformer", {"window": 3}),
@@ -81,6 +85,84 @@ def test_streaming_and_resets_agree_with_one_pass(name):
     fresh, _ = run(X[:, 3:], core.initial_state(2))
     assert_close((outputs[0, 3:], outputs[1]), (fresh[0], whole[1]))
     assert np.allclose(fresh, second, atol=1e-6) == (name in MEMORYLESS)
+
+
+@every_core
+def test_a_padded_row_is_the_row_alone(name):
+    core, kept = build(name, layers=1), np.array([0, 2, 3, 5])
+    mask, reset = np.zeros((2, 8), bool), np.zeros((2, 8), bool)
+    mask[:, kept] = reset[0, 1] = reset[1, 7] = True  # Both resets fall on padding.
+    params, rebuild = parameters.split(core)
+    state, later = core(X)[1], normal(1, 2, 3, 8)
+    x = np.where(mask[..., None], normal(2, 2, 8, 8), np.nan)
+
+    def padded(params, x):
+        y, last = rebuild(params)(x, state, reset, mask=mask)
+        return y, rebuild(params)(later, last)[0]
+
+    def alone(params, x):
+        core = rebuild(params)
+        y, last = core(x[:, kept], state, np.eye(2, 4, 1, bool) & [[True], [False]])
+        y_later = core(later, last, np.eye(2, 3, -1, bool))[0]
+        return jnp.zeros_like(x).at[:, kept].set(y), y_later
+
+    ones = np.ones_like(x), later
+    found, expected = (parity.both_passes(f)(ones, params, x) for f in (padded, alone))
+    assert_close(found, expected)
+    assert not found["output"][0][~mask].any()
+    assert not found["gradient"][1][~mask].any()
+    chex.assert_trees_all_equal(core(x, state, mask=np.zeros_like(mask))[1], state)
+
+
+@every_core
+def test_a_nan_does_not_cross_a_reset(name):
+    core, x, reset = build(name), X.copy(), np.eye(2, 6, 3, bool)
+    x[0, 1] = np.nan
+    broken = jax.tree.map(
+        lambda leaf: leaf.at[0].set(np.nan) if leaf.ndim > 1 else leaf, core(X)[1]
+    )
+    run = jax.jit(lambda *arguments: core(*arguments))
+    (y, last), (expected, _) = run(x, broken, reset), run(X, core(X)[1], reset)
+    assert_close((y[0, 3:], y[1]), (expected[0, 3:], expected[1]))
+    assert np.isnan(y[0, 1]).all()
+    assert np.isfinite(run(X, last, np.zeros_like(reset))[0]).all()
+
+
+@pytest.mark.parametrize("largest_beta", [1, 2])
+def test_gated_deltanet_follows_its_equations_a_token_at_a_time(largest_beta):
+    core = build("gated_deltanet", layers=1, negative_eigenvalues=largest_beta == 2)
+    p = {k.removeprefix("mixers/0/"): np.float64(x) for k, x in parameters.split(core)[0].items()}
+    assert ((np.exp(p["decay_log_scale"]) < 16) & (np.exp(p["decay_step_bias"]) < 0.106)).all()
+
+    def sigmoid(z):
+        return 1 / (1 + np.exp(-z))
+
+    state, s, recent = None, np.zeros((2, 4, 4)), np.zeros((4, 24))
+    for h in X[0]:
+        x = (h - h.mean()) / np.sqrt(h.var() + 1e-5)
+        recent = np.vstack([recent[1:], x @ p["project/kernel"]])
+        z = (recent * p["convolution/kernel"]).sum(0)
+        q, k, v = (z * sigmoid(z)).reshape(3, 2, 4)
+        q, k = (z / np.sqrt((z * z).sum(-1, keepdims=True) + 1e-6) for z in (q, k))
+        b, a = (x @ p["rates/kernel"]).reshape(2, 2, 1, 1)
+        step = np.log1p(np.exp(a + p["decay_step_bias"][:, None, None]))
+        s *= np.exp(-np.exp(p["decay_log_scale"])[:, None, None] * step)
+        s += k[:, :, None] * largest_beta * sigmoid(b) * (v[:, None] - k[:, None] @ s)
+        y = (q[:, None] @ s)[:, 0] / 2
+        y /= np.sqrt((y * y).mean(-1, keepdims=True) + 1e-5)
+        gate = x @ p["gate/kernel"]
+        found, state = core.mixers[0](h[None, None], state, None)
+        assert_close(found[0, 0], h + (y.ravel() * gate * sigmoid(gate)) @ p["out/kernel"])
+    assert_close(state, (s[None], recent[None, 1:]))
+
+
+def test_weight_decay_spares_the_rates_of_forgetting():
+    params = parameters.split(build("gated_deltanet", layers=1))[0]
+    adam = optimizers.adamw(lambda _: 1.0, weight_decay=0.5, clip_norm=0, b2=0.9, eps=1e-8)
+    updates, _ = adam.update(jax.tree.map(jnp.zeros_like, params), adam.init(params), params)
+    spared = {"mixers/0/decay_log_scale", "mixers/0/decay_step_bias"}
+    assert spared < params.keys()
+    assert_close(updates, {name: -0.5 * x * (name not in spared) for name, x in params.items()})
 
 
 @every_core
@@ -152,6 +234,7 @@ def test_the_srwms_gates_are_those_of_its_writes():
 
 @every_core
 def test_cores_that_write_report_their_gates(name):
-    count = {"srwm": 4, "srwm-one-gate": 1, "deltanet": 1, "sr_deltanet": 4}.get(name)
+    counts = {"srwm": 4, "deltanet": 1, "gated_deltanet": 1, "sr_deltanet": 4}
+    count = 1 if name == "srwm-one-gate" else counts.get(CORES[name][0])
     gates = jax.eval_shape(build(name).write_gates, X)
     assert (gates and gates.shape) == (count and (2, 2, 6, 2, count))

@@ -1,0 +1,71 @@
+"""The sublayer of Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024)."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from srwm_smt import ops
+from srwm_smt.nn.basic import layer_norm, linear
+from srwm_smt.nn.fast_weights import CoreSettings, HeadedLayer, largest_norm
+from srwm_smt.nn.short_convolution import ShortConvolution
+
+
+def _unit(x: jax.Array) -> jax.Array:
+    x = x.astype(jnp.float32)  # In bfloat16 a key's length could pass 1, and the state grow.
+    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-6)
+
+
+class GatedDeltaNetLayer(HeadedLayer):
+    """h + drop((RMSNorm(y) ⊙ SiLU(x Wg)) Wo), where y is the gated delta rule on x = LN(h)."""
+
+    def __init__(
+        self, settings: CoreSettings, *, negative_eigenvalues: bool, **options: Any
+    ) -> None:
+        super().__init__(settings, **options)
+        width, heads, dtype, rngs = settings.width, settings.heads, settings.dtype, settings.rngs
+        self.largest_beta = 2.0 if negative_eigenvalues else 1.0
+        self.norm = layer_norm(width, rngs=rngs)
+        self.project = linear(width, 3 * width, bias=False, dtype=dtype, rngs=rngs)
+        self.convolution = ShortConvolution(3 * width, rngs)
+        self.rates = linear(width, 2 * heads, bias=False, dtype=jnp.float32, rngs=rngs)
+        self.gate = linear(width, width, bias=False, dtype=dtype, rngs=rngs)
+        self.head_norm = nnx.RMSNorm(self.head_size, epsilon=1e-5, rngs=rngs)
+
+        def uniform(low: float, high: float) -> jax.Array:
+            return jax.random.uniform(rngs.params(), (heads,), jnp.float32, low, high)
+
+        # The trainer knows these two names, and applies no weight decay to them.
+        self.decay_log_scale = nnx.Param(jnp.log(uniform(1e-3, 16)))
+        step = jnp.exp(uniform(math.log(0.001), math.log(0.1)))
+        self.decay_step_bias = nnx.Param(jnp.log(jnp.expm1(step)))
+
+    def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
+        """F, [B, H, d, d], and the convolution's last inputs, [B, 3, 3D]."""
+        return self._zeros(batch_size, self.head_size), self.convolution.initial_state(batch_size)
+
+    def fast_weight_norm(self, state: tuple[jax.Array, jax.Array]) -> jax.Array:
+        """The largest ‖F‖."""
+        return largest_norm(state[0])
+
+    def write_gates(self, h: jax.Array) -> jax.Array:
+        """β."""
+        return self._beta_and_log_decay(self.norm(h))[0][..., None]
+
+    def _beta_and_log_decay(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        b, a = jnp.split(self.rates(x), 2, axis=-1)
+        step = jax.nn.softplus(a + self.decay_step_bias[...])
+        return self.largest_beta * jax.nn.sigmoid(b), -jnp.exp(self.decay_log_scale[...]) * step
+
+    def __call__(
+        self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
+    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        x, (f, recent) = self.norm(h), state or (None, None)
+        qkv, recent = self.convolution(self.project(x), recent, **flags)
+        q, k, v = map(self._split_heads, jnp.split(jax.nn.silu(qkv), 3, axis=-1))
+        q, k, (beta, g) = _unit(q) * self.head_size**-0.5, _unit(k), self._beta_and_log_decay(x)
+        y, f = ops.delta_rule(q, k, v, beta, f, log_decay=g, **flags, **self.options)
+        y = self.head_norm(y) * jax.nn.silu(self._split_heads(self.gate(x)))
+        return self._merge(h, y, key), (f, recent)

@@ -20,7 +20,8 @@ from srwm_smt.ops import devices
 from srwm_smt.ops.sharding import BATCH_AXIS
 
 CUDNN_CALL = "__cudnn$fmha"
-KERNEL_CALL = re.compile(r"custom_call @[\w$.]*(?:tpu_custom|triton)")
+KERNEL_CALL = re.compile(r"custom_call @[\w$.]*(?:tpu_custom|triton|mosaic_gpu)")
+GPU_KERNEL = "pallas_mosaic" if jax.__version_info__ >= (0, 11) else "pallas_gpu"
 _CUDNN_VERSION = 91000
 
 

@@ -30,7 +30,7 @@ _INSTALL = (
 )
 _KERNELS = "srwm_smt/ops/**/*"
 GROUPS = {
-    "kernels": Group("tests/ops/*.py", _KERNELS),
+    "kernels": Group("tests/ops/*", _KERNELS),
     "compilers": Group("", "srwm_smt/ops/pallas/* tools/compile_kernels.py"),
     "cards": Group(
         "tests/test_cards.py", f"{_KERNELS} srwm_smt/nn/* srwm_smt/smt/teacher.py tests/cards.py"

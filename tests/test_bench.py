@@ -18,16 +18,16 @@ def running_sum(x):
 
 
 def test_the_command_prints_a_table_and_writes_the_same_as_json(tmp_path, capsys):
-    cli.main(["bench", "--shapes=2x40x3x4", "--rounds=1", f"--json={tmp_path / 'out.json'}"])
+    files = f"--json={tmp_path / 'out.json'}", f"--plot={tmp_path / 'out.svg'}"
+    cli.main(["bench", "--shapes=2x40x3x4", "--rounds=1", *files])
     printed, record = capsys.readouterr().out, json.loads((tmp_path / "out.json").read_text())
     rows = {(row["operator"], row["implementation"]): row for row in record["rows"]}
-    kernels = [] if cpu.missing() else [("srwm", "cpu"), ("delta_rule", "cpu")]
-    assert set(rows) == {
-        ("srwm", "scan"),
-        ("delta_rule", "scan"),
-        ("delta_rule", "chunked"),
-        *kernels,
-    }
+    rules = "delta_rule", "gated_delta_rule", "channel_gated_delta_rule"
+    everywhere = ["scan"] if cpu.missing() else ["scan", "cpu"]
+    expected = {(x, name) for x in ("srwm", *rules) for name in everywhere}
+    assert set(rows) == expected | {(x, "chunked") for x in rules}
+    picture = (tmp_path / "out.svg").read_text("utf-8")
+    assert all(f"{operator}  2×40×3×4" in picture and name in picture for operator, name in rows)
     for (operator, _), row in rows.items():
         assert row["ratio"] == pytest.approx(rows[operator, "scan"]["total_ms"] / row["total_ms"])
         assert 0 < row["error"] < 1e-5
@@ -58,6 +58,7 @@ def test_a_dash_prints_json_alone(capsys):
         ("--shapes=2x0x3x4", "got '2x0x3x4'"),
         ("--operators=srvm", "Did you mean 'srwm'"),
         ("--rounds=0", "rounds"),
+        ("--plot=out.txt", "must name a .png"),
         ("--json=absent/out.json", "a folder that exists"),
     ],
 )

@@ -136,7 +136,7 @@ def test_on_a_gpu_the_runs_reach_cudnn_and_the_kernels(tmp_path):
         ):
             d = config.model.width // config.core.heads
             arguments = bench.random_inputs(operator.__name__, 1, 6, 1, d)
-            assert ops.explain(operator, *arguments).implementation == "pallas_gpu"
+            assert ops.explain(operator, *arguments).implementation == cards.GPU_KERNEL
 
 
 @pytest.mark.parametrize("count", [1, 3, 8, 12])

@@ -12,7 +12,10 @@ import os
 # Otherwise libtpu asks a cloud metadata server where it is.
 os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu")
 
+import contextlib
 import functools
+import importlib.util
+import itertools
 import math
 import re
 import subprocess
@@ -21,6 +24,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +38,7 @@ from srwm_smt.ops.sharding import BATCH_AXIS
 
 PLATFORM = flags.DEFINE_enum("platform", "tpu", ["tpu", "cuda"], "Whose compiler to run.")
 _TARGETS = flags.DEFINE_list("targets", None, "Some of the platform's devices; by default all.")
+_IMPLEMENTATIONS = flags.DEFINE_list("implementations", None, "By default all of the platform's.")
 
 _TPUS = {"v4": "v4:{0}x{0}x1", "v5e": "v5e:{0}x{0}", "v6e": "v6e:{0}x{0}"}
 # Compute capability, bytes of shared memory, and GB of memory.
@@ -62,6 +67,15 @@ class Case(NamedTuple):
     length: int = 250
     resets: bool = True
     options: tuple[tuple[str, Any], ...] = ()
+    decays: int = 0
+    """How many log decays a head has: none, 1 or d."""
+
+    @property
+    def kernels(self) -> list[str]:
+        """Those of the forward pass, and then the backward pass's."""
+        if self.operator == "srwm":
+            return ["forward", "backward"]
+        return ["outputs", "cotangents", "through_state", "through_cotangent"]
 
 
 # The papers' sizes, ragged ones, and the largest that each layout takes.
@@ -90,6 +104,9 @@ _CASES = (
     Case("delta_rule", 40, 33),
     Case("delta_rule", 128, 128, resets=False),
     Case("delta_rule", 128, 256),
+    Case("delta_rule", 16, 16, decays=1),
+    Case("delta_rule", 128, 128, decays=1, resets=False),
+    Case("delta_rule", 256, 256, decays=256),
 )
 
 
@@ -108,8 +125,8 @@ def target_mesh(target: str, count: int = 0) -> Mesh:
     return Mesh(topology.devices, BATCH_AXIS)
 
 
-def compile_case(case: Case, mesh: Mesh, **compiler_options: Any) -> str:
-    """The compiled text of `auto` under `shard_map`: for inference, then forward and backward."""
+def compile_case(case: Case, mesh: Mesh, implementation: str, **compiler_options: Any) -> str:
+    """The compiled text under `shard_map`: for inference, then forward and backward."""
     options, sequence = dict(case.options), (_BATCH, case.length, _HEADS)
     if case.operator == "srwm":
         matrix = (_BATCH, _HEADS, case.d, case.d_out + 2 * case.d + options.get("gates", 4))
@@ -117,11 +134,16 @@ def compile_case(case: Case, mesh: Mesh, **compiler_options: Any) -> str:
     else:
         shapes = [(*sequence, n) for n in (case.d, case.d, case.d_out)]
         shapes += [sequence, (_BATCH, _HEADS, case.d, case.d_out)]
+    if case.decays:
+        shapes += [sequence if case.decays == 1 else (*sequence, case.d)]
 
     def every_pass(reset: jax.Array, *floats: jax.Array) -> Any:
-        function = functools.partial(
-            getattr(ops, case.operator), reset=reset if case.resets else None, **options
-        )
+        flags = {"reset": reset, "mask": ~jnp.roll(reset, 1, axis=1)} if case.resets else {}
+
+        def function(*floats: jax.Array) -> Any:
+            named = dict(zip(["log_decay"], floats[5:], strict=False)) | flags | options
+            return getattr(ops, case.operator)(*floats[:5], implementation=implementation, **named)
+
         results, backward = jax.vjp(function, *floats)
         return function(*floats), backward(results)
 
@@ -133,50 +155,66 @@ def compile_case(case: Case, mesh: Mesh, **compiler_options: Any) -> str:
         return sharded.lower(*arguments).compile(compiler_options or None).as_text()
 
 
-def check_tpu(case: Case, mesh: Mesh) -> str:
-    """Raises unless all three kernels compile."""
-    calls = compile_case(case, mesh).count('custom_call_target="tpu_custom_call"')
-    if calls != 3:
-        raise ValueError(f"expected 3 kernel calls, found {calls}")
+def check_tpu(case: Case, mesh: Mesh, implementation: str) -> str:
+    """Raises unless the kernel for inference and those of both passes compile."""
+    calls = compile_case(case, mesh, implementation).count('custom_call_target="tpu_custom_call"')
+    if calls != 1 + len(case.kernels):
+        raise ValueError(f"expected {1 + len(case.kernels)} kernel calls, found {calls}")
     return "compiled"
 
 
-def check_gpu(case: Case, mesh: Mesh) -> str:
-    """Each direction's registers and spilled bytes, as ptxas reports them."""
+def check_gpu(case: Case, mesh: Mesh, implementation: str) -> str:
+    """Each kernel's registers and spilled bytes, as ptxas reports them."""
     ptxas = next(Path(sysconfig.get_path("purelib"), "nvidia").rglob("ptxas"))
+    *capability, _, _ = _GPUS[mesh.devices[0].device_kind.removeprefix("NVIDIA ")]
     usage: dict[str, tuple[int, int]] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        compile_case(case, mesh, xla_dump_to=folder, xla_dump_emitter_re="^(ptx|llvm)$")
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        root = str(ptxas.parent.parent)
+        variables = {"MOSAIC_GPU_DUMP_TO": folder, "MOSAIC_GPU_CUDA_ROOT": root, "CUDA_ROOT": root}
+        stack.enter_context(mock.patch.dict(os.environ, variables))
+        # With no device to ask, Mosaic GPU takes every card for an H100.
+        architecture = "jax.experimental.mosaic.gpu.utils._infer_arch"
+        stack.enter_context(mock.patch(architecture, return_value=tuple(capability)))
+        jax.clear_caches()
+        dump = {"xla_dump_to": folder, "xla_dump_emitter_re": "^(ptx|llvm)$"}
+        compile_case(case, mesh, implementation, **dump)
         for ptx in Path(folder).glob("*.ptx"):
             architecture = re.findall(r"\.target (\w+)", ptx.read_text())[0]
+            if not architecture.startswith("sm_{}{}".format(*capability)):
+                raise ValueError(f"{ptx.name} is for {architecture}")
             command = [ptxas, "-v", f"-arch={architecture}", ptx, "-o", ptx.with_suffix(".cubin")]
             report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
-            pattern = r"entry function '\w*?(forward|backward).*?(\d+) bytes spill s.*?Used (\d+)"
-            for direction, spilled, registers in re.findall(pattern, report, re.DOTALL):
-                usage[direction] = max(usage.get(direction, (0, 0)), (int(spilled), int(registers)))
-    if len(usage) != 2:
-        raise ValueError(f"expected a kernel for each direction, found {list(usage)}")
-    text = "; ".join(
-        f"{name} {n} registers, {x} B spilled" for name, (x, n) in sorted(usage.items())
-    )
+            entry = rf"entry function '{case.operator}_({'|'.join(case.kernels)})"
+            pattern = entry + r".*?(\d+) bytes spill s.*?Used (\d+)"
+            for name, spilled, registers in re.findall(pattern, report, re.DOTALL):
+                usage[name] = max(usage.get(name, (0, 0)), (int(spilled), int(registers)))
+    if len(usage) != len(case.kernels):
+        raise ValueError(f"expected the kernels {case.kernels}, found {list(usage)}")
+    text = "; ".join(f"{name} {n} registers, {x} B spilled" for name, (x, n) in usage.items())
     if case.d <= 16 and any(spilled for spilled, _ in usage.values()):
         raise ValueError(text)
     return text
 
 
 def main(_: list[str]) -> int:
-    targets, check = (_TPUS, check_tpu) if PLATFORM.value == "tpu" else (_GPUS, check_gpu)
+    targets, check, implementations = _TPUS, check_tpu, ["pallas_tpu"]
+    if PLATFORM.value == "cuda":
+        has_triton = importlib.util.find_spec("jax.experimental.pallas.triton") is not None
+        targets, check, implementations = _GPUS, check_gpu, ["pallas_mosaic"]
+        implementations += ["pallas_gpu"] * has_triton
     print(f"JAX {jax.__version__}")
     failures = 0
     for target in _TARGETS.value or targets:
         mesh = target_mesh(target)
-        for case in _CASES:
+        for name, case in itertools.product(_IMPLEMENTATIONS.value or implementations, _CASES):
             start = time.perf_counter()
             try:
-                outcome = check(case, mesh)
+                outcome = check(case, mesh, name)
             except Exception as error:  # Any compiler's; the other cases still tell something.
                 outcome, failures = f"FAILED: {str(error)[:1000]}", failures + 1
-            print(f"{target} {case}: {outcome} ({time.perf_counter() - start:.0f} s)", flush=True)
+            seconds = time.perf_counter() - start
+            print(f"{target} {name} {case}: {outcome} ({seconds:.0f} s)", flush=True)
     return int(failures > 0)
 
 

@@ -178,13 +178,17 @@ def _data(arguments: Arguments) -> None:
 
 
 def _bench(arguments: Arguments) -> None:
-    from srwm_smt.bench import suite, table
+    from srwm_smt.bench import plots, suite, table
 
     keep_freed_memory()
     given = arguments.flags
     path = Path(given.json).expanduser() if given.json not in (None, "", "-") else None
-    if path and (path.is_dir() or not path.parent.is_dir()):
-        raise InputError(f"--json must name a file in a folder that exists, got {path}.")
+    picture = Path(given.plot).expanduser() if given.plot else None
+    for flag, file in (("json", path), ("plot", picture)):
+        if file and (file.is_dir() or not file.parent.is_dir()):
+            raise InputError(f"--{flag} must name a file in a folder that exists, got {file}.")
+    if picture and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"--plot must name a .png, .svg or .pdf file, got {picture}.")
     rows = suite.run(given.operators, [suite.parse_shape(x) for x in given.shapes], given.rounds)
     machine = suite.machine()
     record = to_json({"machine": machine, "rows": rows}, indent=2)
@@ -192,6 +196,8 @@ def _bench(arguments: Arguments) -> None:
     print(record if given.json == "-" else f"{heading}\n\n{table(rows)}")
     if path:
         path.write_text(record + "\n", encoding="utf-8")
+    if picture:
+        plots.plot(rows, "{device}, JAX {jax}".format(**machine), picture)
 
 
 def _doctor(arguments: Arguments) -> None:
@@ -202,6 +208,8 @@ def _doctor(arguments: Arguments) -> None:
     if not record["passed"]:
         raise SystemExit(1)
 
+
+_OPERATORS = ["srwm", "delta_rule", "gated_delta_rule", "channel_gated_delta_rule"]
 
 COMMANDS = {
     "configs": Command(
@@ -314,11 +322,12 @@ COMMANDS = {
     ),
     "bench": Command(
         "Times every implementation of the operators that this machine can run.",
-        "[--shapes=BxTxHxd,...] [--json=FILE]",
+        "[--shapes=BxTxHxd,...] [--json=FILE] [--plot=FILE]",
         _bench,
         [
-            Flag("operators", "Which to time.", ["srwm", "delta_rule"]),
+            Flag("operators", "Which to time.", _OPERATORS),
             Flag("shapes", "BxTxHxd, as in 8x1024x16x16. By default the papers' and longer.", []),
+            Flag("plot", "A .png, .svg or .pdf file for a plot of the ratios."),
             Flag("rounds", "Rounds of timing.", 3, _COUNT),
             Flag("json", "Also write JSON to this file; with -, print it alone."),
         ],

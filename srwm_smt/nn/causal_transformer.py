@@ -100,6 +100,6 @@ class CausalTransformer(Core):
         h = self.norm(h)
         if is_broken is not None:
             h = jnp.where(is_broken[..., None], jnp.nan, h)
-        steps = length if packing.count is None else packing.count
+        steps = length if packing.steps is None else packing.steps
         count = jnp.minimum(steps - first[:, -1], self.window - 1)
         return zeroed(packing.unpack(h), mask), (jnp.stack(latest, axis=1), count)

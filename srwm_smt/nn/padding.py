@@ -18,12 +18,12 @@ class Packing(NamedTuple):
 
     Attributes:
         order: [B, T], the step that each packed position holds; None without a mask.
-        count: [B], how many are unmasked; None without a mask.
-        episode: [B, T], the resets up to each packed position. Those past `count` have them all.
+        steps: [B], how many are unmasked; None without a mask.
+        episode: [B, T], the resets up to each packed position. Those past `steps` have them all.
     """
 
     order: jax.Array | None
-    count: jax.Array | None
+    steps: jax.Array | None
     episode: jax.Array | None
 
     @classmethod
@@ -43,10 +43,10 @@ class Packing(NamedTuple):
         return x if self.order is None else _taken(x, jnp.argsort(self.order, axis=1))
 
     def latest(self, held: Any, size: int) -> jax.Array:
-        """From `size` earlier steps and then the packed ones, [B, size + T, ...], the last `size`."""
-        if self.count is None:
+        """The last `size` of [B, size + T, ...]: earlier steps, and then the packed ones."""
+        if self.steps is None:
             return held[:, held.shape[1] - size :]
-        return _taken(held, self.count[:, None] + jnp.arange(size))
+        return _taken(held, self.steps[:, None] + jnp.arange(size))
 
 
 def _taken(x: jax.Array, steps: jax.Array) -> jax.Array:

@@ -58,8 +58,9 @@ def srwm(
         implementation: "scan", "cpu", "pallas_mosaic", "pallas_gpu", "pallas_tpu", or "auto",
             which `explain` describes. The kernels support neither float64, which "auto" detects,
             nor forward-mode and higher-order derivatives, which it cannot.
-        interpret: True runs a Pallas kernel in an interpreter, on any device. For "pallas_tpu"
-            it may be a `pltpu.InterpretParams`. It has no effect on other implementations.
+        interpret: True runs a Pallas kernel in an interpreter, on any device. It may also be a
+            `pltpu.InterpretParams` for "pallas_tpu", or a `plgpu.InterpretGPUParams` for
+            "pallas_mosaic". It has no effect on other implementations.
 
     Returns:
         y [B, T, H, d_out] in the dtype of x, and the last state [B, H, d, m], in float32 or
@@ -171,10 +172,10 @@ def delta_rule(
         y [B, T, H, d_v] in the dtype of v, and the last state [B, H, d_k, d_v], in float32 or
         wider.
     """
-    operator, gates = _delta_rule, ()
+    operator, gates = _delta_rule, []
     if log_decay is not None:
         checks.float_array("log_decay", log_decay)
-        operator, gates = _channel_gated if len(log_decay.shape) > 3 else _gated, (log_decay,)
+        operator, gates = _channel_gated if len(log_decay.shape) > 3 else _gated, [log_decay]
     how = {"implementation": implementation, "interpret": interpret}
     y, state = operator(q, k, v, beta, *gates, state, reset=reset, mask=mask, **how)
     return y.astype(jnp.result_type(v)), state

@@ -9,7 +9,7 @@ from srwm_smt.errors import InputError
 
 
 def first_order(call: Callable[..., Any]) -> Callable[..., Any]:
-    """Wraps a call within a kernel's `custom_vjp`, which only a second derivative differentiates."""
+    """Wraps a call inside a kernel's `custom_vjp`, where only a second derivative reaches."""
     wrapped = jax.custom_jvp(call)
 
     @wrapped.defjvp

@@ -1,8 +1,8 @@
 """Optimisers and their schedules."""
 
-import jax.numpy as jnp
 from typing import Any
 
+import jax.numpy as jnp
 import optax
 
 from srwm_smt.training.parameters import Params

@@ -8,7 +8,7 @@ import pytest
 
 from srwm_smt import bench, ops
 from srwm_smt.ops import selection
-from tests.ops.test_operators import OPERATORS
+from tests.ops.test_operators import OPERATORS, public
 
 
 def working_memory(function, arguments):
@@ -29,7 +29,7 @@ def test_the_srwm_needs_a_fifth_of_a_plain_scans_memory(use, name):
 @pytest.mark.parametrize("name", sorted(selection.IMPLEMENTATIONS))
 def test_what_is_kept_grows_linearly_and_is_no_matrix_for_each_step(use, name):
     for operator in [o for o, x in OPERATORS.items() if name in selection.implementations(x)]:
-        function = functools.partial(getattr(ops, operator), **use(name))
+        function = functools.partial(public(operator), **use(name))
         kept = []
         for length in (1024, 10240):
             arguments = bench.random_inputs(operator, 1, length, 8, 64)

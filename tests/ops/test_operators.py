@@ -60,7 +60,7 @@ def plain_jax(operator):
 
 
 def every_implementation(quick=False):
-    """The three delta rules share their code, so the one with a decay for each head stands for all."""
+    """The three delta rules share their code, so one of them stands for all."""
     operators = [o for o in OPERATORS if o not in ("delta_rule", GATED[1])]
     rows = [(o, n) for o in operators for n in ["scan", "auto", *implementations(o)]]
     return cases("operator name", rows, quick)
@@ -131,6 +131,21 @@ def test_gated_delta_rule_matches_the_authors(use, name, prefix):
     found = parity.both_passes(function)((vectors["ct_y"], vectors["ct_state"]), *arguments)
     assert_close(list(found["output"]), [vectors[f"{prefix}_{x}"] for x in ("y", "final")])
     assert_close(list(found["gradient"]), [vectors[f"{prefix}_grad_{x}"] for x in names])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="needs a later Mosaic GPU interpreter")
+@pytest.mark.parametrize("operator", ["srwm", GATED[1]])
+def test_mosaic_gpus_own_interpreter_agrees(operator):
+    from jax.experimental.pallas import mosaic_gpu as plgpu
+
+    function = functools.partial(public(operator), reset=np.eye(1, 18, 9, bool))
+    kernel = functools.partial(
+        function, implementation="pallas_mosaic", interpret=plgpu.InterpretGPUParams()
+    )
+    arguments = operands(operator, batch=1, length=18, heads=1)
+    scan = functools.partial(function, implementation="scan")
+    assert_close(both_passes(kernel, arguments), both_passes(scan, arguments))
 
 
 @every_precision("srwm")

@@ -18,12 +18,16 @@ from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh
 from tests import cards
 from tests.helpers import assert_close
+from tests.ops.test_operators import public
 
 H100 = "NVIDIA H100 80GB HBM3"
-KERNELS = {"cuda": "pallas_gpu", "tpu": "pallas_tpu"}
+GPU = cards.GPU_KERNEL
+GPU_REASON = "preferred on cuda" if GPU == "pallas_mosaic" else "needs JAX 0.11 or later"
+KERNELS = {"cuda": GPU, "tpu": "pallas_tpu"}
+DELTA_RULE_PASSES = ["outputs", "cotangents", "through_state", "through_cotangent"]
 CALLS = {
     "cpu": "@srwm_smt_recurrence",
-    "cuda": r"custom_call @\S*triton",
+    "cuda": r"custom_call @\S*(?:triton|mosaic_gpu)",
     "tpu": "@tpu_custom_call",
 }
 every_operator = pytest.mark.parametrize("operator", list(selection.OPERATORS))
@@ -39,6 +43,12 @@ def on(kind, count=None):
     return jax.sharding.use_abstract_mesh(AbstractMesh(*axes, abstract_device=device))
 
 
+def kernel_names(operator):
+    if operator == "srwm":
+        return ["srwm_forward", "srwm_backward"]
+    return [f"delta_rule_{name}" for name in DELTA_RULE_PASSES]
+
+
 def kernel_calls(function, arguments, platform, kind):
     """The text of both passes, lowered for `platform`, and its count of each platform's calls."""
     gradient = jax.jit(jax.grad(lambda xs: sum(x.sum() for x in function(*xs))))
@@ -52,15 +62,14 @@ def kernel_calls(function, arguments, platform, kind):
 @pytest.mark.parametrize(("d", "d_out", "resets"), [(16, 16, False), (5, 19, True), (64, 64, True)])
 def test_each_direction_lowers_to_a_kernel(operator, platform, kind, d, d_out, resets):
     function = functools.partial(
-        getattr(ops, operator),
+        public(operator),
         reset=np.eye(2, 70, dtype=bool) if resets else None,
         implementation=KERNELS[platform],
     )
     arguments = bench.random_inputs(operator, 2, 70, 3, d, d_out=d_out)
     text, calls = kernel_calls(function, arguments, platform, kind)
-    assert calls == {platform: 2}
-    assert f"{operator}_forward" in text
-    assert f"{operator}_backward" in text
+    assert calls == {platform: len(kernel_names(operator))}
+    assert all(name in text for name in kernel_names(operator))
 
 
 @pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("cuda", H100)])
@@ -93,21 +102,23 @@ def test_kernels_lower_under_vmap_and_with_64_bit_types_on(platform, kind):
 def test_auto_follows_the_platform_that_is_lowered_for(use, operator, platform, kind, calls):
     use("cpu")
     arguments = bench.random_inputs(operator, 2, 9, 3, 4)
-    assert kernel_calls(getattr(ops, operator), arguments, platform, kind)[1] == calls
+    if platform in KERNELS:
+        calls = dict.fromkeys(calls, len(kernel_names(operator)))
+    assert kernel_calls(public(operator), arguments, platform, kind)[1] == calls
 
 
 @pytest.mark.parametrize(
     ("operator", "length", "d", "platform", "kind", "implementation", "reason"),
     [
-        ("srwm", 9, 16, "cuda", "NVIDIA A100-SXM4-40GB", "pallas_gpu", "preferred on cuda"),
-        ("srwm", 9, 16, "cuda", "NVIDIA L4", "pallas_gpu", "preferred on cuda"),
+        ("srwm", 9, 16, "cuda", "NVIDIA A100-SXM4-40GB", GPU, GPU_REASON),
+        ("srwm", 9, 16, "cuda", "NVIDIA L4", GPU, GPU_REASON),
         ("srwm", 9, 16, "cuda", "Tesla T4", "scan", "capability 8.0, and this GPU has 7.5"),
         ("srwm", 9, 16, "cuda", "NVIDIA Z9", "scan", "GPU of a known kind"),
         ("srwm", 9, 16, "rocm", None, "scan", "no kernel for this platform"),
         ("srwm", 9, 65, "tpu", None, "scan", "d up to 64"),
         ("srwm", 9, 16, "tpu", H100, "scan", "needs a TPU"),
         ("delta_rule", 9, 128, "tpu", "TPU v5 lite", "pallas_tpu", "preferred on tpu"),
-        ("delta_rule", 9, 129, "tpu", None, "chunked", "d_k up to 128"),
+        ("delta_rule", 9, 257, "tpu", None, "chunked", "d_k up to 256"),
         ("delta_rule", 9, 16, "cuda", "Tesla V100-SXM2-16GB", "chunked", "has 7.0"),
         ("delta_rule", 1, 16, "cuda", "Tesla T4", "scan", "7.5. `chunked` gains nothing"),
     ],
@@ -115,7 +126,7 @@ def test_auto_follows_the_platform_that_is_lowered_for(use, operator, platform, 
 def test_explain_says_what_and_why(operator, length, d, platform, kind, implementation, reason):
     arguments = bench.random_inputs(operator, 1, length, 1, d)
     with on(kind):
-        choice = ops.explain(getattr(ops, operator), *arguments, platform=platform)
+        choice = ops.explain(public(operator), *arguments, platform=platform)
     assert choice.implementation == implementation
     assert reason in choice.reason
 
@@ -123,10 +134,10 @@ def test_explain_says_what_and_why(operator, length, d, platform, kind, implemen
 @pytest.mark.parametrize(
     ("capability", "kind", "implementation"),
     [
-        ("8.6", None, "pallas_gpu"),
+        ("8.6", None, GPU),
         ("7.5", None, "scan"),
-        ("13.0", "NVIDIA Z9", "pallas_gpu"),
-        ("7.5", H100, "pallas_gpu"),
+        ("13.0", "NVIDIA Z9", GPU),
+        ("7.5", H100, GPU),
         ("9.0", "Tesla T4", "scan"),
     ],
 )
@@ -172,7 +183,7 @@ def test_on_many_devices_a_kernel_is_taken_only_inside_shard_map(platform, kind)
 @every_operator
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_auto_serves_a_batch_that_jit_shards(operator, axis_type):
-    function, arguments = getattr(ops, operator), bench.random_inputs(operator, 2, 9, 3, 4)
+    function, arguments = public(operator), bench.random_inputs(operator, 2, 9, 3, 4)
     gradient = jax.jit(jax.grad(lambda xs: function(*xs)[0].sum()))
     expected = gradient(arguments)
     with jax.set_mesh(jax.make_mesh((2,), ("data",), axis_types=(axis_type,))):
@@ -204,7 +215,7 @@ def test_a_named_implementation_that_cannot_serve_raises(implementation, d, kind
 def test_a_pallas_kernel_limits_the_output_width(operator):
     arguments = bench.random_inputs(operator, 1, 2, 1, 4, d_out=257)
     with pytest.raises(InputError, match="up to 256; got 257"):
-        getattr(ops, operator)(*arguments, implementation="pallas_tpu")
+        public(operator)(*arguments, implementation="pallas_tpu")
 
 
 def wrong_gradient(kernel, x, *rest, **options):
@@ -228,7 +239,7 @@ def test_a_faulty_kernel_is_a_warning_and_then_unused(
     use("cpu")
     monkeypatch.setattr(selection, "failed", {})
     monkeypatch.setattr(cpu, operator, functools.partial(fault, getattr(cpu, operator)))
-    function, arguments = getattr(ops, operator), bench.random_inputs(operator, 1, 9, 1, 17)
+    function, arguments = public(operator), bench.random_inputs(operator, 1, 9, 1, 17)
     model = jax.jit(lambda *xs: function(*xs))
     with pytest.warns(RuntimeWarning, match=message):
         verify_kernels(model, *arguments)
@@ -254,19 +265,21 @@ def test_a_sound_kernel_is_named_and_passes_with_no_warning(use, capfd):
     ("card", "d", "reason"),
     [
         (None, 4, "`cpu` is not available: it was not built"),
-        ("T4", 4, "`pallas_gpu` needs compute capability 8.0, and this GPU has 7.5"),
+        ("T4", 4, "`pallas_mosaic` needs compute capability 8.0, and this GPU has 7.5"),
         ("A100", 4, "`pallas_gpu` is not available with JAX"),
         ("TPU", 65, "`pallas_tpu` supports d up to 64"),
     ],
 )
 def test_a_fallback_is_said_once_with_its_reason(monkeypatch, capsys, card, d, reason):
     monkeypatch.setattr(cpu.library, "_load", lambda: "it was not built")
-    monkeypatch.setitem(sys.modules, "srwm_smt.ops.pallas.gpu", None)  # Its import then fails.
+    for backend in ("mosaic", "triton"):
+        monkeypatch.setitem(sys.modules, f"srwm_smt.ops.pallas.{backend}", None)  # Imports fail.
     x, w0, _ = bench.random_inputs("srwm", 1, 2, 1, d)
     with cards.as_if(card) if card else contextlib.nullcontext():
         verify_kernels(lambda: (ops.srwm(x, w0), ops.srwm(x[:, :1], w0)))
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith(f"Kernel: ops.srwm falls back to plain JAX (`scan`). {reason}")
+    assert line.startswith("Kernel: ops.srwm falls back to plain JAX (`scan`). ")
+    assert reason in line
 
 
 @pytest.mark.parametrize(("host", "said"), [(0, "Kernel: ops.srwm uses `scan`.\n"), (1, "")])

@@ -42,7 +42,7 @@ class _Operands(NamedTuple):
 
 def implementation(function: Callable[..., Any]) -> Implementation:
     """The "cpu" implementation that runs one of the functions below."""
-    takes = {"resets": True, "masks": True, "optional_state": True}
+    takes: dict[str, Any] = {"resets": True, "masks": True, "optional_state": True}
     return Implementation("cpu", function, platform="cpu", unsupported=_unsupported, **takes)
 
 

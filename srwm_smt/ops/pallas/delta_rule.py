@@ -129,7 +129,7 @@ def _run(
         (given.scalars if x.log_decay.shape[-1] == 1 else by_channel)["decay"] = jnp.exp(
             x.log_decay
         )
-    layout = backend.layout_for_columns(rows, columns, batch * heads, interpret)
+    layout = backend.layout_for_columns(rows, columns, interpret)
     kernel = Kernel(backend, layout, batch, length, heads, interpret)
     packed, sweep = kernel.pack(given), functools.partial(_sweep, step, layout, reverse)
     wanted = Arrays(values=[*packed.values.values()][:1] * count, carry=packed.carry)

@@ -72,11 +72,10 @@ class Kernel(NamedTuple):
         def block(w: jax.Array) -> jax.Array:
             return self.layout.pack(w.reshape(-1, *w.shape[2:]), 2)
 
-        packed = Arrays(
-            *jax.tree.map(sequence, (arrays.keys, arrays.values)),
-            jax.tree.map(functools.partial(sequence, pad=False), arrays.scalars),
-            *jax.tree.map(block, (arrays.carry, arrays.constants)),
-        )
+        keys, values = jax.tree.map(sequence, (arrays.keys, arrays.values))
+        scalars = jax.tree.map(functools.partial(sequence, pad=False), arrays.scalars)
+        carry, constants = jax.tree.map(block, (arrays.carry, arrays.constants))
+        packed = Arrays(keys, values, scalars, carry, constants)
         return vary_like(packed, packed)
 
     def unpack_sequence(self, x: jax.Array, width: int) -> jax.Array:

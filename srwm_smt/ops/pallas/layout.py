@@ -89,6 +89,11 @@ class Layout:
     def values(self) -> Side:
         return Side(self.axis)
 
+    @property
+    def own_columns(self) -> Arrays:
+        """For each role, how much of an array's last axis one program takes. 0 means all."""
+        return Arrays(0, self.columns, 0, self.columns, 0, 0)
+
     def padded(self, size: int) -> int:
         """The length of an axis of `size` features."""
         return 1 << (size - 1).bit_length() if self.power_of_two else size + -size % 8
@@ -137,7 +142,7 @@ class Layout:
         return jnp.zeros_like(block)
 
     def least(self, scalars: Any, t: jax.Array) -> jax.Array:
-        """The least of a reference's numbers at step `t` over the group's heads; NaN counts as 0."""
+        """The least of a reference's scalars at step `t` over the group; NaN counts as 0."""
         return jnp.where(scalars[t] > 0, scalars[t], 0.0).min()
 
     def loop(
@@ -155,7 +160,8 @@ class Layout:
                 emit(first + i, output)
             return carry
 
-        whole, size = 0, self.unroll
+        size = self.unroll
+        whole: Any = 0
         if size > 1:
             whole = jax.lax.div(count, size)
             carry = jax.lax.fori_loop(0, whole, lambda i, x: several(size, i * size, x), carry)

@@ -56,8 +56,8 @@ def srwm(
     constants = blocks(w0) if bound or reset is not None else None
     given = kernel.pack(Arrays(x, None, (kept(reset, heads), live), first, constants))
     y, last = _recurrence(kernel, Cell(layout, d, writes, bound), given)
-    last = jnp.concatenate(jax.tree.map(kernel.unpack_block, last, first), axis=-1)
-    return kernel.unpack_sequence(y, first[0].shape[-1]), last[..., :m] - w0
+    w = jnp.concatenate(jax.tree.map(kernel.unpack_block, last, first), axis=-1)
+    return kernel.unpack_sequence(y, first[0].shape[-1]), w[..., :m] - w0
 
 
 def _forward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, w: Matrix) -> Matrix:
@@ -94,14 +94,14 @@ def _backward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, carry: A
 
     def step(steps_back: jax.Array, carry: Any) -> Any:
         (w, g, d_constants), t = carry, chunk.stop - 1 - steps_back
-        if cell.bound:
+        if bound := cell.bound:
             w0, scale, shrunk_g = load(given.constants), scales[t], g
-            g = cell.bound.transpose(w, w0, g, scale, load(live, t))
+            g = bound.transpose(w, w0, g, scale, load(live, t))
             d_constants = jax.tree.map(lambda d, a, b: d + (a - b), d_constants, shrunk_g, g)
             w = jax.lax.cond(
                 layout.least(scales, t) < _LEAST_SCALE_TO_UNDO,
                 lambda: _restart(cell, given, t, matrix_reaching(t)),
-                lambda: undone(t, cell.bound.scaled(w, w0, 1 / scale)),
+                lambda: undone(t, bound.scaled(w, w0, 1 / scale)),
             )
         else:
             w = undone(t, w)

@@ -31,7 +31,7 @@ class Threads:
         if self.layout is None:
             return ref[...]
         # Under `shard_map` a load keeps the mesh axes in its type, and any arithmetic drops them.
-        return plgpu.load(ref, layout=self.layout, optimized=False) * 1
+        return plgpu.load(ref, layout=self.layout, optimized=False) * 1  # type: ignore[call-arg]
 
     def broadcast(self, x: Any, axes: tuple[int, ...]) -> jax.Array:
         """`x`, whose axes become these."""

@@ -32,8 +32,8 @@ def layout(d: int, widths: tuple[int, ...], interpret: Any) -> Layout:
     return Layout(heads=heads, heads_last=False, power_of_two=False)
 
 
-def layout_for_columns(rows: int, columns: int, heads: int, interpret: Any) -> Layout:
-    """The layout for this many matrices whose columns are independent."""
+def layout_for_columns(rows: int, columns: int, interpret: Any) -> Layout:
+    """The layout for a matrix whose columns are independent."""
     return layout(rows, (columns,), interpret)
 
 

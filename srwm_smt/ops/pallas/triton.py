@@ -26,8 +26,8 @@ def layout(d: int, widths: tuple[int, ...], interpret: Any) -> Layout:
     return Layout(heads=1, heads_last=False, power_of_two=True)
 
 
-def layout_for_columns(rows: int, columns: int, heads: int, interpret: Any) -> Layout:
-    """The layout for this many matrices whose columns are independent."""
+def layout_for_columns(rows: int, columns: int, interpret: Any) -> Layout:
+    """The layout for a matrix whose columns are independent."""
     return Layout(1, False, power_of_two=True, columns=min(pl.next_power_of_2(columns), 16))
 
 
@@ -56,7 +56,7 @@ def launch(
 
         return jax.tree.map(spec, tree)
 
-    blocks, widths = jax.tree.leaves(given.carry), Arrays(0, columns, 0, columns, 0, 0)
+    blocks, widths = jax.tree.leaves(given.carry), kernel.layout.own_columns
     entries = sum(math.prod(x.shape[1:-1]) * (columns or x.shape[-1]) for x in blocks)
     warps = min(pl.next_power_of_2(pl.cdiv(entries, _WARP * _ENTRIES_PER_THREAD)), _MOST_WARPS)
     results = pl.pallas_call(

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from srwm_smt.errors import InputError, summary
 from srwm_smt.ops import dispatch, parity, selection
@@ -38,8 +39,10 @@ def verify_kernels(function: Callable[..., Any], *arguments: Any) -> None:
 def parity_errors(call: Call, implementation: str) -> dict[str, float]:
     """`check_parity` of an implementation against `scan`, on a small random case like `call`."""
     sizes = {**call.sizes, "B": BATCH, "H": HEADS, "T": min(call.sizes["T"], LENGTH)}
-    reset: Any = parity.sparse_resets(BATCH, sizes["T"]) if call.resets else None
-    function = functools.partial(dispatch.apply, call.operator, reset=reset, **call.options)
+    sparse = parity.sparse_resets(BATCH, sizes["T"])
+    flags: dict[str, Any] = {"reset": sparse} if call.resets else {}
+    flags |= {"mask": ~np.roll(sparse, 2, axis=1)} if call.masks else {}
+    function = functools.partial(dispatch.apply, call.operator, **flags, **call.options)
     return parity.check_parity(
         functools.partial(function, implementation=implementation, interpret=call.interpret),
         functools.partial(function, implementation="scan"),

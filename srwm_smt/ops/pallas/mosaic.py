@@ -60,7 +60,8 @@ class _Ref:
         return self.threads(ref.shape).load(ref) if ref.shape else ref[...]
 
     def __setitem__(self, index: Any, value: jax.Array) -> None:
-        self._at(index)[...] = value
+        ref = self._at(index)
+        self.threads(ref.shape).store(ref, value)
 
     def _at(self, index: Any) -> Any:
         ref = self.ref if index is ... else self.ref.at[index]
@@ -97,7 +98,8 @@ def launch(
             inputs, outputs = jax.tree.map(lambda x: x.at[pl.ds(index * chunk, chunk)], sequences)
             copies = [layout.copying(ref.shape).load(ref) for ref in jax.tree.leaves(inputs)]
             layout.synchronize()  # Until every warp has read the last chunk.
-            store(staged, copies)
+            for ref, copy in zip(jax.tree.leaves(staged), copies, strict=True):
+                layout.copying(ref.shape).store(ref, copy)
             layout.synchronize()
             steps = Chunk(index, 0, jnp.minimum(chunk, kernel.length - index * chunk))
             at_hand = Arrays._make(staged + given[3:]), Arrays._make(outputs + results[3:])

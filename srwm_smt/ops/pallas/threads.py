@@ -33,6 +33,13 @@ class Threads:
         # Under `shard_map` a load keeps the mesh axes in its type, and any arithmetic drops them.
         return plgpu.load(ref, layout=self.layout, optimized=False) * 1  # type: ignore[call-arg]
 
+    def store(self, ref: Any, x: jax.Array) -> None:
+        # A JAX that has `plgpu.store` refuses an assignment that is not perfectly coalesced.
+        if self.layout is None or not hasattr(plgpu, "store"):
+            ref[...] = x
+        else:
+            plgpu.store(ref, x, optimized=False)
+
     def broadcast(self, x: Any, axes: tuple[int, ...]) -> jax.Array:
         """`x`, whose axes become these."""
         return self.cast(jax.lax.broadcast_in_dim(x, self.shape, axes))

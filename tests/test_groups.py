@@ -20,7 +20,7 @@ def test_every_pattern_finds_a_file(name):
         ("README.md", "More prose.", []),
         ("README.md", "```sh\nmake\n```", ["manual"]),
         ("srwm_smt/ops/cpu/new.h", "//", ["kernels", "cards"]),
-        ("srwm_smt/ops/pallas/gpu.py", "#", ["kernels", "compilers", "cards"]),
+        ("srwm_smt/ops/pallas/mosaic.py", "#", ["kernels", "compilers", "cards"]),
         ("tests/test_pods.py", "#", ["processes"]),
         ("locks/newest.txt", "#", list(groups.GROUPS)),
     ],

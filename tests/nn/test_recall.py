@@ -1,0 +1,35 @@
+"""Gated DeltaNet learns associative recall, and trains as a core of each method."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import srwm_smt
+from srwm_smt.doctor import training
+from srwm_smt.training import parameters
+from tests.helpers import ROOT, TINY
+
+pytestmark = pytest.mark.slow
+
+
+def test_it_recalls_eight_pairs():
+    script = ROOT / "experiments/associative_recall.py"
+    command = [sys.executable, script, "--cores=gated_deltanet", "--rates=0.01"]
+    printed = subprocess.run(command, capture_output=True, check=True).stdout
+    assert json.loads(printed)["test/accuracy"] >= 0.99
+
+
+@pytest.mark.parametrize(
+    "config",
+    [lambda: srwm_smt.load_config("smt/needle:smoke", TINY), training._fewshot, training._agent],
+    ids=["smt", "fewshot", "rl"],
+)
+def test_each_method_trains_it(config, tmp_path):
+    core = {"core.name": "gated_deltanet", "core.negative_eigenvalues": True, "core.layers": 1}
+    run = srwm_smt.train(config(), tmp_path, core)
+    assert run.results["finished"]
+    params = parameters.split(srwm_smt.load(tmp_path).model)[0]
+    (scale,) = (x for name, x in params.items() if name.endswith("head_norm/scale"))
+    assert (scale != 1).all()  # It starts at 1.

@@ -127,13 +127,15 @@ def target_mesh(target: str, count: int = 0) -> Mesh:
 
 def compile_case(case: Case, mesh: Mesh, implementation: str, **compiler_options: Any) -> str:
     """The compiled text under `shard_map`: for inference, then forward and backward."""
-    options, sequence = dict(case.options), (_BATCH, case.length, _HEADS)
+    # Cases that pad to one size would share a kernel, which Mosaic GPU compiles and dumps once.
+    batch = _BATCH + 4 * _CASES.index(case)
+    options, sequence = dict(case.options), (batch, case.length, _HEADS)
     if case.operator == "srwm":
-        matrix = (_BATCH, _HEADS, case.d, case.d_out + 2 * case.d + options.get("gates", 4))
+        matrix = (batch, _HEADS, case.d, case.d_out + 2 * case.d + options.get("gates", 4))
         shapes = [(*sequence, case.d), matrix, matrix]
     else:
         shapes = [(*sequence, n) for n in (case.d, case.d, case.d_out)]
-        shapes += [sequence, (_BATCH, _HEADS, case.d, case.d_out)]
+        shapes += [sequence, (batch, _HEADS, case.d, case.d_out)]
     if case.decays:
         shapes += [sequence if case.decays == 1 else (*sequence, case.d)]
 

@@ -110,7 +110,7 @@ def fields_page() -> str:
         schema = methods.schema({"experiment": method})
         phases = ", ".join(f"`{k}`" for k, x in schema.items() if isinstance(x, fields.Phase))
         parts += [f"## {title}", f"Phases: {phases}.", _table(schema, shared)]
-        for name, task in TASK_FIELDS.items() if method == "smt" else ():
+        for name, task in sorted(TASK_FIELDS.items()) if method == "smt" else ():
             if type(task) is not Task:
                 parts += [f"With `task.name={name}`:", _table({"task": task}, (Task,))]
         if method == "smt":

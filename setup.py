@@ -9,7 +9,9 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
 SOURCES = Path("srwm_smt/ops/cpu")
-CONFIGS = {f"srwm_smt.configs.{name}": f"configs/{name}" for name in ("fewshot", "rl", "smt")}
+CONFIGS = {
+    f"srwm_smt.configs.{name}": f"configs/{name}" for name in ("fewshot", "formal", "rl", "smt")
+}
 FLAGS = ["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-ffp-contract=fast", "-w"]
 X86_FLAGS = {
     "avx2": ["-mavx2", "-mfma"],
@@ -52,7 +54,7 @@ class BuildKernels(build_ext):
 setup(
     packages=[*find_packages(include=["srwm_smt", "srwm_smt.*"]), *CONFIGS],
     package_dir=CONFIGS,
-    package_data={"srwm_smt": ["py.typed", "data/*.txt", "reports/*.html"]},
+    package_data={"srwm_smt": ["py.typed", "data/*.txt", "runs/pretrained/*", "reports/*.html"]},
     include_package_data=False,
     ext_modules=[
         Extension(

@@ -66,7 +66,7 @@ def bundled() -> dict[str, Path]:
 def described(file: Path) -> tuple[str, str]:
     """A bundled config's duration and purpose, from its docstring."""
     text = ast.get_docstring(ast.parse(file.read_text("utf-8"))) or ""
-    minutes = re.search(r"takes about (\d+) minutes", text)
+    minutes = re.search(r"takes about (\d+) minute", text)
     return f"{minutes[1]} min" if minutes else "not timed", text.partition("\n")[0]
 
 

@@ -94,6 +94,10 @@ class Core(Section, extra="allow"):
     """Uses the paper's reinforcement-learning SRWM layer, which takes a softmax of its input."""
     short_convolution: Annotated[bool, RULE] = False
     """Gives an SRWM or a DeltaNet a causal convolution of width 4, as `gated_deltanet` has."""
+    query_scale: NonNegativeFloat = 1.0
+    """Scales an SRWM's initial Wq. Its authors' later papers take 0.01."""
+    gate_mean: float = 0.0
+    """The mean of an SRWM's initial Wb. Its authors' later papers take −1."""
     negative_eigenvalues: Annotated[bool, RULE] = False
     """Lets the β of `gated_deltanet` reach 2."""
     implementation: Annotated[str, FREE] = "auto"
@@ -123,6 +127,13 @@ class Phase(Section):
     """The largest gradient norm of each top-level module, or of a whole agent. 0 does not clip."""
     eval_every: NonNegativeInt = 0
     """Steps between validations. Each phase also ends with one."""
+
+
+class SupervisedPhase(Phase):
+    """A phase of any method but reinforcement learning."""
+
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` orthogonalises the updates of hidden linear maps, and leaves the rest to Adam."""
 
 
 def declared(schema: Schema) -> dict[str, FieldInfo]:

@@ -29,6 +29,7 @@ def pages_with(language):
 def users_folder(tmp_path, monkeypatch, real_data):
     """Has the files that the examples name. Gives a `load_config` for short smoke runs."""
     real_data("omniglot", "miniimagenet", "cifar100", "mnist", "tinystories", "ett")
+    real_data("tinyshakespeare")
     pictures = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png", "seven.png"]
     write_files(tmp_path, {name: encoded(pattern(i, 0)) for i, name in enumerate(pictures)})
     write_files(tmp_path / "photos", pattern_files(15, 6))

@@ -69,10 +69,16 @@ def distinct(rng: np.random.Generator, limits: np.ndarray, count: int) -> np.nda
 
 
 def _items(
-    rng: np.random.Generator, images: ImageSet, batch_size: int, ways: int, each: int
+    rng: np.random.Generator,
+    images: ImageSet,
+    batch_size: int,
+    ways: int,
+    each: int,
+    in_order: bool = False,
 ) -> np.ndarray:
-    """[B, ways, each]: different items of different classes."""
-    classes = distinct(rng, np.full(batch_size, len(images.counts)), ways)
+    """[B, ways, each]: different items of different classes, or of the first classes."""
+    classes = distinct(rng, np.full(batch_size, ways if in_order else len(images.counts)), ways)
+    classes = np.sort(classes) if in_order else classes
     return images.starts[classes][..., None] + distinct(rng, images.counts[classes], each)
 
 
@@ -84,23 +90,40 @@ def shuffle(rng: np.random.Generator, items: np.ndarray) -> tuple[np.ndarray, np
 
 
 def synchronous(
-    rng: np.random.Generator, batch_size: int, images: ImageSet, ways: int, shots: int, queries: int
+    rng: np.random.Generator,
+    batch_size: int,
+    images: ImageSet,
+    ways: int,
+    shots: int,
+    queries: int,
+    *,
+    tasks: int = 1,
+    share_labels: bool = True,
+    in_order: bool = False,
 ) -> Episodes:
-    """ways · shots labelled items, then `queries` new ones that are shown label 0.
+    """ways · shots labelled items of each task in turn, then `queries` that are shown label 0.
 
-    Each query's class is uniform. Queries use every class once before they use one again.
+    Each task has classes of its own, and unless they `share_labels`, labels too. Each query's class
+    is uniform among all. Queries use every class once before they use one again.
     """
-    items = _items(rng, images, batch_size, ways, shots + -(-queries // ways))
-    support, labels = shuffle(rng, items[..., :shots])
-    rounds, turn = np.divmod(np.arange(queries), ways)
-    asked = distinct(rng, np.full(batch_size, ways), ways)[:, turn]
+    classes = tasks * ways
+    items = _items(rng, images, batch_size, classes, shots + -(-queries // classes), in_order)
+    support, labels = (
+        x.reshape(batch_size, -1) for x in shuffle(rng, items[..., :shots].reshape(-1, ways, shots))
+    )
+    rounds, turn = np.divmod(np.arange(queries), classes)
+    asked = distinct(rng, np.full(batch_size, classes), classes)[:, turn]
     inputs = np.hstack([support, items[np.arange(batch_size)[:, None], asked, shots + rounds]])
+    if share_labels:
+        asked %= ways
+    else:
+        labels += np.arange(classes * shots) // (ways * shots) * ways
     return Episodes(
         inputs,
         sources=np.zeros_like(inputs),
         shown=np.hstack([labels, np.zeros_like(asked)]),
         targets=np.hstack([labels, asked]),
-        scored=np.tile(np.arange(inputs.shape[1]) >= ways * shots, (batch_size, 1)),
+        scored=np.tile(np.arange(inputs.shape[1]) >= classes * shots, (batch_size, 1)),
         real=np.ones(inputs.shape, bool),
     )
 

@@ -16,8 +16,8 @@ def prepare_data(name: str, *, data_dir: PathLike | None = None, mirror: str = "
     This is what `srwm-smt data NAME` does.
 
     Args:
-        name: "omniglot", "miniimagenet", "fc100", "mnist", "sketchy", "tinystories", "etth1",
-            or "tfds:NAME" for a set of tensorflow-datasets.
+        name: "omniglot", "miniimagenet", "fc100", "mnist", "sketchy", "tinystories",
+            "shakespeare", "etth1", or "tfds:NAME" for a set of tensorflow-datasets.
         data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else the cache folder.
         mirror: a URL that serves the publisher's files under the same names.
 

@@ -64,6 +64,11 @@ PUBLICATIONS = {
         ("TinyStories-train.txt", "TinyStories-valid.txt"),
         "https://huggingface.co/datasets/roneneldan/TinyStories/resolve/main",
     ),
+    "shakespeare": Publication(
+        "tinyshakespeare",
+        ("input.txt",),
+        "https://raw.githubusercontent.com/karpathy/char-rnn/master/data/tinyshakespeare",
+    ),
     "etth1": Publication(
         "ett",
         ("ETTh1.csv",),

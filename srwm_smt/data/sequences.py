@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Protocol
 import jax.numpy as jnp
 import numpy as np
 
-_TARGET_FRACTION = 0.125
 ALL = slice(None)
 
 
@@ -52,12 +51,14 @@ class Window(NamedTuple):
     """A stretch of a sequence: `before` inputs of context, then `after` more.
 
     An objective is centred on the `memories` consecutive memories that begin with the one
-    formed from the context. A source keeps those inside the sequence where it can.
+    formed from the context. A source keeps those inside the sequence where it can. Of the windows
+    that it cuts from inside whole sequences, `target_share` have a context that ends at a target.
     """
 
     before: int
     after: int
     memories: int
+    target_share: float = 0.125
 
 
 class Source(Protocol):
@@ -91,7 +92,7 @@ def cut_windows(
     offsets = np.where(offsets > 0, offsets * (ends + 1) // (length + 1), offsets)
     # Where targets are sparse, the memories that must answer would otherwise hardly be trained.
     after_a_target = (rng.random((batch, length))[rows] + sequences.target_mask).argmax(1) + 1
-    offsets = np.where(rng.random(batch)[rows] < _TARGET_FRACTION, after_a_target, offsets)
+    offsets = np.where(rng.random(batch)[rows] < window.target_share, after_a_target, offsets)
     offsets = np.where(at_start[rows], 0, offsets.clip(0, last))
     positions = offsets[:, None] + np.arange(-window.before, window.after)
     inside = (positions >= 0) & (positions < length)

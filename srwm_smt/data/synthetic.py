@@ -129,12 +129,34 @@ def parity(rng: np.random.Generator, count: int, *, length: int) -> Sequences:
     return _sequences(bits, bits.cumsum(1) % 2, np.ones(length, bool))
 
 
+def recall(
+    rng: np.random.Generator, count: int, *, length: int, symbols: int, pairs: int
+) -> Sequences:
+    """Multi-query associative recall (Arora et al., 2023): pairs, then each key once among 0s.
+
+    Keys are below n and values from n to 2n − 1. A key's second place follows a power law.
+    """
+    _require(pairs < symbols, f"task.pairs must be below task.symbols, {symbols}", pairs)
+    _require(length >= 4 * pairs, f"task.length must be at least {4 * pairs}", length)
+    keys = 1 + distinct(rng, np.full(count, symbols - 1), pairs)
+    values = symbols + distinct(rng, np.full(count, symbols), pairs)
+    # The largest after Gumbel noise are draws without replacement.
+    odds = -0.99 * np.log(np.arange(1, length // 2 - pairs + 1))
+    gaps = np.argsort(-odds - rng.gumbel(size=(count, len(odds))))[:, :pairs]
+    inputs, targets = np.zeros((2, count, length), int)
+    inputs[:, : 2 * pairs] = np.stack([keys, values], axis=-1).reshape(count, -1)
+    asked = np.arange(count)[:, None], 2 * (pairs + gaps)
+    inputs[asked], targets[asked] = keys, values
+    return _sequences(inputs, targets, targets > 0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Generated:
-    """A `Source` that draws fresh sequences from `generate(rng, count)`."""
+    """A `Source` that draws fresh sequences from `generate(rng, count)`, or from `for_test`."""
 
     generate: Callable[[np.random.Generator, int], Sequences]
     vocabulary: int
+    for_test: Callable[[np.random.Generator, int], Sequences] | None = None
 
     def windows(
         self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
@@ -143,6 +165,8 @@ class Generated:
         return cut_windows(rng, own, at_start, window, rows)
 
     def held_out(self, split: str, count: int) -> Sequences:
+        if split == "test" and self.for_test:
+            return Generated(self.for_test, self.vocabulary).held_out(split, count)
         return self._draw(np.random.default_rng(_HELD_OUT_SEEDS[split]), count or _HELD_OUT_COUNT)
 
     def _draw(self, rng: np.random.Generator, count: int) -> Sequences:

@@ -35,6 +35,20 @@ def tinystories(data_dir: Path, test_path: Path | None, **options: Any) -> dict[
     return from_files(train, test_path or own[0], **options)
 
 
+def shakespeare(
+    data_dir: Path, test_path: Path | None, valid_path: Path | None = None, **options: Any
+) -> dict[str, Stream]:
+    """Tiny Shakespeare. Its last tenth, which nanoGPT scores, is the test set.
+
+    Its beginning validates, so that training keeps the start of the play in which the test begins.
+    """
+    (path,) = published.locate("shakespeare", data_dir)
+    tokens, paths = read_tokens(path, **options), {"test": test_path, "valid": valid_path}
+    first, last = len(tokens) * 3 // 100, (len(tokens) - 1) * 9 // 10
+    parts = {"valid": tokens[: first + 1], "train": tokens[first : last + 1], "test": tokens[last:]}
+    return _divide(parts | {k: read_tokens(x, **options) for k, x in paths.items() if x}, path)
+
+
 def from_tfds(
     name: str,
     folder: Path,

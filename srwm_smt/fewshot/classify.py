@@ -15,7 +15,7 @@ from srwm_smt.data.images import pixels, white_level
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.fewshot import backbone, sources
 from srwm_smt.fewshot.experiment import FewShotExperiment
-from srwm_smt.fewshot.model import Classifier
+from srwm_smt.fewshot.model import Classifier, label_count
 from srwm_smt.fewshot.settings import data_sections
 from srwm_smt.training import mesh
 from srwm_smt.training.parameters import Params
@@ -40,7 +40,7 @@ def classify(
 ) -> Classification:
     """Averages the predictions of several episodes, each of the size that the model trained on."""
     config, names = experiment.config, sources.names(experiment.config)
-    ways, shots = config.episode.ways, config.episode.shots
+    ways, shots = label_count(config), config.episode.shots
     if like and like not in names:
         raise unknown_name("data set", like, names)
     if not isinstance(examples, Mapping) or not 2 <= len(examples) <= ways:

@@ -79,6 +79,14 @@ def overall(found: Scores, episodes: Episodes) -> dict[str, Any]:
     }
 
 
+def by_task(found: Scores, episodes: Episodes, starts: np.ndarray, tasks: int) -> dict[str, float]:
+    """The last step's accuracy, by which task showed its class. `starts` are each class's first."""
+    classes = np.searchsorted(starts, episodes.inputs, "right")
+    task = (classes == classes[:, -1:]).argmax(1) * tasks // (classes.shape[1] - 1)
+    correct = found.label[:, -1] == episodes.targets[:, -1]
+    return {f"task_{i + 1}_accuracy": float(correct[task == i].mean()) for i in np.unique(task)}
+
+
 def delayed(
     score: Scorer, episodes: Episodes, names: Sequence[str], rng: np.random.Generator
 ) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from srwm_smt.data.image_sets import SPLITS, ImageSet
 from srwm_smt.errors import check_ids
 from srwm_smt.fewshot import evaluation, objectives, showcase, sources
 from srwm_smt.fewshot.augment import add_noise, flip_signs, warp
-from srwm_smt.fewshot.model import Classifier
+from srwm_smt.fewshot.model import Classifier, label_count
 from srwm_smt.fewshot.settings import GIVEN, data_sections, phase_names
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops import sharding
@@ -27,7 +27,6 @@ from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import STATISTICS, Phase
 
-_ADAM = functools.partial(optimizers.adamw, b2=0.995, eps=1e-9)
 _IMAGES_AT_ONCE = 192
 
 
@@ -53,9 +52,16 @@ class FewShotExperiment(Experiment):
         self._feature_count = model.vision.features
         self._is_delayed = config.protocol == "delayed"
         self._cached_features: dict[str, tuple[bytes, list[np.ndarray]]] = {}
+        self._synchronous = functools.partial(
+            episodes.synchronous,
+            ways=config.episode.ways,
+            tasks=config.episode.tasks,
+            share_labels=config.episode.incremental == "domain",
+        )
         self._held_out = functools.cache(self._draw_held_out)
         # A synchronous query is in the same segment as its support set.
-        segment = config.episode.ways * config.episode.shots + (not self._is_delayed)
+        segment = config.episode.tasks * config.episode.ways * config.episode.shots
+        segment += not self._is_delayed
         self._scores = mesh.mapped(lambda p, x: evaluation.scores(self.model(p), x, segment))
         self._features = mesh.mapped(
             lambda params, batch: self.model(params).features(sources.scale(config, *batch))
@@ -78,7 +84,7 @@ class FewShotExperiment(Experiment):
 
     def check_inputs(self, *inputs: np.ndarray) -> None:
         for labels in inputs[1:2]:
-            check_ids("A label", labels, self.config.episode.ways)
+            check_ids("A label", labels, label_count(self.config))
 
     def check_data(self) -> None:
         self._held_out("valid")
@@ -114,10 +120,14 @@ class FewShotExperiment(Experiment):
         build = {"pretrain": self._pretrain_phase, **episodic}
         return [build[name](name) for name in self.config.phases or phase_names(self.config)]
 
+    def _optimizer(self, name: str) -> Callable[..., Any]:
+        chosen = optimizers.OPTIMIZERS[self.config[name].optimizer]
+        return functools.partial(chosen, b2=0.995, eps=1e-9)
+
     def _pretrain_phase(self, name: str) -> Phase:
         return self.configured_phase(
             name,
-            _ADAM,
+            self._optimizer(name),
             tables=lambda params: (self.sets["train"],),
             draw=lambda rng, size, sets: _gather_own(sets, episodes.pairs(rng, size, sets)),
             loss=self._pretrain_loss,
@@ -137,7 +147,7 @@ class FewShotExperiment(Experiment):
 
         return self.configured_phase(
             name,
-            _ADAM,
+            self._optimizer(name),
             tables=lambda p: (self.features(p, "train") if is_frozen else self.sets["train"],),
             draw=lambda rng, size, tables: _gather_own(tables, self._draw(rng, size, name)),
             example=example,
@@ -153,9 +163,7 @@ class FewShotExperiment(Experiment):
         if "shots" in self.config[phase]:
             shots, most_trimmed = min(self.config[phase].shots, shots), 0
         if not self._is_delayed:
-            return episodes.synchronous(
-                rng, batch_size, sets[0], episode.ways, shots, episode.queries
-            )
+            return self._synchronous(rng, batch_size, sets[0], shots=shots, queries=episode.queries)
         # Streams go to micro-batches round-robin, so each of those can be one group.
         groups = self.config[phase].accumulate if episode.trim_together else batch_size
         order = rng.permuted(np.tile(np.arange(len(sets)), (groups, 1)), axis=1)
@@ -222,7 +230,9 @@ class FewShotExperiment(Experiment):
         rng, sets = np.random.default_rng(SPLITS.index(split)), self.sets[split]
         count, episode = self.config.eval[f"{split}_episodes"], self.config.episode
         if not self._is_delayed:
-            return episodes.synchronous(rng, count, sets[0], episode.ways, episode.shots, 1)
+            in_order = split == "test" and self.config.test_data.in_order
+            options = {"shots": episode.shots, "queries": 1, "in_order": in_order}
+            return self._synchronous(rng, count, sets[0], **options)
         order = (np.arange(count * len(sets))[:, None] + np.arange(len(sets))) % len(sets)
         return episodes.delayed(rng, sets, episode.ways, episode.shots, order, np.zeros_like(order))
 
@@ -239,7 +249,11 @@ class FewShotExperiment(Experiment):
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         score, drawn = functools.partial(self._score, params, split), self._held_out(split)
         if not self._is_delayed:
-            return evaluation.overall(score(drawn), drawn)
+            found, tasks = score(drawn), self.config.episode.tasks
+            metrics = evaluation.overall(found, drawn)
+            if tasks > 1:
+                metrics |= evaluation.by_task(found, drawn, self.sets[split][0].starts, tasks)
+            return metrics
         names = sources.names(self.config)
         return evaluation.delayed(score, drawn, names, np.random.default_rng(0))
 

@@ -21,6 +21,12 @@ class Reading(NamedTuple):
     hidden: list[jax.Array]
 
 
+def label_count(config: ConfigDict) -> int:
+    """The classifier's outputs: more than `episode.ways` if no two tasks share a label."""
+    episode = config.episode
+    return episode.ways * (episode.tasks if episode.incremental == "class" else 1)
+
+
 class Standardizer(nnx.Module):
     """In a vision net's place, for given features [N, F]: it holds the training set's moments."""
 
@@ -38,7 +44,7 @@ class Classifier(nnx.Module):
 
     def __init__(self, config: ConfigDict) -> None:
         dtype, rngs = jnp.dtype(config.dtype), nnx.Rngs(config.seed)
-        self.ways, self.label_scale = config.episode.ways, config.model.label_scale
+        self.ways, self.label_scale = label_count(config), config.model.label_scale
         self.unit_features = config.model.unit_features
         # First, so that a seed gives every core the same vision net.
         shared = {"dropout": config.vision.dropout, "dtype": dtype, "rngs": rngs}

@@ -47,6 +47,13 @@ class _Data(fields.Section):
     """How many of a folder's classes test. 0 takes a fifth."""
 
 
+class _TestData(_Data):
+    name: str = ""
+    """With this or a path, all classes of another data set replace the test split."""
+    in_order: bool = False
+    """Every test episode takes the first classes, sorted by name, as Split-MNIST does."""
+
+
 class _Images(fields.Section):
     size: int = Field(default=84, ge=LEAST_IMAGE_SIZE)
     """The side of an image, in pixels."""
@@ -62,6 +69,10 @@ class _Episode(fields.Section):
     """N, the classes in an episode."""
     shots: PositiveInt = 5
     """K, the examples of each class."""
+    tasks: PositiveInt = 1
+    """Sets of N classes that a synchronous episode shows in turn. Queries then come from all."""
+    incremental: Literal["domain", "class"] = "domain"
+    """Whether those tasks use the same N labels, or each class has its own."""
     queries: PositiveInt = 1
     """The queries in a synchronous training episode."""
     trim: NonNegativeInt = 0
@@ -97,7 +108,7 @@ class _Model(fields.Section):
     """Centres and scales each image's features."""
 
 
-class _Pretrain(fields.Phase):
+class _Pretrain(fields.SupervisedPhase):
     temperature: float = Field(default=0.1, ge=1e-3)
     """The contrastive loss's temperature. Its batch is `batch_size` classes of two images each."""
     warp: fields.Fraction = 0.15
@@ -106,12 +117,12 @@ class _Pretrain(fields.Phase):
     """The weight of the loss on each data set's mean features."""
 
 
-class _Curriculum(fields.Phase):
+class _Curriculum(fields.SupervisedPhase):
     shots: PositiveInt = 5
     """K in this phase, whose streams are not trimmed."""
 
 
-class _Train(fields.Phase):
+class _Train(fields.SupervisedPhase):
     recall_weight: NonNegativeFloat = 0.0
     """The recall loss's weight, in `curriculum` too. The first layer is then a separate core."""
     feature_noise: NonNegativeFloat = 0.0
@@ -135,6 +146,7 @@ _SCHEMA = {
     "": _Top(experiment="fewshot"),
     "data": _Data(),
     "second_data": _Data(),
+    "test_data": _TestData(),
     "images": _Images(),
     "episode": _Episode(),
     "vision": _Vision(),
@@ -223,6 +235,8 @@ def settle(config: ConfigDict) -> None:
     if config.protocol == "delayed":
         length = config.episode.ways * config.episode.shots
         check_range("episode.trim", config.episode.trim, 0, length - 1)
+        if config.episode.tasks > 1 or config.test_data.name or config.test_data.path:
+            raise InputError("episode.tasks and test_data need the synchronous protocol.")
     elif len(data_sections(config)) > 1:
         raise InputError(f"second_data needs the delayed protocol; got {config.protocol!r}.")
     if config.train.recall_weight and (config.protocol != "delayed" or config.core.layers < 2):

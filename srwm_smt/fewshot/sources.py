@@ -59,9 +59,10 @@ def load(
     config: ConfigDict, data_dir: Path, given: GivenExamples | None = None
 ) -> dict[str, list[ImageSet]]:
     """The sets of "train", "valid" and "test", each large enough for the config's episodes."""
-    ways, shots, queries = (config.episode[x] for x in ("ways", "shots", "queries"))
+    episode, other = config.episode, config.test_data
+    ways, has_other = episode.ways * episode.tasks, bool(other.name or other.path)
     sets: dict[str, list[ImageSet]] = {split: [] for split in SPLITS}
-    for section in data_sections(config):
+    for section in data_sections(config) + [other] * has_other:
         title = section.path if _is_folder(section) else section.name
         items, rows, own_split = _items(config, section, data_dir, given)
         if config.vision.name == "dinov2":
@@ -71,9 +72,14 @@ def load(
             raise InputError(
                 f"{title} has {items.shape[1]} features; the model has {config.vision.features}."
             )
+        is_other = section is other
         if is_features and section.rotations:
             section = ConfigDict(section.to_dict() | {"rotations": False})
-        for split, members in _split(own_split, list(rows), section, ways, title).items():
+        if is_other:
+            parts, sets["test"] = {"test": sorted(rows)}, []
+        else:
+            parts = _split(own_split, list(rows), section, ways, title)
+        for split, members in parts.items():
             images = ImageSet(
                 f"the {split} split of {title}",
                 items,
@@ -82,8 +88,9 @@ def load(
                 turns=4 if section.rotations else 1,
                 invert=section.invert and not is_features,
             )
-            asked = -(-queries // ways) if split == "train" else 1
-            each = shots + asked if config.protocol == "synchronous" else max(shots, 2)
+            asked = -(-episode.queries // ways) if split == "train" else 1
+            is_delayed = config.protocol == "delayed"
+            each = max(episode.shots, 2) if is_delayed else episode.shots + asked
             episodes.check_enough(images, ways, each)
             sets[split].append(images)
     return sets

@@ -109,6 +109,8 @@ class SRWM(_HeadedCore):
             with the softmax over each head. `gates=1` always uses it.
         short_convolution: feed the SRWM a causal depthwise convolution of h, of width 4. A layer's
             state is then the offset and the last three inputs, [B, 3, D].
+        query_scale: scales the initial Wq. Irie et al. (2023), arXiv:2310.16076, take 0.01.
+        gate_mean: the mean of the initial Wb, for which they take −1.
         implementation: passed to the operator; see `ops.srwm`.
         dtype: the dtype of the linear maps. Parameters and states stay float32.
         rngs: for the initial parameters.
@@ -127,6 +129,8 @@ class SRWM(_HeadedCore):
         radius: float = 0.0,
         softmax_input: bool = False,
         short_convolution: bool = False,
+        query_scale: float = 1.0,
+        gate_mean: float = 0.0,
         implementation: str = "auto",
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
@@ -139,6 +143,8 @@ class SRWM(_HeadedCore):
             radius=radius,
             softmax_input=softmax_input or gates == 1,
             convolves=short_convolution,
+            query_scale=query_scale,
+            gate_mean=gate_mean,
             implementation=implementation,
         )
 

@@ -141,10 +141,20 @@ class SRWMLayer(_MayConvolve):
     """LN(h) + drop(SRWM(h) Wo), or with `softmax_input`, h + drop(SRWM(softmax(h)) Wo)."""
 
     def __init__(
-        self, settings: CoreSettings, *, softmax_input: bool, convolves: bool, **options: Any
+        self,
+        settings: CoreSettings,
+        *,
+        softmax_input: bool,
+        convolves: bool,
+        query_scale: float,
+        gate_mean: float,
+        **options: Any,
     ) -> None:
         super().__init__(settings, **options)
-        self.w0 = self._starting_matrix(3 * self.head_size + options["gates"], settings.rngs)
+        d = self.head_size
+        w0 = self._starting_matrix(3 * d + options["gates"], settings.rngs)[...]
+        w0 = w0.at[..., d : 2 * d].multiply(query_scale).at[..., 3 * d :].add(gate_mean)
+        self.w0 = nnx.Param(w0)
         self.norm = None if softmax_input else layer_norm(settings.width, rngs=settings.rngs)
         self.convolution = ShortConvolution(settings.width, settings.rngs) if convolves else None
 

@@ -29,14 +29,14 @@ def encode_prefixes(
         transformer: of blocks that are not causal.
         tokens: [B, L, D].
         mask: [B, L], false at padding.
-        registers: [K, D].
+        registers: [B, N, K, D], their inputs.
         ends: [N], increasing: the position of each prefix's last token.
         reach: how many tokens one layer sees, up to a query's own or its prefix's last.
     """
-    length, (count, width) = ends[-1] + 1, registers.shape
+    length, count = ends[-1] + 1, registers.shape[2]
     tokens, mask, times = tokens[:, :length], mask[:, :length], np.arange(length)
     places = (ends[:, None] + 1 + np.arange(count)).ravel()
-    h = jnp.tile(registers, (len(tokens), len(ends), 1))
+    h = jax.lax.collapse(registers, 1, 3)
     for block in transformer.blocks:
         normed_tokens, normed = block.attention_norm(tokens), block.attention_norm(h)
         keys = block.keys_and_values(normed_tokens, times)
@@ -46,7 +46,7 @@ def encode_prefixes(
         if block is not transformer.blocks[-1]:
             y = _attend(block, block.queries(normed_tokens, times), times, keys, mask, reach)
             tokens = block.finish(tokens, y)
-    return transformer.norm(h).reshape(len(h), len(ends), count, width)
+    return transformer.norm(h).reshape(registers.shape)
 
 
 def _attend(

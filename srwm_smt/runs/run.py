@@ -22,7 +22,7 @@ from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.predictions import Prediction, predict
 from srwm_smt.smt.samples import Sampler
 from srwm_smt.smt.teacher import Teacher
-from srwm_smt.storage import PathLike, as_path
+from srwm_smt.storage import PathLike
 from srwm_smt.training import mesh, parameters
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
@@ -245,7 +245,8 @@ def load(
     An exported file needs that for a task only to evaluate.
 
     Args:
-        workdir: a run folder, or a file from `Run.export`.
+        workdir: a run folder, a file from `Run.export`, or a model that comes with the library:
+            "pretrained:shakespeare", "pretrained:omniglot" or "pretrained:parity".
         data_dir: where data sets are; by default `SRWM_SMT_DATA_DIR`, else where training looked.
         overrides: values by dotted field name, such as {"task.length": 128} to evaluate on longer
             sequences. The weights must still fit. Nothing is written, and `results` is None.
@@ -254,7 +255,8 @@ def load(
     Returns:
         The `Run`.
     """
-    path, found = as_path(workdir), saved.read(workdir)
+    path = saved.located(workdir)
+    found = saved.read(path)
     config = methods.resolve(ConfigDict(contents.relocated(found.record, path)))
     if overrides:
         stored, found.record["results"] = methods.unused_fields(config), None

@@ -9,16 +9,18 @@ from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt import tensor_files
-from srwm_smt.errors import InputError, summary
+from srwm_smt.errors import InputError, summary, unknown_name
 from srwm_smt.run_folder import FORMAT_VERSION, RunFolder, check_format, upgraded
 from srwm_smt.runs import contents
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.task_fields import TASK_FIELDS
 from srwm_smt.smt.tasks import TASKS
-from srwm_smt.storage import PathLike
+from srwm_smt.storage import PathLike, as_path
 from srwm_smt.training import checkpoints
 from srwm_smt.training.checkpoints import Progress
 from srwm_smt.training.experiment import Experiment
+
+_PRETRAINED = "pretrained:"
 
 
 class Saved(NamedTuple):
@@ -29,9 +31,20 @@ class Saved(NamedTuple):
     params: Mapping[str, Any]
 
 
+def located(source: PathLike) -> Path:
+    """The path of a run folder or an exported file, or of the bundled "pretrained:NAME"."""
+    if not (isinstance(source, str) and source.startswith(_PRETRAINED)):
+        return as_path(source)
+    folder = Path(__file__).parent / "pretrained"
+    files = {f"{_PRETRAINED}{file.stem}": file for file in sorted(folder.glob("*.safetensors"))}
+    if source not in files:
+        raise unknown_name("model", source, files)
+    return files[source]
+
+
 def read(source: PathLike) -> Saved:
     """Opens a run folder or an exported file."""
-    folder = RunFolder.at(source)
+    folder = RunFolder(located(source))
     if folder.path.is_file():
         return _read_exported(folder.path)
     return Saved(read_record(source), *checkpoints.read_deployed(folder))
@@ -39,7 +52,7 @@ def read(source: PathLike) -> Saved:
 
 def read_record(source: PathLike) -> dict[str, Any]:
     """`read(source).record`. It does not start JAX's devices."""
-    folder = RunFolder.at(source)
+    folder = RunFolder(located(source))
     if folder.path.is_file():
         return _read_exported(folder.path).record
     return folder.read_config() | {

@@ -7,6 +7,7 @@ Axis letters: B batch, T time, K memory tokens, D width, V vocabulary.
 
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.smt.losses import dynamics_loss, on_memories, roll_out, rollout_loss, uniformity_loss
+from srwm_smt.smt.parallel import parallel_roll_out
 from srwm_smt.smt.phases import Phase, register_phase
 from srwm_smt.smt.tasks import register_task, task_sequences, token_task
 from srwm_smt.smt.teacher import Teacher
@@ -18,6 +19,7 @@ __all__ = [
     "Teacher",
     "dynamics_loss",
     "on_memories",
+    "parallel_roll_out",
     "register_phase",
     "register_task",
     "register_updater",

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.data.sequences import Sequences
+from srwm_smt.smt.heads import scores_of
 from srwm_smt.smt.losses import squared_error
 from srwm_smt.smt.networks import MemoryCore, Model
 from srwm_smt.training import mesh
@@ -15,13 +16,18 @@ from srwm_smt.training import mesh
 Sums = dict[str, Any]
 
 
-def batch_sums(model: Model, batch: Sequences) -> Sums:
+def batch_sums(model: Model, batch: Sequences, whole_sequences: bool = False) -> Sums:
     """The sums over one batch of whole sequences [B, T] from which `evaluate` forms means."""
     rnn, teacher, x = model.rnn, model.teacher, model.rnn.embed(batch.inputs)
 
     def score(head: Any, features: jax.Array, part: Sequences = batch) -> Sums:
-        sums = head.summed_scores(features, part.targets, part.target_mask)
-        return sums | {"count": part.target_mask.sum()}
+        """The sum and the count of each metric."""
+        scores, asked = scores_of(head, features, part.targets), part.target_mask
+        pairs = {name: (x, asked) for name, x in scores.items()}
+        if whole_sequences:
+            pairs["step_accuracy"] = pairs["accuracy"]
+            pairs["accuracy"] = scores["accuracy"].min(1, initial=1, where=asked), asked.any(1)
+        return {name: jnp.stack([x.sum(where=m), m.sum()]) for name, (x, m) in pairs.items()}
 
     def score_each(head: Any, read: Callable[[jax.Array], jax.Array], memories: Sums) -> Sums:
         """One after another, so that `read` is compiled once."""
@@ -69,10 +75,9 @@ def evaluate(
         sums = jax.tree.map(lambda x: np.asarray(x, np.float64), sums_of(batch))
         total = sums if total is None else jax.tree.map(np.add, total, sums)
     assert total is not None
-    metrics: dict[str, Any] = {"targets": int(total["scores"][""]["count"])}
+    metrics: dict[str, Any] = {"targets": int(sequences.target_mask.sum())}
     for prefix, sums in total["scores"].items():
-        if count := sums.pop("count"):
-            metrics |= {prefix + name: float(x / count) for name, x in sums.items()}
+        metrics |= {prefix + name: float(x / count) for name, (x, count) in sums.items() if count}
     return metrics | (_drift(total["drift"]) if "drift" in total else {})
 
 

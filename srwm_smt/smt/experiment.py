@@ -33,8 +33,6 @@ from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
-_ADAM = functools.partial(optimizers.adamw, b2=0.95, eps=1e-8)
-
 
 def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Model:
     """The RNN, and for SMT its teacher, with new parameters."""
@@ -108,7 +106,7 @@ class SMTExperiment(Experiment):
             lambda split: self.task.source.held_out(split, config.eval[f"{split}_sequences"])
         )
         self._batch_sums = mesh.summed(
-            lambda params, batch: evaluation.batch_sums(self.model(params), batch)
+            lambda p, batch: evaluation.batch_sums(self.model(p), batch, self.task.whole_sequences)
         )
         self._generate = jax.jit(
             lambda params, *args, **sizes: generate(self.model(params).rnn, *args, **sizes),
@@ -158,7 +156,7 @@ class SMTExperiment(Experiment):
 
         return self.configured_phase(
             name,
-            _ADAM,
+            functools.partial(optimizers.OPTIMIZERS[section.optimizer], b2=0.95, eps=1e-8),
             draw=draw,
             loss=lambda params, batch, key: phase.loss(self.model(params), batch, key),
             trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),

@@ -47,11 +47,16 @@ def dynamics_loss(
     Returns:
         A scalar.
     """
+    predicted = one_step(cell, initial, inputs, memories)
+    return masked_mean(squared_error(predicted, memories), mask, axis_name)
+
+
+def one_step(cell: Cell, initial: Any, inputs: Any, memories: Any) -> Any:
+    """f(m_{t−1}, x_t) at every t, shaped as `memories`."""
     _check(cell, initial, inputs, memories)
     previous = jax.tree.map(lambda a, m: jnp.hstack([a[:, None], m[:, :-1]]), initial, memories)
     predicted = cell(*jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (previous, inputs)))
-    predicted = jax.tree.map(lambda x, m: x.reshape(m.shape), predicted, memories)
-    return masked_mean(squared_error(predicted, memories), mask, axis_name)
+    return jax.tree.map(lambda x, m: x.reshape(m.shape), predicted, memories)
 
 
 def rollout_loss(

@@ -38,6 +38,8 @@ def smt_loss(
     splits: int,
     dynamics_weight: float | None,
     uniformity_weight: float,
+    far_splits: int = 0,
+    step_weight: float = 0.0,
     detach: bool = False,
     noise: float = 0.0,
 ) -> tuple[jax.Array, Metrics]:
@@ -50,9 +52,18 @@ def smt_loss(
     times = context - 1 + np.arange(splits + 1)
     memories = teacher.encode(batch.inputs, batch.input_mask, times=times)
     at_cuts, has_read = memories[:, :-1], batch.input_mask[:, times[:-1]]
-    decoder = teacher.decoder_scores(
-        at_cuts, batch, future=future, times=times[:-1], axis_name=axis
-    )
+
+    def decoded(cuts: Any, future: int) -> Metrics:
+        return teacher.decoder_scores(
+            at_cuts[:, cuts], batch, future=future, times=context - 1 + cuts, axis_name=axis
+        )
+
+    decoder = decoded(np.arange(splits), 1 if far_splits else future)
+    if far_splits:
+        # One from each stretch of the window, so that no step lacks the memories that matter.
+        shift = jax.random.uniform(jax.random.fold_in(key, 2))
+        cuts = ((np.arange(far_splits) + shift) * splits / far_splits).astype(int)
+        decoder = jax.tree.map(lambda a, b: (a + b) / 2, decoder, decoded(cuts, future))
     spread = losses.uniformity_loss(at_cuts, key, mask=has_read, axis_name=axis)
     loss = decoder["loss"] + uniformity_weight * spread
     metrics = {f"decoder_{name}": x for name, x in decoder.items()} | {"uniformity_loss": spread}
@@ -69,9 +80,12 @@ def smt_loss(
     following, key = batch.take(times[1:]), jax.random.fold_in(key, 1)
     jitter = sharding.own_draw(jax.random.normal, key, at_cuts.shape) if noise else None
     steps, mask = (following.inputs, has_read, jitter), following.input_mask
-    dynamics = losses.dynamics_loss(
-        cell, labels[:, 0], steps, labels[:, 1:], mask=mask, axis_name=axis
-    )
+    stepped = losses.one_step(cell, labels[:, 0], steps, labels[:, 1:])
+    dynamics = sharding.masked_mean(losses.squared_error(stepped, labels[:, 1:]), mask, axis)
+    if step_weight:
+        scores = teacher.decoder_scores(stepped, batch, future=1, times=times[1:], axis_name=axis)
+        loss += step_weight * scores["loss"]
+        metrics |= {f"step_{name}": x for name, x in scores.items()}
     return loss + dynamics_weight * dynamics, metrics | {"dynamics_loss": dynamics}
 
 

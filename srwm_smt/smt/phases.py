@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from srwm_smt.data.sequences import Window
 from srwm_smt.registry import Registry
-from srwm_smt.smt import core_objectives, objectives
+from srwm_smt.smt import core_objectives, objectives, swept_objectives
 
 MEMORY_CORE = "memory"
 """SMT's own core: an updater and a readout, sized by `config.model`."""
@@ -43,7 +43,14 @@ def _lead_in(config: ConfigDict, start_share: float) -> int:
     return 1 if config.model.encoder == "one_pass" and start_share == 1 else config.model.context
 
 
-def _smt(config: ConfigDict, future: int, splits: int, start_share: float) -> Phase:
+def _smt(
+    config: ConfigDict,
+    future: int,
+    splits: int,
+    far_splits: int,
+    start_share: float,
+    target_share: float,
+) -> Phase:
     context, splits = _lead_in(config, start_share), splits or config.task.length + 1
     has_updater = config.core.name == MEMORY_CORE
     loss = functools.partial(
@@ -51,12 +58,14 @@ def _smt(config: ConfigDict, future: int, splits: int, start_share: float) -> Ph
         context=context,
         future=future,
         splits=splits,
+        far_splits=far_splits,
         dynamics_weight=config.smt.dynamics_weight if has_updater else None,
         uniformity_weight=config.smt.uniformity_weight,
+        step_weight=config.smt.step_weight,
         detach=config.smt.detach,
         noise=config.smt.memory_noise,
     )
-    window = objectives.smt_window(context, future, splits)
+    window = objectives.smt_window(context, future, splits)._replace(target_share=target_share)
     if has_updater:
         return Phase(loss, ("teacher", "rnn"), window, ties_readout=True)
     return Phase(loss, ("teacher",), window, select="teacher_loss", ties_readout=True)
@@ -69,17 +78,28 @@ def _dmt(config: ConfigDict) -> Phase:
         window = Window(0, dmt.rollout - 1, memories=dmt.rollout)
         return Phase(functools.partial(core_objectives.taught_loss, **options), batches=window)
     options |= {"context": context, "label_every": dmt.label_every}
+    loss = functools.partial(objectives.dmt_loss, **options)
+    if dmt.sweeps:
+        loss = functools.partial(swept_objectives.dmt_loss, **options, **_sweeping(dmt))
     window = objectives.rollout_window(context, dmt.rollout)
-    return Phase(
-        lambda model, batch, _: objectives.dmt_loss(model, batch, **options), batches=window
-    )
+    return Phase(lambda model, batch, _: loss(model, batch), batches=window)
 
 
-def _bptt(rollout: int, truncate: int) -> Phase:
+def _bptt(config: ConfigDict) -> Phase:
+    bptt, truncate = config.bptt, config.bptt.truncate or None
+
     def loss(model: Any, batch: Any, key: Any) -> Any:
-        return core_objectives.bptt_loss(model.rnn, batch, key, truncate or None)
+        if bptt.sweeps:
+            return swept_objectives.bptt_loss(
+                model.rnn, batch, truncate=truncate, **_sweeping(bptt)
+            )
+        return core_objectives.bptt_loss(model.rnn, batch, key, truncate)
 
-    return Phase(loss, batches=Window(0, rollout, memories=rollout + 1))
+    return Phase(loss, batches=Window(0, bptt.rollout, memories=bptt.rollout + 1))
+
+
+def _sweeping(section: ConfigDict) -> dict[str, Any]:
+    return {"sweeps": section.sweeps, "block": section.block, "method": section.sweep_method}
 
 
 PHASES = Registry[Phase]("phase", {"pretrain": _smt, "smt": _smt, "dmt": _dmt, "bptt": _bptt})

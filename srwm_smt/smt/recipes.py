@@ -85,6 +85,28 @@ def shrink(config: ConfigDict) -> None:
     config.bptt.update(steps=steps, learning_rate=3e-3, eval_every=200)  # As many sequences.
 
 
+def for_cores(name: str, variant: str, **task: Any) -> ConfigDict:
+    """Trains a small SRWM, or any other core, by BPTT on a generated task.
+
+    Args:
+        name: the task's.
+        variant: "smoke", "cpu" or "paper".
+        **task: its fields, with `length`.
+
+    Returns:
+        An unlocked config.
+    """
+    config = synthetic(name, **task)
+    config.update(method="bptt", dtype="float32", log_every=100)
+    config.model.width = 32
+    config.core.update(name="srwm", layers=1, heads=2, ff_width=32)
+    config.bptt.update(steps=30_000, learning_rate=2e-2, schedule="cosine", eval_every=2000)
+    if variant != "paper":
+        config.bptt.update(steps=1500, batch_size=16, eval_every=0)
+        config.eval.test_sequences = 1024
+    return smoke(config) if variant == "smoke" else config
+
+
 def natural(name: str, variant: str, **task: Any) -> ConfigDict:
     """The paper's settings for stored data, or for another variant, those that fit a CPU.
 
@@ -114,6 +136,46 @@ def natural(name: str, variant: str, **task: Any) -> ConfigDict:
     config.bptt.update(steps=9700, learning_rate=3e-3, rollout=32, eval_every=1000)
     config.eval.valid_sequences = 64
     return config
+
+
+def every_split(config: ConfigDict) -> None:
+    """Trains every cut point of a window in one pass of a convolved teacher, all by Muon.
+
+    Args:
+        config: a `:cpu` variant. It is changed in place.
+    """
+    config.model.update(encoder="one_pass", short_convolution=True)
+    for section in (config.pretrain, config.smt, config.dmt, config.bptt):
+        section.update(optimizer="muon", learning_rate=1e-2, weight_decay=0.1, start_share=1.0)
+        section.update(schedule="linear", warmup_share=0.03)
+    config.smt.splits = 0
+    config.dmt.update(label_every=1, truncate=4, sweeps=1)
+
+
+def text(variant: str, **task: Any) -> ConfigDict:
+    """The settings that do best on text.
+
+    Args:
+        variant: "smoke", "cpu" or "paper".
+        **task: fields of the task `text`.
+
+    Returns:
+        An unlocked config.
+    """
+    config = natural("text", variant, **task)
+    config.bptt.start_share = 1.0
+    if variant == "paper":
+        return config
+
+    every_split(config)
+    config.model.update(width=96, memory_tokens=1, context=64, heads=3, updater="mlp")
+    # The teacher must give up what no updater could follow. Uniformity keeps it from collapsing.
+    config.smt.update(dynamics_weight=3.0, uniformity_weight=0.1, step_weight=1.0)
+    config.smt.update(steps=2000, batch_size=16, splits=64, future=1, eval_every=0)
+    config.dmt.update(steps=400, batch_size=16, rollout=64, learning_rate=2e-3, eval_every=0)
+    config.bptt.update(batch_size=16, rollout=64)
+    config.log_every, config.eval.test_sequences = 50, 0
+    return smoke(config) if variant == "smoke" else config
 
 
 def images(name: str, variant: str, side: int) -> ConfigDict:

@@ -35,6 +35,8 @@ class _Model(fields.Section):
     """Features in a head. Rotary embeddings rotate half of them, in pairs."""
     encoder: Literal["windowed", "one_pass"] = "windowed"
     """The paper's encoder, or one that gives all memories of a sequence in one pass."""
+    short_convolution: bool = False
+    """Gives the teacher's encoder a causal convolution, and starts a memory at the newest input."""
     encoder_layers: PositiveInt = 8
     """The teacher's encoder's depth."""
     decoder_layers: PositiveInt = 4
@@ -58,7 +60,7 @@ class _Core(fields.Core):
     """The inputs that the `transformer` core sees. 0 means `bptt.rollout`."""
 
 
-class _Windows(fields.Phase):
+class _Windows(fields.SupervisedPhase):
     start_share: Fraction = 1.0
     """The fraction of training windows that begin at the start of a sequence."""
 
@@ -68,10 +70,14 @@ class OwnPhase(_Windows, extra="allow"):
 
 
 class _Pretrain(_Windows):
+    far_splits: NonNegativeInt = 0
+    """Only this many cut points, drawn at each step, predict past their own target. 0 means all."""
     future: PositiveInt = 1
     """Tf, the targets that the decoder predicts from a memory. Cover the task's longest delay."""
     splits: NonNegativeInt = 0
     """Consecutive cut points trained in each window. 0 takes all of `task.length`."""
+    target_share: Fraction = 0.125
+    """Of the windows that begin inside a sequence, the fraction whose first cut is at a target."""
 
 
 class _SMT(_Pretrain):
@@ -79,6 +85,8 @@ class _SMT(_Pretrain):
     """λ_dyn, in `pretrain` too."""
     uniformity_weight: NonNegativeFloat = 0.001
     """λ_unif, in `pretrain` too."""
+    step_weight: NonNegativeFloat = 0.0
+    """λ_step, the weight of the decoder's loss on the updater's one-step memories."""
     memory_noise: NonNegativeFloat = 0.0
     """The deviation of Gaussian noise on the memories that the updater reads."""
     detach: bool = False
@@ -90,6 +98,12 @@ class _SMT(_Pretrain):
 class _Rollouts(_Windows):
     truncate: NonNegativeInt = 0
     """Cuts the gradient through time every n steps. 0 never cuts."""
+    sweeps: NonNegativeInt = 0
+    """Rolls the `memory` core out in parallel, by this many sweeps. 0 goes step by step."""
+    block: PositiveInt = 16
+    """The sequential steps in a sweep."""
+    sweep_method: Literal["jacobi", "newton"] = "jacobi"
+    """How a sweep corrects the start of each block. `newton` is DEER."""
 
 
 class _DMT(_Rollouts):
@@ -180,4 +194,7 @@ def settle(config: ConfigDict) -> None:
         raise InputError(
             "BPTT has no teacher, so teacher_from must be empty, and phases need none."
         )
+    for name in ("dmt", "bptt"):
+        if config[name].sweeps and config.core.name != MEMORY_CORE:
+            raise InputError(f"{name}.sweeps needs the memory core, got {config.core.name!r}.")
     config.task.update(measured_fields(config.task.to_dict()))

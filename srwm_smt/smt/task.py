@@ -32,6 +32,7 @@ class Task:
         raster: how a sequence is an image, if it is one.
         yardsticks: held-out sequences → metrics that need no model.
         form: what inputs and targets are, as the fields of the task "data" say it.
+        whole_sequences: whether "accuracy" counts only sequences whose every target is right.
         tokens_per_byte: of a split, if the task is text.
         kept: the text of each file that a run must keep, by name.
     """
@@ -47,6 +48,7 @@ class Task:
     raster: Raster | None = None
     yardsticks: Callable[[Sequences], dict[str, float]] = lambda sequences: {}
     form: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    whole_sequences: bool = False
     tokens_per_byte: Callable[[str], float] | None = None
     kept: Mapping[str, str] = dataclasses.field(default_factory=dict)
 

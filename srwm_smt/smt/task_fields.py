@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from srwm_smt.data.languages import LANGUAGES
 from srwm_smt.fields import MEASURED, Fraction, Path, Section
 
 _Numbers = Annotated[Any, MEASURED]
@@ -54,6 +55,20 @@ class _Modular(_Symbols):
     """The fraction of n below which a and b lie."""
 
 
+class _Recall(_Symbols):
+    pairs: PositiveInt = 4
+    """Keys in a sequence, each with its value. The vocabulary is twice `symbols`."""
+
+
+class _Language(Task):
+    length: PositiveInt = 50
+    """The longest word in training and validation."""
+    test_length: PositiveInt = 100
+    """Test words are longer than `length`, and at most this long."""
+    language: Literal[tuple(LANGUAGES)] = "parity"  # type: ignore[valid-type]
+    """A formal language, or the word problem of the group S3."""
+
+
 class _Files(Task):
     path: Path = ""
     """Your training file. For text, also a folder or a pattern; empty means TinyStories."""
@@ -67,7 +82,7 @@ class _Text(_Files):
     encoding: str = ""
     """A Python codec name such as `cp1251`, for all files. Empty detects each file's."""
     dataset: str = ""
-    """A text set of tensorflow-datasets, such as `tfds:tiny_shakespeare`. `path` is its folder."""
+    """`shakespeare`, or a text set of tensorflow-datasets, as `tfds:NAME`, in the folder `path`."""
     feature: str = ""
     """Which field or column holds the text, in such a set or in JSONL, Parquet or CSV."""
     tokenizer: str = "bytes"
@@ -171,6 +186,8 @@ TASK_FIELDS: dict[str, Task] = {
     "keys_values": _KeysValues(),
     "modular": _Modular(),
     "parity": Task(),
+    "mqar": _Recall(),
+    "formal": _Language(),
     "mnist": Task(),
     "sketchy": Task(),
     "text": _Text(),

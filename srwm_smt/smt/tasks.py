@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from srwm_smt.config import check_range
-from srwm_smt.data import arrays, folders, published, rasters, synthetic, text, text_files, tfds
+from srwm_smt.data import (
+    arrays,
+    folders,
+    languages,
+    published,
+    rasters,
+    synthetic,
+    text,
+    text_files,
+    tfds,
+)
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.data.streams import Stored, Stream
 from srwm_smt.errors import InputError, unknown_name
@@ -61,6 +71,18 @@ def _generated(
     return task
 
 
+def _formal(*, language: str, length: int, test_length: int) -> Task:
+    short, long = (
+        functools.partial(languages.words, language=language, shortest=a, longest=b)
+        for a, b in ((1, length), (length + 1, test_length))
+    )
+    for generate in (short, long):
+        generate(np.random.default_rng(0), 1)  # Which checks the lengths.
+    vocabulary = languages.LANGUAGES[language].vocabulary
+    source = synthetic.Generated(short, vocabulary, for_test=long)
+    return of_tokens(source, vocabulary, answer_length=1, whole_sequences=True)
+
+
 def _file(path: str) -> Path | None:
     return Path(path) if path else None
 
@@ -79,12 +101,14 @@ def _text(
     tokenizer: str = "bytes",
     kept: Mapping[str, str] | None = None,
 ) -> Task:
-    """Next-token prediction on a set of TFDS, else on the text at `path`, else on TinyStories."""
+    """Next-token prediction on a named set, else on the text at `path`, else on TinyStories."""
 
     @functools.cache
     def read() -> dict[str, Stream]:
         options: dict[str, Any] = {"encoding": encoding, "feature": feature}
         options |= {"test_path": _file(test_path), "valid_path": _file(valid_path)}
+        if dataset == "shakespeare" and not path:
+            return text.shakespeare(data_dir, **options)
         if dataset:
             return text.from_tfds(dataset, _file(path) or tfds.home(data_dir), **options)
         if path:
@@ -227,6 +251,8 @@ TASKS = Registry[Task](
         ),
         "modular": _generated(synthetic.modular, lambda n: n),
         "parity": _generated(synthetic.parity, lambda n: 2),
+        "mqar": _generated(synthetic.recall, lambda n: 2 * n),
+        "formal": _formal,
         "text": _text,
         "mnist": _images(rasters.mnist, rasters.MNIST),
         "sketchy": _images(rasters.sketchy, rasters.SKETCHY),
@@ -246,7 +272,7 @@ def register_task(name: str, factory: Callable[..., Task]) -> None:
         factory: returns a `token_task`. It gets the fields of `task` that its signature names.
     """
     TASKS.register(name, factory)
-    if name in ("series", "data"):  # Programs that are older than these tasks may use their names.
+    if name in ("series", "data", "mqar", "formal"):  # Older programs may use these names.
         TASK_FIELDS.pop(name, None)
 
 

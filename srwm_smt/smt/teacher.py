@@ -14,6 +14,7 @@ from srwm_smt.data.sequences import Sequences
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.nn.basic import linear, unit_rms
 from srwm_smt.nn.prefixes import encode_prefixes
+from srwm_smt.nn.short_convolution import ShortConvolution
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.sharding import masked_mean
 from srwm_smt.smt.heads import TokenHead, scores_of, token_embedding
@@ -66,6 +67,8 @@ class Teacher(nnx.Module):
         decoder_layers: the decoder's depth.
         encoder: "one_pass" gives every memory of a sequence in one causal pass. "windowed" is
             the paper's, which makes a bidirectional pass for each t.
+        short_convolution: adds a causal convolution of width 4 to the encoder's inputs, and the
+            newest of them to its registers. It then need not learn to attend to its neighbours.
         bottleneck: b > 0 maps each memory linearly to [1, b], after `normalize`.
         normalize: [..., D] → [..., D], applied to each memory token. The default scales to unit
             RMS; `jnp.tanh` gives the range of a plain GRU's state.
@@ -89,6 +92,7 @@ class Teacher(nnx.Module):
         encoder_layers: int = 2,
         decoder_layers: int = 1,
         encoder: str = "one_pass",
+        short_convolution: bool = False,
         bottleneck: int = 0,
         normalize: Callable[[jax.Array], jax.Array] = unit_rms,
         embedding: Callable[..., Any] | None = None,
@@ -113,6 +117,15 @@ class Teacher(nnx.Module):
         self.head = head(width, dtype, rngs)
         self.space = MemorySpace((memory_tokens, width), bottleneck, rngs, normalize)
         self.registers = learned_tokens(memory_tokens, width, rngs)
+        self.convolution = ShortConvolution(width, rngs) if short_convolution else None
+
+    def _encoder_inputs(self, tokens: jax.Array, ends: Any) -> tuple[jax.Array, jax.Array]:
+        """Embedded inputs [B, T, D] → those for the encoder, and its registers [B, N, K, D]."""
+        registers = jnp.tile(self.registers[...], (len(tokens), len(ends), 1, 1))
+        if not self.convolution:
+            return tokens, registers
+        tokens += self.convolution(tokens, None)[0]
+        return tokens, registers + tokens[:, ends, None]
 
     def encode(self, inputs: Any, mask: Any = None, *, times: Any = None) -> jax.Array:
         """The memories m_t = Encoder(x_{t−Tc+1} … x_t). None depends on a later input.
@@ -129,7 +142,8 @@ class Teacher(nnx.Module):
         tokens = jnp.where(mask[..., None], self.embed(jnp.asarray(inputs)), 0)
         at = np.arange(mask.shape[1]) if times is None else np.asarray(times)
         if self.one_pass:
-            h = encode_prefixes(self.encoder, tokens, mask, self.registers[...], at, self.context)
+            tokens, registers = self._encoder_inputs(tokens, at)
+            h = encode_prefixes(self.encoder, tokens, mask, registers, at, self.context)
             return self.space.memory(h)
 
         def encode_windows(t: Any) -> jax.Array:
@@ -152,8 +166,9 @@ class Teacher(nnx.Module):
             The memory [..., K, D] after the last input.
         """
         leading, (count, width) = mask.shape[:-1], self.registers.shape
-        registers = jnp.broadcast_to(self.registers[...], (*leading, count, width))
-        h = jnp.concatenate([jnp.where(mask[..., None], context, 0), registers], axis=-2)
+        tokens = jax.lax.collapse(jnp.where(mask[..., None], context, 0), 0, -2)
+        tokens, registers = self._encoder_inputs(tokens, np.array([-1]))
+        h = jnp.hstack([tokens, registers[:, 0]]).reshape(*leading, -1, width)
         mask = jnp.concatenate([mask, jnp.ones((*leading, count), bool)], axis=-1)
         return self.space.memory(self.encoder(h, mask, keep=slice(-count, None)))
 

@@ -9,6 +9,7 @@ from srwm_smt.training.parameters import Params
 
 # `GatedDeltaNet`'s rates of forgetting, for which zero is no natural value.
 _NO_WEIGHT_DECAY = ("/decay_log_scale", "/decay_step_bias")
+_OUTER = {"embed", "head", "convolution"}
 
 
 def schedule(name: str, peak: float, steps: int, warmup_share: float) -> optax.Schedule:
@@ -46,6 +47,33 @@ def adamw(
     return optax.chain(_clip_each_module(clip_norm), adam)
 
 
+def muon(
+    rate: optax.Schedule, *, weight_decay: float, clip_norm: float, b2: float, eps: float
+) -> optax.GradientTransformation:
+    """Muon (Jordan et al., 2024) for hidden linear maps, and Adam with no decay for all else.
+
+    Its updates are scaled to Adam's size (Liu et al., 2025), so that one rate serves both.
+    """
+
+    def axes(name: str, x: Any) -> Any:
+        is_hidden = (
+            name.endswith("/kernel")
+            and getattr(x, "ndim", 0) == 2
+            and not _OUTER & {*name.split("/")}
+        )
+        return optax.contrib.MuonDimensionNumbers() if is_hidden else None
+
+    both = optax.contrib.muon(
+        rate,
+        eps=eps,
+        weight_decay=weight_decay,
+        adam_b2=b2,
+        muon_weight_dimension_numbers=lambda params: {k: axes(k, x) for k, x in params.items()},
+        consistent_rms=0.2,
+    )
+    return optax.chain(_clip_each_module(clip_norm), both)
+
+
 def _clip_each_module(max_norm: float) -> optax.GradientTransformation:
     clip = optax.clip_by_global_norm(max_norm) if max_norm else optax.identity()
 
@@ -57,3 +85,6 @@ def _clip_each_module(max_norm: float) -> optax.GradientTransformation:
         return clipped
 
     return optax.stateless(update)
+
+
+OPTIMIZERS = {"adamw": adamw, "muon": muon}

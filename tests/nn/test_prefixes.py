@@ -35,6 +35,7 @@ def test_one_pass_is_a_pass_for_each_prefix(monkeypatch, ends, reach, in_a_group
     mask = np.arange(LENGTH) >= np.array([[0], [2]])
 
     def together(tokens, registers):
+        registers = jnp.tile(registers, (2, len(ends), 1, 1))
         return prefixes.encode_prefixes(transformer, tokens, mask, registers, np.array(ends), reach)
 
     def apart(tokens, registers):

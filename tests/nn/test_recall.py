@@ -1,24 +1,17 @@
 """Gated DeltaNet learns associative recall, and trains as a core of each method."""
 
-import json
-import subprocess
-import sys
-
 import pytest
 
 import srwm_smt
 from srwm_smt.doctor import training
 from srwm_smt.training import parameters
-from tests.helpers import ROOT, TINY
+from tests.helpers import TINY
 
 pytestmark = pytest.mark.slow
 
 
-def test_it_recalls_eight_pairs():
-    script = ROOT / "experiments/associative_recall.py"
-    command = [sys.executable, script, "--cores=gated_deltanet", "--rates=0.01"]
-    printed = subprocess.run(command, capture_output=True, check=True).stdout
-    assert json.loads(printed)["test/accuracy"] >= 0.99
+def test_it_recalls_eight_pairs(optimized, tmp_path):
+    assert srwm_smt.train("formal/mqar", tmp_path).results["test/accuracy"] >= 0.99
 
 
 @pytest.mark.parametrize(

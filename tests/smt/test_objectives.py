@@ -224,3 +224,50 @@ def test_temperature_and_top_k_shape_the_distribution(temperature, top_k, weight
     drawn = TokenHead(3, 1, jnp.float32, nnx.Rngs(0)).sample(logits, KEY, temperature, top_k)
     shares = np.bincount(drawn, minlength=3) / len(drawn)
     np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.015)
+
+
+def test_the_step_loss_is_the_decoders_on_one_update(model, sequences):
+    decode = jax.jit(lambda m: jax.nn.log_softmax(model.teacher.read(m)))
+    surprises = []
+    for inputs, targets, _, asked in zip(*sequences, strict=True):
+        for t in np.flatnonzero(asked):
+            before = encode(model, inputs, t - 1) if t else model.rnn.core.empty_memory()
+            surprises.append(-decode(update(model, before, inputs[t]))[targets[t]])
+    batch = from_the_start(sequences, objectives.smt_window(CONTEXT, FUTURE, LENGTH + 1))
+    loss = functools.partial(objectives.smt_loss, splits=LENGTH + 1, step_weight=2.0, **SMT)
+    total, parts = jax.jit(loss)(model, batch, KEY)
+    rest = parts["decoder_loss"] + 0.1 * parts["dynamics_loss"] + 0.5 * parts["uniformity_loss"]
+    assert_close([parts["step_loss"], (total - rest) / 2], [np.mean(surprises)] * 2, 1e-5)
+
+
+def test_far_splits_at_every_cut_average_the_near_and_the_far_loss(model, sequences):
+    batch = from_the_start(sequences, objectives.smt_window(CONTEXT, FUTURE, LENGTH + 1))
+
+    def loss(**options):
+        options = SMT | {"splits": LENGTH + 1, "dynamics_weight": None} | options
+        compiled = jax.jit(functools.partial(objectives.smt_loss, **options))
+        return compiled(model, batch, KEY)[1]["decoder_loss"]
+
+    assert_close(loss(far_splits=LENGTH + 1), (loss(future=1) + loss()) / 2, 1e-5)
+
+
+@pytest.mark.parametrize("encoder", ["one_pass", "windowed"])
+def test_a_convolved_teacher_is_causal_and_sees_its_neighbours(encoder):
+    sizes = {"context": 4, "head_size": 4, "encoder_layers": 1, "encoder": encoder}
+    teacher = smt.Teacher(9, 8, short_convolution=True, rngs=nnx.Rngs(0), **sizes)
+    teacher.encoder.blocks[0].out.kernel[...] *= 0  # So that attention brings nothing.
+    inputs = np.ones((2, 9), int)
+    inputs[1, 2] = 5
+    first, second = jax.jit(lambda x: teacher.encode(x))(inputs)
+    changed = np.abs(first - second).max((1, 2)) > 1e-6
+    np.testing.assert_array_equal(np.flatnonzero(changed), [2, 3, 4, 5])
+
+
+def test_whole_sequence_accuracy_needs_every_target(model, sequences):
+    answers = np.array(jax.jit(lambda x: model.rnn(x)[0].argmax(-1))(sequences.inputs))
+    answers[0, 5] += 1
+    answers[2, 5] += 1  # Which is padding.
+    batch = sequences._replace(targets=answers % 17, target_mask=sequences.input_mask)
+    sums = jax.jit(lambda x: evaluation.batch_sums(type(model)(model.rnn, None), x, True))
+    metrics = evaluation.evaluate(sums, batch, 8)
+    assert (metrics["accuracy"], metrics["step_accuracy"]) == (3 / 4, 20 / 21)

@@ -1,0 +1,20 @@
+"""Multi-query associative recall (Arora et al., 2023), by Gated DeltaNet.
+
+    srwm-smt train --config=formal/mqar --workdir=runs/mqar
+
+Only `paper` has the standard vocabulary of 8,192. docs/results.md has every core.
+The `cpu` variant takes about 1 minute.
+"""
+
+from ml_collections import ConfigDict
+
+from srwm_smt.smt import recipes
+
+
+def get_config(variant: str) -> ConfigDict:
+    length, symbols = (128, 4096) if variant == "paper" else (32, 64)
+    config = recipes.for_cores("mqar", variant, length=length, symbols=symbols, pairs=8)
+    config.model.width = 64
+    config.core.update(name="gated_deltanet", layers=2, ff_width=64)
+    config.bptt.update(optimizer="muon", learning_rate=1e-2, weight_decay=0.1)
+    return config

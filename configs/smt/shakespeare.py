@@ -1,0 +1,21 @@
+"""Next-character prediction on tiny Shakespeare, by SMT then DMT, with nanoGPT's test set.
+
+    srwm-smt data shakespeare
+    srwm-smt train --config=smt/shakespeare --workdir=runs/shakespeare
+
+docs/results.md has the measured loss.
+The `cpu` variant takes about 10 minutes.
+"""
+
+from ml_collections import ConfigDict
+
+from srwm_smt.smt import recipes
+
+
+def get_config(variant: str) -> ConfigDict:
+    config = recipes.text(variant, dataset="shakespeare", tokenizer="chars", length=256)
+    config.task.prompt = "ROMEO:"
+    if variant == "cpu":
+        config.smt.update(steps=1800, weight_decay=0.2)
+        config.dmt.steps = 300
+    return config

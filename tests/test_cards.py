@@ -11,6 +11,7 @@ from tests import cards
 from tests.helpers import own_files
 
 DATA = ("omniglot", "miniimagenet", "cifar100", "mnist", "sketchy", "tinystories")
+DATA += ("tinyshakespeare",)
 
 
 @pytest.mark.slow

@@ -16,8 +16,9 @@ from tests.helpers import own_files
 @pytest.mark.parametrize("name", config.bundled())
 def test_every_bundled_config_passes_its_checks(name, variant, tmp_path):
     resolved = methods.resolve(load_config(f"{name}:{variant}", own_files(name, tmp_path)))
-    assert resolved.experiment == name.partition("/")[0]
-    assert (resolved.get("method") == "bptt") == name.endswith("_bptt")
+    folder = name.partition("/")[0]
+    assert resolved.experiment == folder.replace("formal", "smt")
+    assert (resolved.get("method") == "bptt") == (name.endswith("_bptt") or folder == "formal")
 
 
 @pytest.mark.parametrize("variant", config.VARIANTS)

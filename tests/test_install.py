@@ -27,7 +27,8 @@ def wheel(repository, tmp_path_factory):
 def test_a_wheel_holds_one_package_and_runs_and_no_compiler_is_needed(wheel, repository, tmp_path):
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"srwm_smt"}
-    assert "srwm_smt/py.typed" in names
+    expected = ("py.typed", "configs/formal/parity.py", "runs/pretrained/parity.safetensors")
+    assert {f"srwm_smt/{x}" for x in expected} <= set(names)
     environment = Environment(tmp_path)
     environment.install(wheel)
     assert environment.fallback_warnings() == []

@@ -49,3 +49,9 @@ def test_every_generated_task_trains_and_answers(tmp_path, task, updater, answer
     assert run.results["finished"]
     assert "target:" in (tmp_path / "report.html").read_text()
     assert len(run.sample("1 1 0").partition("→")[2].split()) == answer_length
+
+
+@pytest.mark.slow
+def test_every_split_and_parallel_dmt_retrieve_the_needle(optimized, tmp_path):
+    shorter = {"task.length": 32, "dmt.block": 8, "pretrain.steps": 200, "dmt.steps": 500}
+    assert srwm_smt.train("smt/needle_long", tmp_path, shorter).results["test/accuracy"] >= 0.99

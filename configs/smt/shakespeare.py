@@ -4,7 +4,7 @@
     srwm-smt train --config=smt/shakespeare --workdir=runs/shakespeare
 
 docs/results.md has the measured loss.
-The `cpu` variant takes about 10 minutes.
+The `cpu` variant takes about 7 minutes.
 """
 
 from ml_collections import ConfigDict
@@ -15,7 +15,6 @@ from srwm_smt.smt import recipes
 def get_config(variant: str) -> ConfigDict:
     config = recipes.text(variant, dataset="shakespeare", tokenizer="chars", length=256)
     config.task.prompt = "ROMEO:"
-    if variant == "cpu":
-        config.smt.update(steps=1800, weight_decay=0.2)
-        config.dmt.steps = 300
+    if variant != "paper":  # Training reads this text twice.
+        config.smt.weight_decay = config.bptt.weight_decay = 0.2
     return config

@@ -4,7 +4,7 @@
     srwm-smt train --config=smt/stories --config.task.path=book.txt --workdir=runs/book
 
 docs/results.md has the measured loss.
-The `cpu` variant takes about 15 minutes.
+The `cpu` variant takes about 8 minutes.
 """
 
 from ml_collections import ConfigDict
@@ -14,6 +14,7 @@ from srwm_smt.smt import recipes
 
 def get_config(variant: str) -> ConfigDict:
     config = recipes.text(variant, length=1024 if variant == "paper" else 512)
-    if variant == "cpu":
-        config.smt.steps, config.dmt.steps = 3000, 500
+    # Half of the windows at a start open a story, and those few would be learned by heart.
+    config.smt.start_share = config.bptt.start_share = 0.05
+    config.dmt.start_share = 0.25
     return config

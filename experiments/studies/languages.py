@@ -1,10 +1,13 @@
 """What self-reference buys: each core on formal languages, at lengths beyond its training.
 
-Every core tries the same learning rates on the first seed of each language.
+A core takes the first learning rate at which its first seed gets all validation words right, or
+else the one with the lowest validation loss.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
-from study import Row, Study, Sweep, launch, picked
+from study import Row, Study, launch
 
 _LANGUAGES = ("parity", "aa", "abab", "anbn", "anbncn", "dyck1", "reset_dyck1", "shuffle2", "s3")
 _CORES: dict[str, Row] = {
@@ -23,14 +26,17 @@ _RATE = "bptt.learning_rate"
 def accuracies(study: Study, language: str, core: str) -> list[float]:
     """Each seed's on the longer words. A run that diverges scores 0."""
 
-    def sweep(rates: list[float], seeds: list[int]) -> Sweep:
-        changes = {"task.language": language} | _CORES[core]
-        name = f"{language}/{core}"
-        return study.sweep(name, "formal/parity", changes, tune={_RATE: rates}, seeds=seeds)
+    def cells(rate: float, seeds: Sequence[int]) -> list[Row]:
+        name, changes = f"{language}/{core}", {"task.language": language} | _CORES[core]
+        return study.sweep(name, "formal/parity", changes, tune={_RATE: [rate]}, seeds=seeds).cells
 
-    rates = study.choose(smoke=[2e-2], cpu=[5e-3, 2e-2], paper=[1e-3, 3e-3, 1e-2, 3e-2])
-    best = [row[_RATE] for row in picked(sweep(rates, study.seeds[:1]))] or rates[:1]
-    return [cell.get("test/accuracy", 0.0) for cell in sweep(best, study.seeds).cells]
+    losses = {}
+    for rate in study.choose(smoke=[2e-2], cpu=[2e-2, 5e-3], paper=[2e-2, 5e-3, 1e-3]):
+        (first,) = cells(rate, study.seeds[:1])
+        losses[rate] = first.get("valid/loss", np.inf)
+        if first.get("valid/accuracy") == 1:
+            break
+    return [x.get("test/accuracy", 0.0) for x in cells(min(losses, key=losses.get), study.seeds)]
 
 
 def run(study: Study) -> None:

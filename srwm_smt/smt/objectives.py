@@ -47,6 +47,7 @@ def smt_loss(
 
     With `detach`, L_dyn does not reach the encoder. The updater reads m_t plus Gaussian `noise`
     of that deviation, and must still reach m_{t+1}. A weight of None trains the teacher alone.
+    `far_splits` and `step_weight` are as the config's fields of those names.
     """
     teacher, rnn, axis = model.teacher, model.rnn, sharding.batch_axis()
     times = context - 1 + np.arange(splits + 1)

@@ -171,9 +171,9 @@ def text(variant: str, **task: Any) -> ConfigDict:
     config.model.update(width=96, memory_tokens=1, context=64, heads=3, updater="mlp")
     # The teacher must give up what no updater could follow. Uniformity keeps it from collapsing.
     config.smt.update(dynamics_weight=3.0, uniformity_weight=0.1, step_weight=1.0)
-    config.smt.update(steps=2000, batch_size=16, splits=64, future=1, eval_every=0)
-    config.dmt.update(steps=400, batch_size=16, rollout=64, learning_rate=2e-3, eval_every=0)
-    config.bptt.update(batch_size=16, rollout=64)
+    config.smt.update(steps=1800, batch_size=16, splits=64, future=1, eval_every=0)
+    config.dmt.update(steps=300, batch_size=16, rollout=64, learning_rate=2e-3, eval_every=0)
+    config.bptt.update(steps=3000, batch_size=16, rollout=64, eval_every=0)
     config.log_every, config.eval.test_sequences = 50, 0
     return smoke(config) if variant == "smoke" else config
 

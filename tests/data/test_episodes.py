@@ -51,6 +51,27 @@ def test_synchronous_episodes_follow_the_protocol(ways, shots, queries):
     assert_uniform(drawn.inputs[classes[:, n] == 0, n], 7)
 
 
+@pytest.mark.parametrize("share_labels", [True, False])
+def test_tasks_come_in_turn_and_queries_from_all(share_labels):
+    images, options = numbered([4] * 9), {"tasks": 3, "share_labels": share_labels}
+    drawn = episodes.synchronous(np.random.default_rng(0), 1000, images, 2, 2, 1, **options)
+    classes, task = class_of(images, drawn.inputs), np.arange(12) // 4
+    for found, targets in zip(classes, drawn.targets, strict=True):
+        assert len(set(zip(found, targets, strict=True))) == len(set(found)) == 6
+        assert len(set(zip(found[:12], task, strict=True))) == 6
+    labels = np.sort(drawn.shown[:, :12].reshape(-1, 3, 4)).reshape(-1, 12)
+    assert (labels == np.arange(12) // 2 % (2 if share_labels else 6)).all()
+    assert_uniform(task[(classes == classes[:, -1:]).argmax(1)], 3)
+
+
+def test_ordered_tasks_are_the_first_classes_in_turn():
+    images, rng = numbered([3] * 7), np.random.default_rng(0)
+    drawn = episodes.synchronous(rng, 50, images, 2, 2, 1, tasks=3, in_order=True)
+    classes = class_of(images, drawn.inputs)
+    assert (classes[:, :12] // 2 == np.arange(12) // 4).all()
+    assert (drawn.targets == classes % 2).all()
+
+
 def test_a_stream_joins_trimmed_segments_and_delays_its_labels():
     sets = [numbered([4] * 3), numbered([5] * 4)]
     order, trim = np.array([[0, 1], [1, 0]]), np.array([[0, 5], [3, 1]])

@@ -30,6 +30,9 @@ def test_a_lone_target_gets_more_than_its_turn():
     rng = np.random.default_rng(0)
     batch = synthetic.Generated(needle, 17).windows(rng, np.zeros(4000, bool), Window(1, 1, 1))
     assert batch.target_mask[:, 0].mean() == pytest.approx(1 / 8 + 7 / 8 / 33, abs=0.02)
+    window = Window(1, 1, 1, target_share=1.0)
+    batch = synthetic.Generated(needle, 17).windows(rng, np.zeros(100, bool), window)
+    assert batch.target_mask[:, 0].all()
 
 
 def test_held_out_sets_are_fixed_and_distinct():

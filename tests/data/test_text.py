@@ -10,6 +10,7 @@ from srwm_smt.data import folders, text, text_files
 from srwm_smt.data.sequences import Window
 from srwm_smt.data.streams import Stored
 from srwm_smt.data.text_files import SEPARATOR, read_tokens
+from tests.helpers import write_files
 
 TEXT = "Café, “she” said.\n\nThe end.\n<|endoftext|>\nA second story.\n<|endoftext|>\n"
 TOKENS = b"\xff" + "Café, “she” said.\n\nThe end.".encode() + b"\xffA second story."
@@ -229,3 +230,10 @@ def test_tinystories_keeps_every_story_and_its_byte_frequencies(tinystories):
     assert 0 <= (test == SEPARATOR).sum() - markers <= 1
     counts = np.bincount(train[:3_000_000], minlength=256) + 1
     assert -np.log(counts / counts.sum())[test].mean() == pytest.approx(3.09, abs=0.05)
+
+
+def test_shakespeare_tests_on_its_last_tenth_and_trains_on_what_precedes_it(tmp_path):
+    content = bytes(np.random.default_rng(0).integers(65, 91, 1005, np.uint8))
+    write_files(tmp_path, {"tinyshakespeare/input.txt": content})
+    parts = {k: bytes(x.targets) for k, x in text.shakespeare(tmp_path, None).items()}
+    assert parts == {"valid": content[:30], "train": content[30:904], "test": content[904:]}

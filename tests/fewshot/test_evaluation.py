@@ -59,3 +59,12 @@ def test_a_streams_metrics_are_those_of_a_known_learner():
         assert (metrics[f"easy_{place}/from_5th"], metrics[f"hard_{place}/from_5th"]) == (1, 0)
         assert metrics[f"easy_{place}/shuffled_from_5th"] == pytest.approx(0.2, abs=0.03)
         assert metrics[f"easy_{place}/counting_from_5th"] == pytest.approx(0.275, abs=0.02)
+
+
+def test_a_query_counts_for_the_task_that_showed_its_class():
+    # Classes have ten items. Each episode shows two tasks of two, and then asks.
+    inputs = np.array([[0, 10, 20, 30, 11], [30, 0, 10, 20, 21], [30, 0, 10, 20, 12]])
+    drawn = episodes.Episodes(inputs, *[np.zeros_like(inputs)] * 5)
+    found = evaluation.Scores(None, np.array([[0], [0], [1]]), None, None)
+    metrics = evaluation.by_task(found, drawn, np.arange(4) * 10, 2)
+    assert metrics == {"task_1_accuracy": 1, "task_2_accuracy": 0.5}

@@ -60,6 +60,20 @@ def test_a_staged_run_learns_new_classes_and_reports(trained, capsys):
         run.sample()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("incremental", ["domain", "class"])
+def test_a_core_keeps_earlier_tasks_of_another_data_set(trained, patterns, tmp_path, incremental):
+    files = {f"d{c}/{i}.png": encoded(pattern(200 + c, i)) for c in range(8) for i in range(3)}
+    changes = {"episode.tasks": 2, "episode.ways": 2, "episode.incremental": incremental}
+    changes |= {"test_data.path": write_files(tmp_path / "other", files), "episode.queries": 4}
+    changes |= {"vision.init_from": trained[0], "train.optimizer": "muon", "train.steps": 800}
+    run = srwm_smt.train(configured(patterns, **LEARNS | changes), tmp_path / "run")
+    assert list(run._experiment.sets["test"][0].classes) == [f"d{c}" for c in range(8)]
+    assert min(run.results[f"test/task_{i}_accuracy"] for i in (1, 2)) > 0.7
+    labels = run.classify({"a": [pattern(7, 0)], "b": [pattern(8, 0)]}, [pattern(8, 1)]).labels
+    assert labels == ["b"]
+
+
 def test_a_loaded_run_classifies_a_users_images_without_its_data(trained, patterns, tmp_path):
     (tmp_path / "a.png").write_bytes(encoded(pattern(100, 0)))
     examples = {
@@ -195,17 +209,18 @@ def test_a_mistake_is_named_before_anything_is_written(patterns, tmp_path, chang
     "name", [x for x in bundled() if re.match("fewshot/(?!features|backb)", x)]
 )
 def test_every_smoke_variant_runs_on_the_real_files(real_data, tmp_path, name):
-    real_data("omniglot", "miniimagenet", "cifar100")
+    real_data("omniglot", "miniimagenet", "cifar100", "mnist")
     cli.main(["train", f"--config={name}:smoke", f"--workdir={tmp_path}"])
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["finished"]
-    assert results["test/loss"] == pytest.approx(np.log(5), abs=0.5)
+    chance = np.log(load_config(name).episode.ways)
+    assert results["test/loss"] == pytest.approx(chance, abs=0.5)
     # Ten steps teach no classes, but they move every weight, and undo a random start's confidence.
     run = srwm_smt.load(tmp_path)
     start = run._experiment.initial_params
     assert not [name for name, x in weights(run).items() if (x == start[name]).all()]
     untrained = run._experiment.evaluate(start, "test")["loss"]
-    assert results["test/loss"] < max(untrained - 0.01, np.log(5) + 0.01)
+    assert results["test/loss"] < max(untrained - 0.01, chance + 0.01)
     assert "An episode" in (tmp_path / "report.html").read_text()
 
 

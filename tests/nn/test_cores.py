@@ -238,3 +238,12 @@ def test_cores_that_write_report_their_gates(name):
     count = 1 if name == "srwm-one-gate" else counts.get(CORES[name][0])
     gates = jax.eval_shape(build(name).write_gates, X)
     assert (gates and gates.shape) == (count and (2, 2, 6, 2, count))
+
+
+def test_the_later_start_changes_the_query_and_the_gates_alone():
+    old, new = (
+        nn.SRWM(8, layers=1, heads=2, rngs=nnx.Rngs(0), **options).mixers[0].w0[...]
+        for options in ({}, {"query_scale": 0.01, "gate_mean": -1.0})
+    )
+    y, q, k, b = np.split(old, 4, axis=-1)
+    assert_close(new, np.concatenate([y, 0.01 * q, k, b - 1], axis=-1), 1e-6)

@@ -1,4 +1,4 @@
-"""Gated DeltaNet learns associative recall, and trains as a core of each method."""
+"""An SRWM learns parity. Gated DeltaNet learns recall, and trains as a core of each method."""
 
 import pytest
 
@@ -26,3 +26,9 @@ def test_each_method_trains_it(config, tmp_path):
     params = parameters.split(srwm_smt.load(tmp_path).model)[0]
     (scale,) = (x for name, x in params.items() if name.endswith("head_norm/scale"))
     assert (scale != 1).all()  # It starts at 1.
+
+
+@pytest.mark.parametrize(("writes", "learns"), [("yqkb", True), ("y", False)])
+def test_parity_needs_self_reference(optimized, tmp_path, writes, learns):
+    results = srwm_smt.train("formal/parity", tmp_path, {"core.writes": writes}).results
+    assert results["test/accuracy"] == pytest.approx(learns, abs=0.01)

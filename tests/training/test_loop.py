@@ -165,3 +165,15 @@ def test_a_phase_says_what_is_deployed(tmp_path, criterion, step):
     losses, phase = iter([0.0, 2.0, 1.0]), dataclasses.replace(FIRST, steps=6, criterion=criterion)
     progress, _ = train(tmp_path, phases=[phase], validate=lambda _: {"loss": next(losses)})
     assert progress.deployed_step == step
+
+
+def test_muon_orthogonalises_hidden_maps_alone():
+    names = ("rnn/core/up/kernel", "rnn/head/linear/kernel", "teacher/convolution/kernel")
+    gradient = np.float32(np.random.default_rng(0).normal(size=(4, 25)) * [[1], [2], [5], [10]])
+    gradients = dict.fromkeys(names, gradient)
+    muon = optimizers.muon(lambda _: 1.0, weight_decay=0, clip_norm=0, b2=0.9, eps=1e-8)
+    updates, _ = muon.update(gradients, muon.init(gradients), gradients)
+    np.testing.assert_allclose(np.linalg.svdvals(updates[names[0]]), 1, atol=0.35)
+    for name in names[1:]:  # Adam's first step has the same size everywhere.
+        steps = updates[name] * np.sign(gradient)
+        np.testing.assert_allclose(steps, steps.mean(), rtol=1e-4)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 import srwm_smt
 from srwm_smt import cli
@@ -29,9 +29,9 @@ def test_shakespeare_finishes_a_name(capsys):
 
 def test_omniglot_tells_new_shapes_apart():
     def drawn(shape, shift):
-        image = Image.new("L", (105, 105), 0)
-        getattr(ImageDraw.Draw(image), shape)([20 + shift, 25, 80, 85 - shift], width=3)
-        return ImageOps.invert(image)
+        image, ink = Image.new("L", (105, 105), 255), {"fill" if shape == "line" else "outline": 0}
+        getattr(ImageDraw.Draw(image), shape)([20 + shift, 25, 80, 85 - shift], width=3, **ink)
+        return image
 
     shapes = ["line", "ellipse", "rectangle"]
     examples, questions = {x: [drawn(x, 0)] for x in shapes}, [drawn(x, 6) for x in shapes]

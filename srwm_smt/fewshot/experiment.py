@@ -60,8 +60,8 @@ class FewShotExperiment(Experiment):
         )
         self._held_out = functools.cache(self._draw_held_out)
         # A synchronous query is in the same segment as its support set.
-        segment = config.episode.tasks * config.episode.ways * config.episode.shots
-        segment += not self._is_delayed
+        episode = config.episode
+        segment = episode.tasks * episode.ways * episode.shots + (not self._is_delayed)
         self._scores = mesh.mapped(lambda p, x: evaluation.scores(self.model(p), x, segment))
         self._features = mesh.mapped(
             lambda params, batch: self.model(params).features(sources.scale(config, *batch))

@@ -59,41 +59,51 @@ def load(
     config: ConfigDict, data_dir: Path, given: GivenExamples | None = None
 ) -> dict[str, list[ImageSet]]:
     """The sets of "train", "valid" and "test", each large enough for the config's episodes."""
-    episode, other = config.episode, config.test_data
-    ways, has_other = episode.ways * episode.tasks, bool(other.name or other.path)
     sets: dict[str, list[ImageSet]] = {split: [] for split in SPLITS}
-    for section in data_sections(config) + [other] * has_other:
-        title = section.path if _is_folder(section) else section.name
-        items, rows, own_split = _items(config, section, data_dir, given)
-        if config.vision.name == "dinov2":
-            items = backbone.cached_features(config.vision.backbone, items, section.invert)
-        is_features = items.ndim == 2
-        if is_features and items.shape[1] != config.vision.features:
-            raise InputError(
-                f"{title} has {items.shape[1]} features; the model has {config.vision.features}."
-            )
-        is_other = section is other
-        if is_features and section.rotations:
-            section = ConfigDict(section.to_dict() | {"rotations": False})
-        if is_other:
-            parts, sets["test"] = {"test": sorted(rows)}, []
-        else:
-            parts = _split(own_split, list(rows), section, ways, title)
-        for split, members in parts.items():
-            images = ImageSet(
-                f"the {split} split of {title}",
-                items,
-                {name: rows[name] for name in members},
-                items.shape[1] if is_features else config.images.channels,
-                turns=4 if section.rotations else 1,
-                invert=section.invert and not is_features,
-            )
-            asked = -(-episode.queries // ways) if split == "train" else 1
-            is_delayed = config.protocol == "delayed"
-            each = max(episode.shots, 2) if is_delayed else episode.shots + asked
-            episodes.check_enough(images, ways, each)
+    for section in data_sections(config):
+        for split, images in _splits(config, section, data_dir, given).items():
             sets[split].append(images)
+    if config.test_data.name or config.test_data.path:
+        sets["test"] = [_splits(config, config.test_data, data_dir, given, tests_only=True)["test"]]
     return sets
+
+
+def _splits(
+    config: ConfigDict,
+    section: ConfigDict,
+    data_dir: Path,
+    given: GivenExamples | None,
+    tests_only: bool = False,
+) -> dict[str, ImageSet]:
+    episode, title = config.episode, section.path if _is_folder(section) else section.name
+    items, rows, own_split = _items(config, section, data_dir, given)
+    if config.vision.name == "dinov2":
+        items = backbone.cached_features(config.vision.backbone, items, section.invert)
+    is_features, ways = items.ndim == 2, episode.ways * episode.tasks
+    features = items.shape[1] if is_features else 0
+    if (is_features or config.vision.name in GIVEN) and features != config.vision.features:
+        raise InputError(
+            f"{title} has {features or 'no'} features; the model has {config.vision.features}."
+        )
+    if is_features and section.rotations:
+        section = ConfigDict(section.to_dict() | {"rotations": False})
+    parts = (
+        {"test": sorted(rows)} if tests_only else _split(own_split, [*rows], section, ways, title)
+    )
+    found = {}
+    for split, members in parts.items():
+        found[split] = ImageSet(
+            f"the {split} split of {title}",
+            items,
+            {name: rows[name] for name in members},
+            features or config.images.channels,
+            turns=4 if section.rotations else 1,
+            invert=section.invert and not is_features,
+        )
+        asked = -(-episode.queries // ways) if split == "train" else 1
+        each = max(episode.shots, 2) if config.protocol == "delayed" else episode.shots + asked
+        episodes.check_enough(found[split], ways, each)
+    return found
 
 
 def _items(

@@ -78,7 +78,7 @@ def _dmt(config: ConfigDict) -> Phase:
         window = Window(0, dmt.rollout - 1, memories=dmt.rollout)
         return Phase(functools.partial(core_objectives.taught_loss, **options), batches=window)
     options |= {"context": context, "label_every": dmt.label_every}
-    loss = functools.partial(objectives.dmt_loss, **options)
+    loss: Callable[..., Any] = functools.partial(objectives.dmt_loss, **options)
     if dmt.sweeps:
         loss = functools.partial(swept_objectives.dmt_loss, **options, **_sweeping(dmt))
     window = objectives.rollout_window(context, dmt.rollout)

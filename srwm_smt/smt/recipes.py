@@ -142,7 +142,7 @@ def every_split(config: ConfigDict) -> None:
     """Trains every cut point of a window in one pass of a convolved teacher, all by Muon.
 
     Args:
-        config: a `:cpu` variant. It is changed in place.
+        config: from `synthetic` or `natural`. It is changed in place.
     """
     config.model.update(encoder="one_pass", short_convolution=True)
     for section in (config.pretrain, config.smt, config.dmt, config.bptt):

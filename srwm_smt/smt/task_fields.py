@@ -82,7 +82,8 @@ class _Text(_Files):
     encoding: str = ""
     """A Python codec name such as `cp1251`, for all files. Empty detects each file's."""
     dataset: str = ""
-    """`shakespeare`, or a text set of tensorflow-datasets, as `tfds:NAME`, in the folder `path`."""
+    """`shakespeare`, for an empty `path`. Or a text set of tensorflow-datasets, as `tfds:NAME`;
+    `path` is then its folder."""
     feature: str = ""
     """Which field or column holds the text, in such a set or in JSONL, Parquet or CSV."""
     tokenizer: str = "bytes"

@@ -101,19 +101,17 @@ def _text(
     tokenizer: str = "bytes",
     kept: Mapping[str, str] | None = None,
 ) -> Task:
-    """Next-token prediction on a named set, else on the text at `path`, else on TinyStories."""
+    """Next-token prediction on a set of TFDS, else on the text at `path`, else on a published one."""
 
     @functools.cache
     def read() -> dict[str, Stream]:
         options: dict[str, Any] = {"encoding": encoding, "feature": feature}
         options |= {"test_path": _file(test_path), "valid_path": _file(valid_path)}
-        if dataset == "shakespeare" and not path:
-            return text.shakespeare(data_dir, **options)
-        if dataset:
+        if dataset not in ("", "shakespeare"):
             return text.from_tfds(dataset, _file(path) or tfds.home(data_dir), **options)
         if path:
             return text.from_files(Path(path), **options)
-        return text.tinystories(data_dir, **options)
+        return (text.shakespeare if dataset else text.tinystories)(data_dir, **options)
 
     more: dict[str, Any] = {"prompts": (prompt, prompt, ""), "joint": ""}
     if tokenizer == "bytes":

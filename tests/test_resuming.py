@@ -67,6 +67,14 @@ def test_a_disk_with_no_locks_refuses_a_second_run_but_not_a_killed_one(tmp_path
     assert not (tmp_path / ".lock").exists()
 
 
+def test_muon_resumes_with_its_state_sharded(tmp_path):
+    muon = {"smt.optimizer": "muon", "smt.schedule": "constant", "smt.warmup_share": 0.0}
+    muon |= {"smt.steps": 4, "smt.eval_every": 0, "dmt.steps": 0, "shard_state": True}
+    train(tmp_path / "resumed", **muon | {"smt.steps": 2})
+    resumed, whole = (train(tmp_path / name, **muon) for name in ("resumed", "whole"))
+    assert_close(resumed._params, whole._params, 1e-6)
+
+
 def test_the_current_phase_grows_under_the_schedule_that_it_began_with(tmp_path):
     long = {"smt.schedule": "inverse_sqrt", "smt.warmup_share": 0.5, "smt.eval_every": 0}
     long |= {"smt.steps": 6, "dmt.steps": 0}

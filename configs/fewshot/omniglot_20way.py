@@ -3,7 +3,7 @@
     srwm-smt train --config=fewshot/omniglot_20way --workdir=runs/20way
 
 docs/results.md has the measured accuracy.
-The `cpu` variant takes about 13 minutes.
+The `cpu` variant takes about 12 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -2,8 +2,7 @@
 
     srwm-smt train --config=fewshot/split_mnist --workdir=runs/split_mnist
 
-docs/fewshot.md has the protocol, and docs/results.md the measured accuracy.
-The `cpu` variant takes about 13 minutes.
+docs/fewshot.md has the protocol.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
     srwm-smt train --config=smt/needle_long --workdir=runs/needle_long
 
 docs/results.md has the measured accuracy.
-The `cpu` variant takes about 5 minutes.
+The `cpu` variant takes about 3 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -1,6 +1,6 @@
 """Retrieval at T = 256: DMT step by step and in parallel, against BPTT and BPTT by DEER.
 
-Each seed's DMT runs share one SMT run. BPTT's steps take at least as long as SMT and DMT together.
+Each seed's DMT runs share one SMT run. BPTT's steps take about as long as SMT and DMT together.
 """
 
 import functools

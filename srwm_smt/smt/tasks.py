@@ -101,7 +101,7 @@ def _text(
     tokenizer: str = "bytes",
     kept: Mapping[str, str] | None = None,
 ) -> Task:
-    """Next-token prediction on a set of TFDS, else on the text at `path`, else on a published one."""
+    """Next-token prediction on a set of TFDS, else the text at `path`, else a published one."""
 
     @functools.cache
     def read() -> dict[str, Stream]:

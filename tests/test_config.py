@@ -107,7 +107,7 @@ def test_every_field_refuses_an_absurd_value_before_a_model_is_built(name, tmp_p
                 continue
             except RuntimeError:
                 passed.append((field, bad))
-    assert not passed
+    assert passed == [("core.gate_mean", -1.0)]  # Which is the authors' value.
 
 
 @pytest.mark.parametrize(

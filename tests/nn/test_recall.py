@@ -28,7 +28,7 @@ def test_each_method_trains_it(config, tmp_path):
     assert (scale != 1).all()  # It starts at 1.
 
 
-@pytest.mark.parametrize(("writes", "learns"), [("yqkb", True), ("y", False)])
-def test_parity_needs_self_reference(optimized, tmp_path, writes, learns):
+@pytest.mark.parametrize(("writes", "accuracy"), [("yqkb", 1), ("y", 0)])
+def test_parity_needs_self_reference(optimized, tmp_path, writes, accuracy):
     results = srwm_smt.train("formal/parity", tmp_path, {"core.writes": writes}).results
-    assert results["test/accuracy"] == pytest.approx(learns, abs=0.01)
+    assert results["test/accuracy"] == pytest.approx(accuracy, abs=0.01)

@@ -77,8 +77,10 @@ def _items(
     in_order: bool = False,
 ) -> np.ndarray:
     """[B, ways, each]: different items of different classes, or of the first classes."""
-    classes = distinct(rng, np.full(batch_size, ways if in_order else len(images.counts)), ways)
-    classes = np.sort(classes) if in_order else classes
+    if in_order:
+        classes = np.tile(np.arange(ways), (batch_size, 1))
+    else:
+        classes = distinct(rng, np.full(batch_size, len(images.counts)), ways)
     return images.starts[classes][..., None] + distinct(rng, images.counts[classes], each)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from ml_collections import ConfigDict
 
+from srwm_smt.fewshot.queries import each_alone
 from srwm_smt.nn.basic import linear, split_key, unit_rms
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.vision import Conv4, Res12, Training
@@ -115,8 +116,9 @@ class Classifier(nnx.Module):
             return self.read(features, labels, None, key)
         support_key, query_key = split_key(key, 2)
         support = self.read(features[:, :-queries], labels[:, :-queries], None, support_key)
-        alone = [x[:, -queries:].reshape(-1, 1, *x.shape[2:]) for x in (features, labels)]
-        copies = jax.tree.map(lambda x: x.repeat(queries, axis=0), support.state)
-        answers, _ = self(alone[0], alone[1], copies, key=query_key)
-        answers = answers.reshape(-1, queries, self.ways)
+        h = self.embed(features[:, -queries:], labels[:, -queries:])
+        keys = split_key(query_key, len(self.cores))
+        for core, state, core_key in zip(self.cores, support.state, keys, strict=True):
+            h = each_alone(core, h, state, core_key)
+        answers = self.head(h).astype(jnp.float32)
         return support._replace(logits=jnp.hstack([support.logits, answers]))

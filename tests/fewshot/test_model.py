@@ -99,9 +99,18 @@ def test_paper_variants_are_the_papers_runs(name):
     np.testing.assert_allclose([schedule(done) for done in s - 1], rates, rtol=1e-5)
 
 
-@pytest.mark.parametrize("core", ["srwm", "lstm"])
-def test_each_query_is_answered_as_if_it_were_the_only_one(core):
-    model = Classifier(load_config("fewshot/omniglot:smoke", {"core.name": core}))
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"core.radius": 2.0, "train.recall_weight": 1.0},
+        {"core.gates": 1},
+        {"core.short_convolution": True},
+        {"core.name": "lstm"},
+    ],
+    ids=str,
+)
+def test_each_query_is_answered_as_if_it_were_the_only_one(changes):
+    model = Classifier(load_config("fewshot/omniglot:smoke", changes))
     features, labels = normal(0, 2, 8, 8), np.array([[0, 1, 2, 3, 4, 0, 0, 0]] * 2)
     together = jax.jit(lambda: model.answer(features, labels, 3).logits)()
     last = jax.jit(lambda steps: model(jnp.array(features)[:, steps], labels[:, :6])[0][:, -1])

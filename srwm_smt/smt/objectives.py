@@ -54,17 +54,17 @@ def smt_loss(
     memories = teacher.encode(batch.inputs, batch.input_mask, times=times)
     at_cuts, has_read = memories[:, :-1], batch.input_mask[:, times[:-1]]
 
-    def decoded(cuts: Any, future: int) -> Metrics:
-        return teacher.decoder_scores(
-            at_cuts[:, cuts], batch, future=future, times=context - 1 + cuts, axis_name=axis
-        )
+    def decoded(memories: jax.Array, times: Any, future: int) -> Metrics:
+        return teacher.decoder_scores(memories, batch, future=future, times=times, axis_name=axis)
 
-    decoder = decoded(np.arange(splits), 1 if far_splits else future)
+    near = 1 if far_splits else future
+    decoder = decoded(at_cuts, times[:-1], near)
     if far_splits:
         # One from each stretch of the window, so that no step lacks the memories that matter.
         shift = jax.random.uniform(jax.random.fold_in(key, 2))
         cuts = ((np.arange(far_splits) + shift) * splits / far_splits).astype(int)
-        decoder = jax.tree.map(lambda a, b: (a + b) / 2, decoder, decoded(cuts, future))
+        far = decoded(at_cuts[:, cuts], context - 1 + cuts, future)
+        decoder = jax.tree.map(lambda a, b: (a + b) / 2, decoder, far)
     spread = losses.uniformity_loss(at_cuts, key, mask=has_read, axis_name=axis)
     loss = decoder["loss"] + uniformity_weight * spread
     metrics = {f"decoder_{name}": x for name, x in decoder.items()} | {"uniformity_loss": spread}
@@ -84,7 +84,7 @@ def smt_loss(
     stepped = losses.one_step(cell, labels[:, 0], steps, labels[:, 1:])
     dynamics = sharding.masked_mean(losses.squared_error(stepped, labels[:, 1:]), mask, axis)
     if step_weight:
-        scores = teacher.decoder_scores(stepped, batch, future=1, times=times[1:], axis_name=axis)
+        scores = decoded(stepped, times[1:], near)
         loss += step_weight * scores["loss"]
         metrics |= {f"step_{name}": x for name, x in scores.items()}
     return loss + dynamics_weight * dynamics, metrics | {"dynamics_loss": dynamics}

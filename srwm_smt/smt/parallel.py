@@ -1,7 +1,7 @@
 """Rollouts that are parallel in time: sweeps that improve a guess at every state at once."""
 
 import functools
-from typing import Any
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.smt.losses import Cell, roll_out
 
-METHODS = ("jacobi", "newton")
+SweepMethod = Literal["jacobi", "newton"]
 
 
 def parallel_roll_out(
@@ -49,8 +49,8 @@ def parallel_roll_out(
     Returns:
         The state after each input, a pytree of [B, T, ...].
     """
-    if method not in METHODS:
-        raise unknown_name("method", method, METHODS)
+    if method not in (methods := get_args(SweepMethod)):
+        raise unknown_name("method", method, methods)
     if sweeps < 1 or block < 1:
         raise InputError(f"sweeps and block must be at least 1, got {sweeps} and {block}.")
     batch, length = jax.tree.leaves(inputs)[0].shape[:2]
@@ -89,8 +89,8 @@ def parallel_roll_out(
         starts = jax.lax.stop_gradient(settled)
     if sweeps > 1:
         starts = sweep(starts)
-    if truncate:
-        starts = shifted(jax.lax.stop_gradient(jnp.roll(starts, -1, 1)))
+    if truncate:  # Only the first block's start, `initial`, keeps its gradient.
+        starts = jax.lax.stop_gradient(starts).at[:, 0].set(flat(initial))
     return jax.tree.map(lambda x: x.reshape(batch, -1, *x.shape[2:])[:, :length], run(starts))
 
 

@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from srwm_smt import fields
 from srwm_smt.errors import InputError
 from srwm_smt.fields import FREE, RULE, Fraction
+from srwm_smt.smt.parallel import SweepMethod
 from srwm_smt.smt.phases import MEMORY_CORE, PHASES
 from srwm_smt.smt.task_fields import TASK_FIELDS, Task
 from srwm_smt.smt.tasks import TASKS, measured_fields
@@ -102,7 +103,7 @@ class _Rollouts(_Windows):
     """Rolls the `memory` core out in parallel, by this many sweeps. 0 goes step by step."""
     block: PositiveInt = 16
     """The sequential steps in a sweep."""
-    sweep_method: Literal["jacobi", "newton"] = "jacobi"
+    sweep_method: SweepMethod = "jacobi"
     """How a sweep corrects the start of each block. `newton` is DEER."""
 
 
@@ -194,7 +195,7 @@ def settle(config: ConfigDict) -> None:
         raise InputError(
             "BPTT has no teacher, so teacher_from must be empty, and phases need none."
         )
-    for name in ("dmt", "bptt"):
+    for name in sorted({"dmt", "bptt"} & {*(config.phases or phase_names(config))}):
         if config[name].sweeps and config.core.name != MEMORY_CORE:
             raise InputError(f"{name}.sweeps needs the memory core, got {config.core.name!r}.")
     config.task.update(measured_fields(config.task.to_dict()))

@@ -17,6 +17,7 @@ from srwm_smt.smt import evaluation, objectives
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.heads import GaussianHead, TokenHead
+from srwm_smt.smt.losses import one_step
 from srwm_smt.training import mesh
 from tests.helpers import TINY, assert_close, normal
 
@@ -235,9 +236,16 @@ def test_the_step_loss_is_the_decoders_on_one_update(model, sequences):
             surprises.append(-decode(update(model, before, inputs[t]))[targets[t]])
     batch = from_the_start(sequences, objectives.smt_window(CONTEXT, FUTURE, LENGTH + 1))
     loss = functools.partial(objectives.smt_loss, splits=LENGTH + 1, step_weight=2.0, **SMT)
-    total, parts = jax.jit(loss)(model, batch, KEY)
+    total, parts = jax.jit(functools.partial(loss, future=1))(model, batch, KEY)
     rest = parts["decoder_loss"] + 0.1 * parts["dynamics_loss"] + 0.5 * parts["uniformity_loss"]
     assert_close([parts["step_loss"], (total - rest) / 2], [np.mean(surprises)] * 2, 1e-5)
+
+    # With a longer future, the updated memory must serve the later targets too.
+    labels = model.teacher.encode(sequences.inputs)
+    empty, x = model.rnn.initial_state(len(labels)), model.rnn.embed(sequences.inputs)
+    stepped = one_step(model.rnn.core.update, empty, x, labels)
+    expected = model.teacher.decoder_scores(stepped, sequences, future=FUTURE)["loss"]
+    assert_close(jax.jit(loss)(model, batch, KEY)[1]["step_loss"], expected, 1e-5)
 
 
 def test_far_splits_at_every_cut_average_the_near_and_the_far_loss(model, sequences):

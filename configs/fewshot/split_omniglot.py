@@ -15,7 +15,11 @@ def get_config(variant: str) -> ConfigDict:
     config = load_config(f"fewshot/omniglot_20way:{variant}")
     config.episode.update(tasks=5, ways=5, shots=5)
     if variant == "cpu":
-        config.curriculum.update(steps=1200, shots=1, batch_size=32, learning_rate=6e-3)
-        config.train.update(steps=800, batch_size=16, learning_rate=3e-3, eval_every=0)
+        # Five classes share each label, and one layer answers by a linear map of the query.
+        config.core.update(layers=2, ff_width=256)
+        config.episode.queries = 50
+        config.curriculum.update(steps=6000, shots=2, batch_size=4, learning_rate=2e-3)
+        config.curriculum.update(schedule="cosine", warmup_share=0.05, weight_decay=0.3)
+        config.train.update(steps=4000, batch_size=4, learning_rate=1e-3)
         config.eval.update(valid_episodes=2000, test_episodes=8000)
     return config

@@ -18,8 +18,8 @@ def get_config(variant: str) -> ConfigDict:
         # Five classes share each label, and one layer answers by a linear map of the query.
         config.core.update(layers=2, ff_width=256)
         config.episode.queries = 50
-        config.curriculum.update(steps=6000, shots=2, batch_size=4, learning_rate=2e-3)
+        config.curriculum.update(steps=5000, shots=2, batch_size=4, learning_rate=2e-3)
         config.curriculum.update(schedule="cosine", warmup_share=0.05, weight_decay=0.3)
-        config.train.update(steps=4000, batch_size=4, learning_rate=1e-3)
+        config.train.update(steps=12_000, batch_size=4, learning_rate=1.5e-3)
         config.eval.update(valid_episodes=2000, test_episodes=8000)
     return config

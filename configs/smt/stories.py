@@ -4,7 +4,7 @@
     srwm-smt train --config=smt/stories --config.task.path=book.txt --workdir=runs/book
 
 docs/results.md has the measured loss.
-The `cpu` variant takes about 11 minutes.
+The `cpu` variant takes about 12 minutes.
 """
 
 from ml_collections import ConfigDict

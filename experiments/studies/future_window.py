@@ -3,16 +3,12 @@
 from smt_cells import SMOKE
 from study import Study, finished, launch, over_seeds, picked
 
-# As in the paper, every cut point is trained.
-_EVERY_SPLIT = {"model.encoder": "one_pass", "smt.splits": 0}
-_CPU = {"task.length": 32, "model.head_size": 32, "smt.far_splits": 2}
-_CPU |= {"smt.steps": 1200, "smt.batch_size": 32, "smt.eval_every": 0, "dmt.steps": 200}
-_CPU |= {"eval.test_sequences": 1024}
+_CPU = {"task.length": 16, "model.head_size": 32, "eval.test_sequences": 1024}
 
 
 def run(study: Study) -> None:
-    futures = study.choose(smoke=[1], cpu=[1, 32], paper=[1, 2, 4, 8, 16, 32, 64])
-    base = study.choose(smoke=SMOKE, cpu=_CPU, paper={"task.length": 64}) | _EVERY_SPLIT
+    futures = study.choose(smoke=[1], cpu=[1, 4, 16], paper=[1, 2, 4, 8, 16, 32, 64])
+    base = study.choose(smoke=SMOKE, cpu=_CPU, paper={"task.length": 64})
     modes = study.choose(smoke=["detached"], cpu=["joint", "detached"], paper=["joint", "detached"])
     over = {"smt.future": futures, "mode": {x: {"smt.detach": x == "detached"} for x in modes}}
     found = study.sweep("needle", "smt/needle", base, over=over)

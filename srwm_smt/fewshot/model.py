@@ -111,7 +111,10 @@ class Classifier(nnx.Module):
     def answer(
         self, features: jax.Array, labels: jax.Array, queries: int, key: jax.Array | None = None
     ) -> Reading:
-        """As `read`, but each of the last `queries` steps is read as if it were the only one."""
+        """As `read`, but if there are several `queries`, the logits are those last steps' alone.
+
+        Each query is read as if it were the only one.
+        """
         if queries <= 1:
             return self.read(features, labels, None, key)
         support_key, query_key = split_key(key, 2)
@@ -120,5 +123,4 @@ class Classifier(nnx.Module):
         keys = split_key(query_key, len(self.cores))
         for core, state, core_key in zip(self.cores, support.state, keys, strict=True):
             h = each_alone(core, h, state, core_key)
-        answers = self.head(h).astype(jnp.float32)
-        return support._replace(logits=jnp.hstack([support.logits, answers]))
+        return support._replace(logits=self.head(h).astype(jnp.float32))

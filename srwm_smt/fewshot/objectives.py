@@ -20,9 +20,10 @@ def episode_loss(
     that a delayed label belongs to.
     """
     logits, state, hidden = model.answer(batch.inputs, batch.shown, queries, key)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
-    loss = sharding.batch_mean(losses, batch.scored)
-    metrics = {"accuracy": sharding.batch_mean(logits.argmax(-1) == batch.targets, batch.scored)}
+    targets, scored = (x[:, -logits.shape[1] :] for x in (batch.targets, batch.scored))
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+    loss = sharding.batch_mean(losses, scored)
+    metrics = {"accuracy": sharding.batch_mean(logits.argmax(-1) == targets, scored)}
     pairs = zip(model.cores, state, strict=True)
     if norms := [norm for core, s in pairs if (norm := core.fast_weight_norm(s)) is not None]:
         metrics["max_fast_weight_norm"] = jnp.stack(norms).max()

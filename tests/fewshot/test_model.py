@@ -115,7 +115,7 @@ def test_each_query_is_answered_as_if_it_were_the_only_one(changes):
     together = jax.jit(lambda: model.answer(features, labels, 3).logits)()
     last = jax.jit(lambda steps: model(jnp.array(features)[:, steps], labels[:, :6])[0][:, -1])
     for query in (5, 6, 7):
-        assert_close(together[:, query], last(np.r_[:5, query]))
+        assert_close(together[:, query - 5], last(np.r_[:5, query]))
 
 
 def test_the_episode_loss_leaves_out_padding_and_recalls_the_step_before():

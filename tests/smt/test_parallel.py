@@ -98,3 +98,8 @@ def test_enough_sweeps_give_a_phase_its_sequential_loss_and_gradient(changes, sw
 def test_sweeps_are_refused_for_other_cores():
     with pytest.raises(InputError, match=r"bptt\.sweeps needs the memory core, got 'srwm'"):
         methods.resolve(load_config("formal/parity", {"bptt.sweeps": 2}))
+
+
+def test_the_sweeps_of_a_phase_that_does_not_run_are_ignored():
+    changes = {"method": "bptt", "core.name": "srwm", "dmt.sweeps": 1}
+    assert methods.resolve(load_config("smt/needle_long", changes)).core.name == "srwm"

@@ -3,7 +3,7 @@
     srwm-smt train --config=fewshot/split_omniglot --workdir=runs/split
 
 docs/fewshot.md has the protocol, and docs/results.md the measured accuracy.
-The `cpu` variant takes about 12 minutes.
+The `cpu` variant takes about 26 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
     srwm-smt train --config=smt/keys_values_slots --workdir=runs/slots
 
 docs/results.md has the measured accuracy.
-The `cpu` variant takes about 9 minutes.
+The `cpu` variant takes about 8 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -74,8 +74,7 @@ def smt_loss(
     def cell(memory: jax.Array, step: Any) -> jax.Array:
         x, has_read, jitter = step
         memory = memory + noise * jitter if noise else memory
-        memory = jnp.where(has_read[:, None, None], memory, rnn.core.empty_memory())
-        return rnn.core.update(memory, rnn.embed(x))
+        return rnn.core.update(or_empty(rnn.core, memory, has_read), rnn.embed(x))
 
     labels = jax.lax.stop_gradient(memories) if detach else memories
     following, key = batch.take(times[1:]), jax.random.fold_in(key, 1)
@@ -128,7 +127,7 @@ def dmt_loss(
     def chunk(rnn: RNN, memory: jax.Array, t: jax.Array) -> tuple[jax.Array, Any]:
         window = padded.take(t + np.arange(context + size))
         now, following = window.take(slice(context - 1, -1)), window.take(slice(context, None))
-        start = jnp.where(now.input_mask[:, 0, None, None], memory, rnn.core.empty_memory())
+        start = or_empty(rnn.core, memory, now.input_mask[:, 0])
         memories = _roll_out(rnn.core, start, rnn.embed(following.inputs), frozen, truncate)
 
         features = rnn.core.read_rollout(jax.lax.stop_gradient(memories[:, :-1]))
@@ -144,6 +143,11 @@ def dmt_loss(
 
     *sums, _ = sum_of_chunks(chunk, model.rnn, known[:, 0], np.arange(0, length, size))
     return sharding.total(tuple(sums))
+
+
+def or_empty(core: MemoryCore, memory: jax.Array, has_read: jax.Array) -> jax.Array:
+    """`memory` [B, K, D] where `has_read` [B], and the empty memory elsewhere."""
+    return jnp.where(has_read[:, None, None], memory, core.empty_memory())
 
 
 def count(mask: jax.Array) -> jax.Array:

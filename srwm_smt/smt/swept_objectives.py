@@ -12,6 +12,7 @@ from srwm_smt.smt.chunks import Metrics
 from srwm_smt.smt.heads import scores_of
 from srwm_smt.smt.losses import squared_error
 from srwm_smt.smt.networks import RNN, Model
+from srwm_smt.smt.objectives import or_empty
 from srwm_smt.smt.parallel import parallel_roll_out
 
 
@@ -33,7 +34,7 @@ def dmt_loss(
     labels = teacher.encode(batch.inputs, batch.input_mask, times=context - 1 + known)
     labels = labels[:, np.searchsorted(known, every, "right") - 1]  # The others are never read.
 
-    start = jnp.where(steps.input_mask[:, 0, None, None], labels[:, 0], rnn.core.empty_memory())
+    start = or_empty(rnn.core, labels[:, 0], steps.input_mask[:, 0])
     x = rnn.embed(steps.inputs[:, 1:])
     reached = parallel_roll_out(rnn.core.update, start, x, labels[:, 1:], block=block, **options)
     memories = jnp.hstack([start[:, None], reached])

@@ -3,11 +3,14 @@
 from smt_cells import SMOKE
 from study import Study, finished, launch, over_seeds, picked
 
-_CPU = {"task.length": 16, "model.head_size": 32, "eval.test_sequences": 1024}
+# Every split is trained, as in the paper. Each step draws one, to predict past its own target.
+_CPU = {"model.encoder": "one_pass", "model.head_size": 32, "eval.test_sequences": 1024}
+_CPU |= {"smt.splits": 0, "smt.far_splits": 2, "smt.batch_size": 32, "smt.steps": 1200}
+_CPU |= {"dmt.steps": 200, "smt.eval_every": 0, "dmt.eval_every": 0}
 
 
 def run(study: Study) -> None:
-    futures = study.choose(smoke=[1], cpu=[1, 4, 16], paper=[1, 2, 4, 8, 16, 32, 64])
+    futures = study.choose(smoke=[1], cpu=[1, 32], paper=[1, 2, 4, 8, 16, 32, 64])
     base = study.choose(smoke=SMOKE, cpu=_CPU, paper={"task.length": 64})
     modes = study.choose(smoke=["detached"], cpu=["joint", "detached"], paper=["joint", "detached"])
     over = {"smt.future": futures, "mode": {x: {"smt.detach": x == "detached"} for x in modes}}

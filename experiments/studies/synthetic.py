@@ -1,81 +1,141 @@
-"""The five generated tasks over two axes each: SMT then DMT, its teacher, and BPTT.
+"""The five generated tasks: SMT then DMT, its teacher, and the same RNN by BPTT at equal time.
 
-Both methods train the same RNN on as many sequences. BPTT's learning rate is tuned at each
-grid's first point, and SMT's is the config's.
+A short run times BPTT's step, and its steps alone then take as long as all of SMT and DMT. It
+tries further learning rates wherever its first seed is not ahead on validation data.
 """
 
-import numpy as np
-from smt_cells import SMOKE
-from study import Row, Study, finished, launch, over_seeds, picked
+import itertools
+import statistics
 
-# Each axis has its values at `cpu` size, and at the paper's.
-_LENGTHS = (4, 8, 16, 32, 64)
-_GRIDS = {
-    "needle": {"task.length": ((8, 32), _LENGTHS), "task.label_noise": ((0, 0.5), (0, 0.5, 0.9))},
-    "copy": {"task.length": ((8, 16), _LENGTHS), "model.memory_tokens": ((1, 4), (1, 4, 16))},
-    "stack": {"task.length": ((8, 16), _LENGTHS), "task.depth": ((2, 10), (2, 4, 10, 32))},
-    "keys_values": {"task.pairs": ((2, 4), (2, 4, 8)), "task.string_length": ((1, 2), (1, 2, 3))},
-    "modular": {
-        "task.examples": ((4, 8), (4, 16, 32)),
-        "task.difficulty": ((0.25, 0.5), (0.25, 0.5, 1)),
-    },
+from smt_cells import SMOKE, logged, stored_config
+from study import Row, Study, Sweep, finished, launch, mean_and_spread, over_seeds, picked
+
+
+def fields(sections: str, **values: object) -> Row:
+    """Overrides of the same fields in each of the `sections`, which have spaces between."""
+    return {f"{x}.{name}": value for x in sections.split() for name, value in values.items()}
+
+
+_LENGTHS = (4, 8, 16, 32, 64, 128, 256)
+_PAPER_AXES = {
+    "needle": {"task.length": _LENGTHS, "task.label_noise": (0, 0.5, 0.9)},
+    "copy": {"task.length": _LENGTHS, "model.memory_tokens": (1, 4, 16)},
+    "stack": {"task.length": _LENGTHS, "task.depth": (2, 4, 10, 32)},
+    "keys_values": {"task.pairs": (2, 4, 8), "task.string_length": (1, 2, 3)},
+    "modular": {"task.examples": (4, 16, 32), "task.difficulty": (0.25, 0.5, 1)},
 }
-_CPU = {"model.width": 32, "model.heads": 4, "model.head_size": 16, "model.decoder_layers": 1}
-_CPU |= {"smt.steps": 1500, "dmt.steps": 200, "eval.test_sequences": 1024}
-_CPU |= {"smt.eval_every": 0, "dmt.eval_every": 100, "bptt.eval_every": 400}
+_CPU_AXES = {
+    "needle": {"task.length": [64]},
+    "copy": {"task.length": [64], "task.reverse": [False, True]},
+    "stack": {"task.length": [64]},
+    "keys_values": {"task.pairs": [16], "task.string_length": [2], "task.symbols": [4]},
+    "modular": {"task.examples": [33]},
+}
+_PHASES = "pretrain smt dmt bptt"
+_SMALL = (
+    fields("model", encoder="one_pass", short_convolution=True, width=32, heads=2, head_size=16)
+    | fields("model", encoder_layers=1, decoder_layers=1, updater_layers=2)
+    | fields(_PHASES, optimizer="muon", learning_rate=6e-3, weight_decay=0.1, batch_size=16)
+    | fields(_PHASES, schedule="linear", warmup_share=0.03, eval_every=0)
+    | fields("pretrain", start_share=0.0, target_share=1.0)
+    | fields("smt", splits=0, dynamics_weight=0.3, uniformity_weight=0.0, start_share=1.0)
+    | fields("dmt", label_every=1, truncate=4, start_share=1.0)
+    | fields("eval", batch_size=32, valid_sequences=256, test_sequences=1024)
+    | {"log_every": 100}
+)
+_RECIPES = {
+    "needle": fields("model", memory_tokens=1, updater="mlp")
+    | fields("pretrain", steps=500, batch_size=128, splits=1, learning_rate=1e-2)
+    | fields("smt", steps=300, far_splits=1)
+    | fields("dmt", steps=1000, sweeps=1, block=32),
+    "copy": fields("model", memory_tokens=32, head_size=32, updater_layers=1)
+    | fields("model", short_convolution=False)
+    | fields("smt", steps=2000, splits=2, far_splits=1, future=32, learning_rate=1e-2)
+    | fields("smt", start_share=0.02, target_share=0.3, dynamics_weight=3.0, uniformity_weight=0.1)
+    | fields("dmt", steps=1200, rollout=33, truncate=16, start_share=0.3, batch_size=4)
+    | fields("bptt", batch_size=8),
+    "stack": fields("model", memory_tokens=8, encoder_layers=2)
+    | fields("smt", steps=1000, splits=16, future=6, start_share=0.25, step_weight=1.0)
+    | fields("smt", batch_size=8, dynamics_weight=1.0)
+    | fields("dmt", steps=1500, rollout=17, start_share=0.25, batch_size=8),
+    "keys_values": fields("model", memory_tokens=16)
+    | fields("pretrain", steps=1200, splits=4, future=4)
+    | fields("smt", steps=800, splits=8, future=4, step_weight=1.0)
+    | fields("smt", start_share=0.05, target_share=0.3)
+    | fields("dmt", steps=3000, rollout=25, truncate=8, start_share=0.2, batch_size=4),
+    "modular": fields("model", memory_tokens=1, updater="mlp", width=64, heads=4, encoder_layers=2)
+    | fields("smt", steps=1400, future=2, dynamics_weight=1.0, uniformity_weight=0.03)
+    | fields("dmt", steps=800, sweeps=1, block=16),
+}
 _COLUMNS = {
-    "BPTT": ("bptt", "test/loss"),
-    "SMT then DMT": ("smt", "test/loss"),
-    "Teacher": ("smt", "test/teacher_loss"),
+    "BPTT": ("bptt", "test/accuracy"),
+    "SMT then DMT": ("smt", "test/accuracy"),
+    "Teacher": ("smt", "test/teacher_accuracy"),
 }
 
 
-def grid(study: Study, task: str) -> None:
-    axes = {
-        name: study.choose(smoke=cpu[:1], cpu=cpu, paper=paper)
-        for name, (cpu, paper) in _GRIDS[task].items()
-    }
-    config, base = f"smt/{task}", study.choose(smoke=SMOKE, cpu=_CPU, paper={})
-    rates = study.choose(smoke=[1e-3], cpu=[1e-3, 3e-3], paper=[1e-4, 3e-4, 1e-3])
+def steps_per_second(cell: Row) -> float:
+    """The speed of a BPTT run's last logged steps."""
+    name, bptt = "speed/tokens_per_second", stored_config(cell).bptt
+    return logged(cell, name)[-1][name] / (bptt.batch_size * bptt.rollout)
+
+
+def compare(study: Study, task: str, place: Row) -> dict[str, list[Row]]:
+    """Each method's cells, one for each seed."""
+    folder, config = "/".join([task, *map(str, place.values())]), f"smt/{task}"
+    base = study.choose(smoke=SMOKE, cpu=_SMALL | _RECIPES[task], paper={}) | place
+    taught, first_seed = finished(study.sweep(f"{folder}/smt", config, base)), study.seeds[:1]
+
     bptt = base | {"method": "bptt"}
-    first = {name: values[:1] for name, values in axes.items()}
-    tried = study.sweep(
-        f"{task}/bptt", config, bptt, over=first, tune={"bptt.learning_rate": rates}
-    )
-    best = {"bptt.learning_rate": [row["bptt.learning_rate"] for row in picked(tried)] or rates[:1]}
-    found = {
-        "bptt": study.sweep(f"{task}/bptt", config, bptt, over=axes, tune=best),
-        "smt": study.sweep(f"{task}/smt", config, base, over=axes),
-    }
+    short = bptt | {"bptt.steps": 60, "log_every": 30}
+    timed = study.sweep(f"{folder}/timing", config, short, seeds=first_seed)
+    seconds = statistics.fmean(cell["train_seconds"] for cell in taught)
+    if study.size != "smoke":
+        bptt["bptt.steps"] = round(seconds * steps_per_second(finished(timed)[0]))
 
-    (down, rows), (across, columns) = axes.items()
-    places = [{down: y, across: x} for y in rows for x in columns]
+    def trained(rates: list[float], **options: object) -> Sweep:
+        tune = {"bptt.learning_rate": rates}
+        return study.sweep(f"{folder}/bptt", config, bptt, tune=tune, **options)
 
-    def line(place: Row) -> Row:
-        return place | {
-            title: over_seeds(finished(found[method], **place), name)
-            for title, (method, name) in _COLUMNS.items()
-        }
+    rates = study.choose(smoke=[1e-3], cpu=[6e-3, 2e-3], paper=[3e-4, 1e-4, 1e-3])
+    tried = trained(rates[:1], seeds=first_seed)
+    if not any(x["valid/loss"] < taught[0]["valid/loss"] for x in finished(tried)):
+        tried = trained(rates, seeds=first_seed)
+    return {"smt": taught, "bptt": finished(trained([picked(tried)[0]["bptt.learning_rate"]]))}
 
-    rate = {"BPTT's rate": best["bptt.learning_rate"][0]}
-    study.table(task, [line(place) | rate for place in places])
-    losses = {
-        title: [(picked(found[method], **place) or [{}])[0].get(name, np.nan) for place in places]
-        for title, (method, name) in _COLUMNS.items()
-    }
-    with study.plot(task, _COLUMNS) as panels:
-        for title, panel in panels.items():
-            values = np.reshape(losses[title], (len(rows), len(columns)))
-            image = panel.imshow(values, vmin=0, vmax=np.nanmax(list(losses.values())))
-            panel.set_xticks(range(len(columns)), columns)
-            panel.set_yticks(range(len(rows)), rows)
-            panel.set(xlabel=across, ylabel=down)
-        panel.figure.colorbar(image, label="test loss (nats)")
+
+def places(study: Study, task: str) -> list[Row]:
+    """The points of a task's grid."""
+    axes = study.choose(smoke={"task.pairs": [2]}, cpu=_CPU_AXES[task], paper=_PAPER_AXES[task])
+    return [dict(zip(axes, x, strict=True)) for x in itertools.product(*axes.values())]
 
 
 def run(study: Study) -> None:
-    for task in ["keys_values"] if study.size == "smoke" else _GRIDS:
-        grid(study, task)
+    found = {
+        ", ".join([task, *(f"{k.split('.')[1]} {x}" for k, x in place.items())]): compare(
+            study, task, place
+        )
+        for task in (["keys_values"] if study.size == "smoke" else _RECIPES)
+        for place in places(study, task)
+    }
+    rows = [
+        {"Task": label}
+        | {title: over_seeds(cells[x], name) for title, (x, name) in _COLUMNS.items()}
+        | {f"Loss, {x}": over_seeds(cells[x], "test/loss") for x in cells}
+        | {
+            f"Seconds, {x}": mean_and_spread([y["train_seconds"] for y in cells[x]], 0)
+            for x in cells
+        }
+        for label, cells in found.items()
+    ]
+    study.table("synthetic", rows)
+    with study.plot("synthetic", ["Generated tasks"]) as panels:
+        panel = panels["Generated tasks"]
+        panel.figure.set_size_inches(8, 2 + len(found) / 5)
+        for title, (method, name) in _COLUMNS.items():
+            points = [(x[name], label) for label, cells in found.items() for x in cells[method]]
+            panel.plot(*zip(*points, strict=True), ".", label=title)
+        panel.set(xlabel="test accuracy of each seed", xlim=(0, 1.02))
 
 
 if __name__ == "__main__":

@@ -5,12 +5,21 @@ loss is that of its first validation after it has spent their serial compute.
 """
 
 import costs
-from smt_cells import logged, natural, natural_sets, stored_config
+from smt_cells import fields, logged, natural, natural_sets, stored_config
 from study import Row, Study, finished, launch, over_seeds
 
 from srwm_smt import load_config
 
 _METHODS = {"smt": "-", "bptt": "--"}
+_EVERY_SPLIT = (
+    fields("model", encoder="one_pass", short_convolution=True, context=32, memory_tokens=1)
+    | fields("smt dmt bptt", optimizer="muon", schedule="linear", warmup_share=0.03)
+    | fields("smt bptt", learning_rate=1e-2, weight_decay=0.1, batch_size=16)
+    | fields("smt", steps=800, splits=64, future=1, eval_every=200)
+    | fields("smt", dynamics_weight=3.0, uniformity_weight=0.1, step_weight=1.0)
+    | fields("dmt", learning_rate=2e-3, batch_size=16, label_every=1, truncate=4, sweeps=1)
+    | fields("dmt bptt", rollout=64)
+)
 _COLUMNS = {
     "SMT then DMT": ("smt", "test/loss"),
     "Teacher": ("smt", "test/teacher_loss"),
@@ -31,7 +40,7 @@ def add_curve(cell: Row, serial_budget: int) -> None:
 
 def compare(study: Study, data: str) -> None:
     updaters = ["mlp"] if study.size == "smoke" else ["transformer", "mlp", "gru"]
-    base = natural(study, data)
+    base = natural(study, data) | study.choose(smoke={}, cpu=_EVERY_SPLIT, paper={})
     config = load_config(f"smt/{data}:{study.size}", base)
     budget = costs.until(config, config.smt.steps + config.dmt.steps)
     steps = max(budget.tokens // costs.of_step(config, "bptt").tokens, 1)

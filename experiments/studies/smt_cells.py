@@ -20,6 +20,11 @@ SMOKE |= {f"model.{part}_layers": 1 for part in ("encoder", "decoder", "updater"
 SMOKE |= {"eval.batch_size": 4, "eval.valid_sequences": 4, "eval.test_sequences": 4}
 
 
+def fields(sections: str, **values: object) -> Row:
+    """Overrides of the same fields in each of the `sections`, which have spaces between."""
+    return {f"{x}.{name}": value for x in sections.split() for name, value in values.items()}
+
+
 def natural_sets(study: Study) -> list[str]:
     """The stored data sets that this size compares on."""
     return list(_NATURAL)[: 1 if study.size == "smoke" else None]

@@ -1,20 +1,14 @@
 """The five generated tasks: SMT then DMT, its teacher, and the same RNN by BPTT at equal time.
 
-A short run times BPTT's step, and its steps alone then take as long as all of SMT and DMT. It
-tries further learning rates wherever its first seed is not ahead on validation data.
+A short run times BPTT's step, to give it about as long as SMT and DMT took. It tries further
+learning rates wherever its first seed is not ahead on validation data.
 """
 
 import itertools
 import statistics
 
-from smt_cells import SMOKE, logged, stored_config
+from smt_cells import SMOKE, fields, logged, stored_config
 from study import Row, Study, Sweep, finished, launch, mean_and_spread, over_seeds, picked
-
-
-def fields(sections: str, **values: object) -> Row:
-    """Overrides of the same fields in each of the `sections`, which have spaces between."""
-    return {f"{x}.{name}": value for x in sections.split() for name, value in values.items()}
-
 
 _LENGTHS = (4, 8, 16, 32, 64, 128, 256)
 _PAPER_AXES = {
@@ -62,7 +56,7 @@ _RECIPES = {
     | fields("pretrain", steps=1200, splits=4, future=4)
     | fields("smt", steps=800, splits=8, future=4, step_weight=1.0)
     | fields("smt", start_share=0.05, target_share=0.3)
-    | fields("dmt", steps=3000, rollout=25, truncate=8, start_share=0.2, batch_size=4),
+    | fields("dmt", steps=5000, rollout=25, truncate=8, start_share=0.2, batch_size=8),
     "modular": fields("model", memory_tokens=1, updater="mlp", width=64, heads=4, encoder_layers=2)
     | fields("smt", steps=1400, future=2, dynamics_weight=1.0, uniformity_weight=0.03)
     | fields("dmt", steps=800, sweeps=1, block=16),

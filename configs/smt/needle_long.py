@@ -29,5 +29,5 @@ def get_config(variant: str) -> ConfigDict:
 
     config.smt.update(steps=300, batch_size=16, learning_rate=5e-3, eval_every=0)
     config.dmt.update(steps=1000, batch_size=16, learning_rate=6e-3, eval_every=0)
-    config.bptt.update(steps=3000, batch_size=16, eval_every=1000)
+    config.bptt.update(steps=4000, batch_size=16, eval_every=1000)
     return recipes.smoke(config) if variant == "smoke" else config

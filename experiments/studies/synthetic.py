@@ -1,14 +1,15 @@
 """The five generated tasks: SMT then DMT, its teacher, and the same RNN by BPTT at equal time.
 
 A short run times BPTT's step, to give it about as long as SMT and DMT took. It tries further
-learning rates wherever its first seed is not ahead on validation data.
+settings wherever its first seed is not ahead on validation data.
 """
 
+import functools
 import itertools
 import statistics
 
 from smt_cells import SMOKE, fields, logged, stored_config
-from study import Row, Study, Sweep, finished, launch, mean_and_spread, over_seeds, picked
+from study import Row, Study, finished, launch, mean_and_spread, over_seeds, picked
 
 _LENGTHS = (4, 8, 16, 32, 64, 128, 256)
 _PAPER_AXES = {
@@ -87,15 +88,17 @@ def compare(study: Study, task: str, place: Row) -> dict[str, list[Row]]:
     if study.size != "smoke":
         bptt["bptt.steps"] = round(seconds * steps_per_second(finished(timed)[0]))
 
-    def trained(rates: list[float], **options: object) -> Sweep:
-        tune = {"bptt.learning_rate": rates}
-        return study.sweep(f"{folder}/bptt", config, bptt, tune=tune, **options)
-
-    rates = study.choose(smoke=[1e-3], cpu=[6e-3, 2e-3], paper=[3e-4, 1e-4, 1e-3])
-    tried = trained(rates[:1], seeds=first_seed)
+    trained = functools.partial(study.sweep, f"{folder}/bptt", config, bptt)
+    grid = study.choose(
+        smoke=fields("bptt", learning_rate=[1e-3]),
+        cpu=fields("bptt", learning_rate=[6e-3, 2e-3, 2e-2], optimizer=["muon", "adamw"]),
+        paper=fields("bptt", learning_rate=[3e-4, 1e-4, 1e-3]),
+    )
+    tried = trained(tune={name: x[:1] for name, x in grid.items()}, seeds=first_seed)
     if not any(x["valid/loss"] < taught[0]["valid/loss"] for x in finished(tried)):
-        tried = trained(rates, seeds=first_seed)
-    return {"smt": taught, "bptt": finished(trained([picked(tried)[0]["bptt.learning_rate"]]))}
+        tried = trained(tune=grid, seeds=first_seed)
+    best = {name: [picked(tried)[0][name]] for name in grid}
+    return {"smt": taught, "bptt": finished(trained(tune=best))}
 
 
 def places(study: Study, task: str) -> list[Row]:

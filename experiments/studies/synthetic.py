@@ -62,6 +62,12 @@ _RECIPES = {
     | fields("smt", steps=1400, future=2, dynamics_weight=1.0, uniformity_weight=0.03)
     | fields("dmt", steps=800, sweeps=1, block=16),
 }
+_REVERSED = (
+    fields("model", memory_tokens=16)
+    | fields("pretrain", steps=1500, splits=1, future=12, batch_size=32, learning_rate=1e-2)
+    | fields("smt", steps=1200, splits=4, future=12, dynamics_weight=1.0)
+    | fields("dmt", steps=1600)
+)
 _COLUMNS = {
     "BPTT": ("bptt", "test/accuracy"),
     "SMT then DMT": ("smt", "test/accuracy"),
@@ -78,7 +84,8 @@ def steps_per_second(cell: Row) -> float:
 def compare(study: Study, task: str, place: Row) -> dict[str, list[Row]]:
     """Each method's cells, one for each seed."""
     folder, config = "/".join([task, *map(str, place.values())]), f"smt/{task}"
-    base = study.choose(smoke=SMOKE, cpu=_SMALL | _RECIPES[task], paper={}) | place
+    recipe = _SMALL | _RECIPES[task] | (_REVERSED if place.get("task.reverse") else {})
+    base = study.choose(smoke=SMOKE, cpu=recipe, paper={}) | place
     taught, first_seed = finished(study.sweep(f"{folder}/smt", config, base)), study.seeds[:1]
 
     bptt = base | {"method": "bptt"}

@@ -88,10 +88,14 @@ def test_mistakes_are_named(name, overrides, message):
 @pytest.mark.parametrize(
     "name", ["smt/needle_srwm", "smt/keys_values", "fewshot/delayed", "rl/procgen_easy"]
 )
-def test_every_field_refuses_an_absurd_value_before_a_model_is_built(name, tmp_path, monkeypatch):
+def test_every_field_refuses_an_absurd_value_before_a_model_is_built(
+    name, tmp_path, monkeypatch, request
+):
     def build(*arguments):
         raise RuntimeError("passed")
 
+    if name == "rl/procgen_easy":
+        request.getfixturevalue("envpool")
     for module, maker in ((smt, "build_model"), (fewshot, "Classifier"), (rl, "Agent")):
         monkeypatch.setattr(module, maker, build)
     absurd = {int: [-1], float: [-1.0, float("nan"), float("inf")], bool: ["x"], str: ["x"]}

@@ -3,7 +3,7 @@
 from smt_cells import SMOKE
 from study import Study, finished, launch, over_seeds, picked
 
-# Every split is trained, as in the paper. Each step draws one, to predict past its own target.
+# Every split is trained, as in the paper. Each step draws two, to predict past their targets.
 _CPU = {"model.encoder": "one_pass", "model.head_size": 32, "eval.test_sequences": 1024}
 _CPU |= {"smt.splits": 0, "smt.far_splits": 2, "smt.batch_size": 32, "smt.steps": 1200}
 _CPU |= {"dmt.steps": 200, "smt.eval_every": 0, "dmt.eval_every": 0}

@@ -115,13 +115,11 @@ def places(study: Study, task: str) -> list[Row]:
 
 
 def run(study: Study) -> None:
-    found = {
-        ", ".join([task, *(f"{k.split('.')[1]} {x}" for k, x in place.items())]): compare(
-            study, task, place
-        )
-        for task in (["keys_values"] if study.size == "smoke" else _RECIPES)
-        for place in places(study, task)
-    }
+    found = {}
+    for task in ["keys_values"] if study.size == "smoke" else _RECIPES:
+        for place in places(study, task):
+            settings = (f"{name.split('.')[1]} {x}" for name, x in place.items())
+            found[", ".join([task, *settings])] = compare(study, task, place)
     rows = [
         {"Task": label}
         | {title: over_seeds(cells[x], name) for title, (x, name) in _COLUMNS.items()}

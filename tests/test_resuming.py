@@ -2,23 +2,19 @@
 
 import errno
 import fcntl
-import json
 import shutil
 import subprocess
 import sys
 
 import chex
-import jax.numpy as jnp
-import numpy as np
 import pytest
 
 import srwm_smt
 from srwm_smt import InputError, load_config, storage
 from srwm_smt.run_folder import RunFolder
 from tests.bucket import bucket  # noqa: F401
-from tests.helpers import ROOT, TINY, assert_close, logged
+from tests.helpers import TINY, assert_close, logged
 
-FORMAT_1 = ROOT / "tests/formats/1"
 SMALL = {name: x for name, x in TINY.items() if name != "bptt.steps"} | {"dmt.eval_every": 0}
 
 
@@ -151,20 +147,3 @@ def test_a_lease_refuses_while_it_is_renewed_and_lapses_after_a_kill(bucket):  #
 def test_other_addresses_are_not_taken_for_folders(path):
     with pytest.raises(InputError, match="starts with gs://"):
         train(path)
-
-
-@pytest.mark.parametrize("method", ["smt", "fewshot", "rl"])
-def test_a_folder_of_format_1_opens_and_its_model_answers_as_it_did(method, tmp_path):
-    copy = shutil.copytree(FORMAT_1 / method, tmp_path / method)
-    recorded = json.loads((FORMAT_1 / "answers.json").read_text())[method]
-    outputs, *_ = srwm_smt.load(copy).model(*map(jnp.array, recorded["inputs"]))
-    assert_close(outputs, np.array(recorded["outputs"]))
-    assert "has not finished" in srwm_smt.report(copy).read_text()
-
-
-def test_a_folder_of_format_1_resumes(tmp_path, capsys):
-    copy = shutil.copytree(FORMAT_1 / "smt", tmp_path / "smt")
-    config = srwm_smt.load(copy).config
-    config.time_budget_seconds = 0.0
-    assert srwm_smt.train(config, copy).results["finished"]
-    assert "Resuming from step 1" in capsys.readouterr().out

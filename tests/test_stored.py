@@ -1,0 +1,65 @@
+"""What a release wrote gives the same outputs in this one, and resumes as it would have."""
+
+import json
+import shutil
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import srwm_smt
+from tests.helpers import ROOT, assert_close
+from tests.stored import CASES
+
+FIRST, SECOND = ROOT / "tests/formats/1", ROOT / "tests/formats/873223e"
+ANSWERS = json.loads((SECOND / "answers.json").read_text())
+
+
+@pytest.mark.parametrize("method", ["smt", "fewshot", "rl"])
+def test_the_first_folders_answer_as_they_did(method, tmp_path):
+    copy = shutil.copytree(FIRST / method, tmp_path / method)
+    recorded = json.loads((FIRST / "answers.json").read_text())[method]
+    outputs, *_ = srwm_smt.load(copy).model(*map(jnp.array, recorded["inputs"]))
+    assert_close(outputs, np.array(recorded["outputs"]))
+    assert "has not finished" in srwm_smt.report(copy).read_text()
+
+
+def test_one_of_the_first_folders_resumes(tmp_path, capsys):
+    copy = shutil.copytree(FIRST / "smt", tmp_path / "smt")
+    config = srwm_smt.load(copy).config
+    config.time_budget_seconds = 0.0
+    assert srwm_smt.train(config, copy).results["finished"]
+    assert "Resuming from step 1" in capsys.readouterr().out
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SECOND, tmp_path / "project"))
+
+
+def assert_same_results(found, stored):
+    stored = {name: x for name, x in stored.items() if name != "train_seconds"}
+    assert {name: found[name] for name in stored} == pytest.approx(stored, rel=2e-3, abs=1e-5)
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize("name", CASES)
+def test_a_folder_and_its_export_answer_as_they_did(name):
+    for path in (name, f"{name}.safetensors"):
+        found = CASES[name].ask(srwm_smt.load(path))
+        assert_close(np.array(found["numbers"]), np.array(ANSWERS[name]["numbers"]), 1e-5)
+        assert found["text"] == ANSWERS[name]["text"]
+    results = srwm_smt.load(name, data=CASES[name].data()).evaluate()
+    assert_same_results(results, ANSWERS[name]["results"])
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize("name", CASES)
+def test_the_same_command_resumes_with_the_settings_that_it_began_with(name):
+    began = srwm_smt.load(name).config.to_dict()
+    CASES[name].train(name, time_budget_seconds=1e-9)  # Which writes its record again.
+    run = CASES[name].train(name)
+    assert run.config.to_dict() == began | {"time_budget_seconds": 0.0}
+    assert run.results["finished"]
+    if name != "gymnasium":  # An agent starts new episodes at each launch.
+        assert_same_results(run.results, ANSWERS[name]["resumed"])

@@ -3,6 +3,7 @@
 import ast
 import csv
 import inspect
+import io
 import math
 import numbers
 import os
@@ -10,7 +11,7 @@ import re
 import runpy
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from absl import flags
 from ml_collections import ConfigDict
@@ -54,6 +55,18 @@ class Config(ConfigDict):
             value = tuple(value)
         super().__setitem__(name, value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        object.__setattr__(self, "_origin", state.get("_origin"))
+
+
+class Origin(NamedTuple):
+    """What `load_config` was given as a `name`, the `values` there, and the fields it overrode."""
+
+    name: str
+    values: dict[str, Any]
+    overridden: tuple[str, ...]
+
 
 def bundled() -> dict[str, Path]:
     """The configs that come with the library, by name."""
@@ -83,7 +96,7 @@ def load_config(
     Returns:
         An `ml_collections.ConfigDict`.
     """
-    name, colon, variant = str(name).rpartition(":")
+    name, colon, variant = (given := str(name)).rpartition(":")
     if not colon or os.sep in variant:
         name, variant = name + colon + variant, ""
     variant, file = variant or _DEFAULT_VARIANT, Path(name).expanduser()
@@ -105,7 +118,27 @@ def load_config(
         raise InputError(
             f"get_config in {file} returned {type(config).__name__}, not a ConfigDict."
         )
+    source = Origin(given, flatten(config), tuple(overrides or ()))
+    object.__setattr__(config, "_origin", source)  # Beside its fields, and not among them.
     return override(config.lock(), overrides or {})
+
+
+def origin(config: ConfigDict) -> Origin | None:
+    """Where `load_config` got this config, or a config of which it is a copy."""
+    return vars(config).get("_origin")
+
+
+def chosen(config: ConfigDict, more: Iterable[str]) -> set[str]:
+    """The fields that `load_config` was asked to set, and `more`."""
+    return {*more, *getattr(origin(config), "overridden", ())}
+
+
+def as_flag(value: Any) -> str:
+    """The text that `override` parses as this value."""
+    if not isinstance(value, tuple | list):
+        return str(value)
+    csv.writer(text := io.StringIO(), lineterminator="").writerow(value)
+    return text.getvalue()
 
 
 def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

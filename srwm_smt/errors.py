@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A mistake in an argument, config, file or folder. The command line prints it bare."""
 
 
+class NoData(InputError):
+    """A config that is in order, but names no data."""
+
+
 class DivergenceError(ArithmeticError):
     """Training met a loss or a gradient that is not finite."""
 
@@ -29,6 +33,18 @@ def check_ids(title: str, ids: Any, count: int) -> None:
     """Raises unless the array `ids` holds whole numbers below `count`. JAX would give NaN."""
     if ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= count)).any():
         raise InputError(f"{title} must be a whole number from 0 to {count - 1}; got {ids}.")
+
+
+def check_vectors(title: str, x: Any, shape: tuple[int, ...]) -> None:
+    """Raises unless the array `x` is [B, *shape] of numbers that are finite in float32."""
+    if x.shape[1:] != shape or x.dtype.kind not in "biufV":
+        raise InputError(
+            f"{title} must have the shape {list(shape)}, in numbers; got {list(x.shape[1:])}."
+        )
+    if not (abs(x.astype(float)) < 3.4e38).all():
+        raise InputError(
+            f"{title} holds a NaN or an infinity, which would spoil the state for good."
+        )
 
 
 def summary(error: Exception) -> str:

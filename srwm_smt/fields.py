@@ -88,8 +88,9 @@ class Core(Section, extra="allow"):
     """The SRWM's write gates: one for each block, or one for all."""
     writes: Annotated[str, Field(pattern="^[yqkb]*$"), RULE] = "yqkb"
     """The blocks of the SRWM that may change."""
-    radius: Annotated[NonNegativeFloat, RULE] = 0.0
-    """Bounds how far an SRWM or an SR-DeltaNet moves from its initial weights. 0 does not."""
+    radius: Annotated[NonNegativeFloat, RULE] = 16.0
+    """Bounds how far an SRWM or an SR-DeltaNet moves from its initial weights. 0 gives the
+    published layer, which has no bound."""
     softmax_input: Annotated[bool, RULE] = False
     """Uses the paper's reinforcement-learning SRWM layer, which takes a softmax of its input."""
     short_convolution: Annotated[bool, RULE] = False
@@ -118,7 +119,7 @@ class Phase(Section):
     schedule: Literal["constant", "cosine", "linear", "inverse_sqrt"] = "constant"
     """What follows the warm-up."""
     schedule_steps: Steps = 0
-    """The schedule's length. 0 means `steps`."""
+    """The schedule's length. 0 means `steps`. Later steps get a warm-up and decay of their own."""
     warmup_share: Fraction = 0.01
     """The fraction of the schedule that warms up."""
     weight_decay: NonNegativeFloat = 0.01

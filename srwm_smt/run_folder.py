@@ -11,10 +11,11 @@ from typing import Any
 
 from srwm_smt import storage
 from srwm_smt.errors import InputError
+from srwm_smt.migrations import FORMAT_VERSION, upgraded
 from srwm_smt.storage import PathLike
 
-FORMAT_VERSION = 1
-TOKENIZER_FILE = "tokenizer.json"
+TOKENIZER_FILE, INTERVALS_FILE, CLASSES_FILE = "tokenizer.json", "intervals.json", "classes.json"
+_KEPT = (TOKENIZER_FILE, INTERVALS_FILE, CLASSES_FILE)
 _NAMES = (
     "config.json",
     "metrics.jsonl",
@@ -22,7 +23,9 @@ _NAMES = (
     "results.json",
     "samples.json",
     "analysis.json",
+    "diagnosis.json",
     "report.html",
+    *_KEPT,
 )
 _SHARING_SECONDS = 60
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -89,10 +92,10 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it {problem}.")
         if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
             raise InputError(f"{self.path} is not a run folder: its config.json is not a run's.")
-        check_format(record["format_version"], self.path)
-        if not isinstance(record.get("config"), dict):
+        is_newer = record["format_version"] > FORMAT_VERSION
+        if not is_newer and not isinstance(record.get("config"), dict):
             raise InputError(f"{self.path / 'config.json'} has no config section.")
-        return record | {"config": upgraded(record["config"])}
+        return upgraded(record, self.path)
 
     def write_config(
         self,
@@ -101,6 +104,7 @@ class RunFolder:
         additions: Sequence[str] = (),
         encodings: Mapping[str, str] | None = None,
         digests: Mapping[str, str] | None = None,
+        inherited: Mapping[str, Any] | None = None,
     ) -> None:
         """Writes config.json: the resolved config, and the versions, data and code it used."""
         record = {
@@ -110,6 +114,7 @@ class RunFolder:
             "additions": list(additions),
             "encodings": dict(encodings or {}),
             "digests": dict(digests or {}),
+            "inherited": dict(inherited or {}),
             "workdir": str(storage.absolute(self.path)),
             "config": config,
         }
@@ -117,8 +122,13 @@ class RunFolder:
 
     def read_kept(self) -> dict[str, str]:
         """The text of the files that the model needs beside its weights, by name."""
-        path = self.path / TOKENIZER_FILE
-        return {TOKENIZER_FILE: path.read_bytes().decode()} if path.is_file() else {}
+        paths = {name: self.path / name for name in _KEPT}
+        return {name: x.read_bytes().decode() for name, x in paths.items() if x.is_file()}
+
+    def write_kept(self, files: Mapping[str, str]) -> None:
+        """The reverse."""
+        for name, content in files.items():
+            storage.write_whole(self.path / name, content)
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """The lines of metrics.jsonl, without a last line that a kill truncated."""
@@ -142,22 +152,6 @@ class RunFolder:
     def write(self, name: str, content: Any) -> None:
         """Writes a JSON file."""
         storage.write_whole(self.path / name, to_json(content, indent=2) + "\n")
-
-
-def upgraded(config: dict[str, Any]) -> dict[str, Any]:
-    """A stored config, with the fields whose default is not what runs did before they existed."""
-    sections = [x for x in ("data", "second_data") if config.get("experiment") == "fewshot"]
-    own = [x for x in sections if config.get(x, {}).get("path")]
-    return config | {name: {"class_depth": 1} | config[name] for name in own}
-
-
-def check_format(version: int, path: Path) -> None:
-    """Raises if a later release wrote `path` in a newer format."""
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade srwm_smt."
-        )
 
 
 def to_json(content: Any, indent: int | None = None) -> str:

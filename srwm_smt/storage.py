@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import os
+import re
 import threading
 import time
 import uuid
@@ -66,7 +67,7 @@ def write_whole(path: Path, content: str | bytes) -> None:
             path.write_bytes(data)
             return
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(path.name + ".partial")
+        partial = path.with_name(f"{path.name}.{uuid.uuid4().hex[:8]}.partial")
         try:
             with partial.open("wb") as file:
                 file.write(data)
@@ -75,6 +76,19 @@ def write_whole(path: Path, content: str | bytes) -> None:
             os.replace(partial, path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def check_replaceable(path: Path, kind: str, start: bytes) -> None:
+    """Raises if `path` holds a file whose first bytes do not match `start`, as `kind`'s do."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file for {kind}.")
+    if path.exists():
+        with path.open("rb") as file:
+            found = file.read(1 << 20)
+        if found and not re.match(start, found, re.DOTALL):
+            raise InputError(
+                f"{path} exists, and is not {kind}. Choose another name, or remove it."
+            )
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:

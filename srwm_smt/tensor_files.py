@@ -19,6 +19,9 @@ def write(path: PathLike, arrays: Mapping[str, Any], record: dict[str, Any]) -> 
     """Replaces the file atomically."""
     if storage.as_path(path).suffix != _SUFFIX:  # So that a typo overwrites no other file.
         raise InputError(f"The file's name must end in {_SUFFIX}, got {path}.")
+    # A state's record is empty, and a model's is not.
+    kind, start = ("an exported model", rb'\{\\"') if record else ("a saved state", rb"\{\}")
+    storage.check_replaceable(storage.as_path(path), kind, rb'.{8}\{.*?"srwm_smt": ?"' + start)
     arrays, text = {k: np.asarray(x, order="C") for k, x in arrays.items()}, json.dumps(record)
     metadata = {"srwm_smt": text, "checksum": _checksum(arrays, text)}
     storage.write_whole(storage.as_path(path), safetensors.numpy.save(arrays, metadata))

@@ -35,7 +35,9 @@ GROUPS = {
     "cards": Group(
         "tests/test_cards.py", f"{_KERNELS} srwm_smt/nn/* srwm_smt/smt/teacher.py tests/cards.py"
     ),
-    "recall": Group("tests/nn/test_recall.py", "srwm_smt/nn/* configs/formal/*"),
+    "recall": Group(
+        "tests/nn/test_recall.py tests/nn/test_long_streams.py", "srwm_smt/nn/* configs/formal/*"
+    ),
     "doctor": Group("tests/test_doctor.py", "srwm_smt/doctor/*"),
     "installs": Group("tests/test_install.py", _INSTALL),
     "notebooks": Group("tests/test_notebooks.py", f"notebooks/*.ipynb tests/colab.txt {_INSTALL}"),

@@ -103,6 +103,7 @@ def test_every_field_refuses_an_absurd_value_before_a_model_is_built(
     base, passed = methods.resolve(load_config(name)), []
     for field, value in config.flatten(base).items():
         names_data = field.endswith(("path", "_from", "data.name", ".label", ".backbone"))
+        names_data |= field.endswith(("data.encoding", "data.columns"))  # Checked with the table.
         for bad in [] if names_data else absurd[type(value)]:
             try:
                 changed = config.override(copy.deepcopy(base), {field: bad})
@@ -148,7 +149,7 @@ def test_a_whole_number_may_be_written_with_an_exponent():
     ("name", "changes", "message"),
     [
         ("fewshot/omniglot", {"core": {"raduis": 2.0}}, "Did you mean 'core.radius'"),
-        ("rl/recall", {"core": {"name": "deltanet", "radius": 2.0}}, "Leave it at 0.0"),
+        ("rl/recall", {"core": {"name": "deltanet", "radius": 2.0}}, "Leave it at 16.0"),
         ("smt/needle", {"core": {"gates": 1}}, "The core 'memory' does not use core.gates"),
         ("smt/needle_srwm", {"model": {"updater": "gru"}}, "'srwm' does not use model.updater"),
         ("smt/tinystories", {"task": {"encodign": "gbk"}}, "Did you mean 'task.encoding'"),

@@ -20,7 +20,7 @@ from tests.helpers import ROOT
 
 PACKAGE, PUBLIC = ROOT / "srwm_smt", ROOT / "tests/public.txt"
 HELPERS = {"errors", "storage", "registry", "config", "fields", "run_folder", "tensor_files"}
-HELPERS |= {"allocator"}
+HELPERS |= {"allocator", "migrations"}
 METHOD = {"ops", "nn", "data", "training"}
 RUNS = METHOD | {"smt", "fewshot", "rl", "reports"}
 # Beside itself and the helpers.

@@ -14,7 +14,7 @@ from srwm_smt.bench import suite
 from srwm_smt.runs import methods
 from tests.helpers import ROOT, encoded, examples, normal, pattern, pattern_files, write_files
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 # .ci/run and test_install.py run these.
 SETUP = ("make", "pip", "source", "sudo")

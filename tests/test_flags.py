@@ -123,3 +123,11 @@ def test_profile_steps_name_both_ends(text, steps):
 def test_other_profile_steps_are_refused(text):
     with pytest.raises(InputError, match="profile_steps must be a step or FIRST-LAST"):
         config.profiled_steps(load_config("smt/needle", {"profile_steps": text}))
+
+
+@pytest.mark.parametrize("name", ["smt/sequences", "smt/series", "smt/tokens", "fewshot/features"])
+def test_a_config_that_waits_for_its_data_prints_its_fields(name, capsys):
+    cli.main(["configs", name])
+    assert json.loads(capsys.readouterr().out)["seed"] == 0
+    with pytest.raises(SystemExit):
+        cli.main(["configs", name, "--config.seed=-1"])

@@ -48,9 +48,9 @@ def test_an_exported_model_streams_across_a_saved_state_to_the_same_outputs(meth
 
 def test_a_damaged_file_is_refused_or_reads_the_same(tmp_path):
     path, rng = tmp_path / "a.safetensors", np.random.default_rng(0)
-    written = {"w": normal(0, 3, 4).T, "count": np.array(3, np.int32)}, {"format_version": 2}
+    written = {"w": normal(0, 3, 4).T, "count": np.array(3, np.int32)}, {"format_version": 99}
     tensor_files.write(path, *written)
-    with pytest.raises(InputError, match="format version 2"):
+    with pytest.raises(InputError, match="format version 99"):
         srwm_smt.load(path)
     content, read = path.read_bytes(), []
     for altered in [content, *(damaged(rng, content) for _ in range(500))]:

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import chex
 import pytest
 
 import srwm_smt
-from srwm_smt import InputError, load_config, storage
+from srwm_smt import InputError, cli, load_config, storage
 from srwm_smt.run_folder import RunFolder
 from tests.bucket import bucket  # noqa: F401
 from tests.helpers import TINY, assert_close, logged
@@ -97,9 +98,27 @@ def test_any_other_change_of_length_is_refused(copy, changes, message):
     assert (copy / "results.json").exists()
 
 
-def test_growing_past_the_end_of_a_decay_warns(copy):
-    with pytest.warns(RuntimeWarning, match="rate of 0 at step 3"):
-        assert train(copy, **{"dmt.steps": 4}).results["step"] == 7
+def test_steps_past_the_end_of_a_decay_train(copy):
+    before = srwm_smt.load(copy)
+    longer = train(copy, **{"dmt.steps": 9})
+    assert longer.results["deployed_step"] == 12
+    assert longer.results["valid/drift"] < before.results["valid/drift"]
+
+
+def test_a_refused_change_comes_with_a_command_that_trains_it(copy):
+    with pytest.raises(InputError, match="To start afresh: srwm-smt train") as refusal:
+        train(copy, **{"smt.steps": 4})
+    cli.main(shlex.split(str(refusal.value).partition("srwm-smt")[2]))
+    assert srwm_smt.load(f"{copy}-2").results["step"] == 7
+
+
+def test_the_diagnosis_ends_with_a_command_that_follows_its_advice(tmp_path):
+    first = train(tmp_path / "my run", seed=3)
+    *_, advice = RunFolder.at(tmp_path / "my run").read("diagnosis.json")
+    cli.main(shlex.split(advice.removeprefix("Try: srwm-smt")))
+    second = srwm_smt.load(tmp_path / "my run-2").config.to_dict()
+    assert second == first.config.to_dict() | {"smt": second["smt"], "bptt": second["bptt"]}
+    assert second["smt"]["steps"] == 6
 
 
 def test_a_run_in_a_bucket_resumes_and_opens_as_a_local_one(finished, bucket):  # noqa: F811

@@ -65,7 +65,7 @@ def test_the_results_are_the_deployed_models(workdir):
 
 def test_the_config_file_is_resolved_and_versioned(workdir):
     record = json.loads((workdir / "config.json").read_text())
-    assert record["format_version"] == 1
+    assert record["format_version"] == 2
     assert record["versions"]["numpy"] == np.__version__
     assert record["config"]["smt"]["steps"] == 3
     assert record["encodings"] == {record["config"]["task"]["path"]: "utf-8"}
@@ -227,8 +227,8 @@ def test_a_damaged_checkpoint_and_a_newer_format_are_named(workdir, tmp_path):
         file.write_bytes(b"")
     with pytest.raises(InputError, match="checkpoints/6 cannot be read"):
         srwm_smt.load(copy)
-    (copy / "config.json").write_text('{"format_version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
+    (copy / "config.json").write_text('{"format_version": 99}')
+    with pytest.raises(InputError, match="format version 99"):
         srwm_smt.load(copy)
 
 

@@ -54,6 +54,33 @@ def test_a_folder_and_its_export_answer_as_they_did(name):
 
 
 @pytest.mark.usefixtures("project")
+def test_a_stored_run_does_not_take_a_changed_field_in_silence():
+    with pytest.raises(srwm_smt.InputError, match=r"core\.radius was 0\.0 and is now 16\.0"):
+        CASES["formal"].train("formal", **{"core.radius": 16})
+
+
+@pytest.mark.usefixtures("project")
+def test_weights_bring_their_radius_to_a_new_run():
+    start = {"init_from": "formal.safetensors"}
+    with pytest.warns(UserWarning, match=r"core\.radius is 0\.0"):
+        CASES["formal"].train("tuned", **start, time_budget_seconds=1e-9)
+    assert CASES["formal"].train("tuned", **start).config.core.radius == 0
+    with pytest.raises(srwm_smt.InputError, match=r"trained with core\.radius=0\.0"):
+        CASES["formal"].train("bounded", **start, **{"core.radius": 16})
+    srwm_smt.load("formal", overrides={"core.radius": 16}).export("bounded.safetensors")
+    assert (
+        CASES["formal"].train("bounded", init_from="bounded.safetensors").config.core.radius == 16
+    )
+
+
+@pytest.mark.usefixtures("project")
+def test_a_stored_agent_acts_on_its_environments_own_observations():
+    agent, flat = srwm_smt.load("gymnasium.safetensors"), np.zeros((1, 45))
+    flat[0, [14, 32 + 10, 43]] = 1
+    assert_close(agent.step([(14, 10, 0)], [0.0], [0]), agent.step(flat, [0.0], [0]))
+
+
+@pytest.mark.usefixtures("project")
 @pytest.mark.parametrize("name", CASES)
 def test_the_same_command_resumes_with_the_settings_that_it_began_with(name):
     began = srwm_smt.load(name).config.to_dict()

@@ -24,6 +24,7 @@ def get_config(variant: str) -> ConfigDict:
     config.train.update(recipes.constant_rate(3e-4))
     config.eval.update(valid_episodes=1_000, test_episodes=16_000)
     if variant == "paper":
+        config.core.radius = 0.0
         return config
 
     recipes.stage(config)

@@ -17,6 +17,7 @@ def get_config(variant: str) -> ConfigDict:
     config.model.update(label_scale=5.0, unit_features=True)
     config.train.feature_flips = True
     if variant == "paper":
+        config.core.radius = 0.0
         return config
 
     recipes.stage(config)

@@ -17,6 +17,7 @@ def get_config(variant: str) -> ConfigDict:
     config.vision.dropout = 0.1
     config.core.update(ff_width=2048, dropout=0.1)
     if variant == "paper":
+        config.core.radius = 0.0
         return config
 
     recipes.stage(config)

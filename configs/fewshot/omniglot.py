@@ -21,6 +21,7 @@ def get_config(variant: str) -> ConfigDict:
     config.train.update(steps=300_000, batch_size=128, eval_every=10_000)
     config.train.update(recipes.constant_rate(1e-3))
     if variant == "paper":
+        config.core.radius = 0.0
         return config
 
     recipes.stage(config)

@@ -18,6 +18,7 @@ def get_config(variant: str) -> ConfigDict:
     config.train.update(steps=12_500, eval_every=500, reward_scale=0.1)
     config.eval.update(episodes=100, valid_episodes=25, envs=25, most_steps=20_000, select=True)
     if variant == "paper":
+        config.core.radius = 0.0
         return config
 
     config.model.update(features=32, width=64, lstm_width=64)

@@ -17,6 +17,7 @@ def get_config(variant: str) -> ConfigDict:
     config.train.update(steps=12_500, eval_every=500)
     config.eval.update(episodes=2000, valid_episodes=500, envs=100, baselines=True)
     if variant == "paper":
+        config.core.radius = 0.0
         return config
 
     config.model.update(features=32, width=64, lstm_width=64)

@@ -1,4 +1,4 @@
-"""Retrieval at T = 256, by SMT on every split and then DMT in parallel blocks.
+"""Retrieval at T = 256, by SMT on every split and then DMT on short rollouts.
 
     srwm-smt train --config=smt/needle_long --workdir=runs/needle_long
 

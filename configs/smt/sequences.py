@@ -1,6 +1,6 @@
 """Your own sequences from Python: ids or vectors, with classes or real values as targets.
 
-    srwm_smt.train("smt/sequences", "runs/own", data={"train": ..., "valid": ..., "test": ...})
+    srwm_smt.train("smt/sequences", "runs/own", data=(inputs, targets))
 
 The teacher reads, and predicts, a whole sequence. docs/data.md describes the sources.
 """
@@ -15,4 +15,5 @@ def get_config(variant: str) -> ConfigDict:
     config.eval.batch_size = 32
     if variant == "smoke":
         recipes.smoke(config)
+    config.eval.test_sequences = 0
     return config

@@ -24,6 +24,7 @@ def get_config(variant: str) -> ConfigDict:
     config.model.update(width=48, head_size=24, updater_layers=1)
     config.smt.update(steps=3000, learning_rate=2e-3, splits=0, future=2, eval_every=500)
     config.smt.dynamics_weight = 1.0
+    config.smt.optimizer = config.dmt.optimizer = "muon"
     config.dmt.update(steps=1000, batch_size=64, learning_rate=5e-4, eval_every=200)
     config.bptt.steps = config.smt.get_oneway_ref("steps") + config.dmt.get_oneway_ref("steps")
     return recipes.smoke(config) if variant == "smoke" else config

@@ -17,6 +17,6 @@ def get_config(variant: str) -> ConfigDict:
     # Half of the windows at a start open a story, and those few would be learned by heart.
     config.smt.start_share = config.bptt.start_share = 0.05
     config.dmt.start_share = 0.25
-    if variant == "cpu":  # Drift builds up over more steps than a parallel block has.
+    if variant == "cpu":  # Drift builds up over more steps than a short rollout has.
         config.dmt.update(steps=600, batch_size=8, rollout=128, truncate=16, sweeps=0)
     return config

@@ -1,4 +1,4 @@
-"""Retrieval at T = 256: DMT step by step and in parallel, against BPTT and BPTT by DEER.
+"""Retrieval at T = 256: DMT on whole rollouts and on short ones, against BPTT and BPTT by DEER.
 
 Each seed's DMT runs share one SMT run. BPTT's steps take about as long as SMT and DMT together.
 """

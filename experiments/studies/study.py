@@ -42,9 +42,12 @@ class Study:
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.size]
 
     def sweep(self, name: str, config: str, overrides: Mapping[str, Any], **axes: Any) -> Sweep:
-        """Sweeps this size's variant of `config`. Each cell's "folder" is a full path."""
+        """Sweeps this size's variant of `config`. Each cell's "folder" is a full path.
+
+        An SRWM is the published layer, unless `overrides` or an axis gives it a radius.
+        """
         found = srwm_smt.sweep(
-            srwm_smt.load_config(f"{config}:{self.size}", overrides),
+            srwm_smt.load_config(f"{config}:{self.size}", {"core.radius": 0.0, **overrides}),
             self.folder / name,
             **{"seeds": self.seeds, "shard": self.shard} | axes,
         )

@@ -17,7 +17,7 @@ from srwm_smt.cli.parsing import Arguments, Command, Flag
 from srwm_smt.config import Config
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json
-from srwm_smt.storage import absolute, write_csv
+from srwm_smt.storage import absolute, check_replaceable, write_csv
 
 _COUNT = functools.partial(flags.DEFINE_integer, lower_bound=1)
 _INDEX = functools.partial(flags.DEFINE_integer, lower_bound=0)
@@ -119,6 +119,7 @@ def _predict(arguments: Arguments) -> None:
     output = absolute(given.output)
     if output.suffix.lower() != ".csv" or output == absolute(given.input):
         raise InputError(f"--output must end in .csv, and not be the input, got {given.output}.")
+    check_replaceable(output, "a forecast", rb"[^\n]*_low\"?,[^\n]*_high\"?\r?\n")
     write_csv(output, as_rows(run.predict(given.input, coverage=given.coverage), run.config.task))
     print(f"Forecast: {output}")
 
@@ -133,7 +134,7 @@ def _configs(arguments: Arguments) -> None:
         from srwm_smt import fields
         from srwm_smt.runs import methods
 
-        config = methods.resolve(configs.load_config(name, arguments.overrides))
+        config = methods.resolve(configs.load_config(name, arguments.overrides), needs_data=False)
         if not arguments.flags.describe:
             print(to_json(config.to_dict(), indent=2))
             continue
@@ -157,6 +158,7 @@ def _sample(arguments: Arguments) -> None:
     path = Path(given.output).expanduser()
     if path.suffix.lower() != ".png" or path.resolve() == Path(given.prompt).expanduser().resolve():
         raise InputError(f"--output must end in .png, and not be the prompt, got {path}.")
+    check_replaceable(path, "a picture", rb"\x89PNG")
     run.draw(given.prompt or None, **drawing).save(path)
     print(f"Images: {path.resolve()}")
 
@@ -189,6 +191,10 @@ def _bench(arguments: Arguments) -> None:
             raise InputError(f"--{flag} must name a file in a folder that exists, got {file}.")
     if picture and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--plot must name a .png, .svg or .pdf file, got {picture}.")
+    if path:
+        check_replaceable(path, "a benchmark", rb'\{\s*"machine"')
+    if picture:
+        check_replaceable(picture, "a plot", rb".*Matplotlib")
     rows = suite.run(given.operators, [suite.parse_shape(x) for x in given.shapes], given.rounds)
     machine = suite.machine()
     record = to_json({"machine": machine, "rows": rows}, indent=2)

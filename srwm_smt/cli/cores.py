@@ -13,6 +13,7 @@ import jax
 from ml_collections import ConfigDict
 
 from srwm_smt.allocator import keep_freed_memory
+from srwm_smt.config import flatten
 from srwm_smt.runs import methods
 
 # Each device holds its own copy of the parameters and of the optimiser's state.
@@ -21,11 +22,17 @@ _MOST_DEVICES = 8
 
 def device_count(configs: Iterable[ConfigDict], cores: int) -> int:
     """The most devices, up to one a core, that divide every micro-batch of these configs."""
-    resolved = [methods.resolve(config) for config in configs]
+    resolved = [methods.completed(config) for config in configs]
     if any(config.experiment != "smt" for config in resolved):
         return 1
-    phases = [config[name] for config in resolved for name in methods.phase_names(config)]
-    common = math.gcd(*(phase.batch_size // phase.accumulate for phase in phases))
+    # A wrong name or size is for `train` to refuse.
+    phases = [
+        x[name]
+        for x in resolved
+        for name in methods.phase_names(x)
+        if f"{name}.accumulate" in flatten(x)
+    ]
+    common = math.gcd(*(phase.batch_size // max(phase.accumulate, 1) for phase in phases))
     return max(n for n in range(1, min(cores, _MOST_DEVICES) + 1) if common % n == 0)
 
 

@@ -1,10 +1,12 @@
 """The forms in which `train(data=...)` takes examples: arrays, or an iterable of batches."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from srwm_smt.data import overlap
 from srwm_smt.data.image_sets import SPLITS
 from srwm_smt.errors import InputError
 
@@ -14,15 +16,22 @@ _FORMS = (
 
 
 def by_split(data: Any) -> dict[str, Any]:
-    """The source of "train", "valid" and "test", from a mapping or a tuple of the three."""
+    """The source of "train" and any of "valid" and "test": a mapping, all three, or one source."""
     if isinstance(data, tuple | list) and len(data) == len(SPLITS):
         data = dict(zip(SPLITS, data, strict=True))
-    if not isinstance(data, Mapping) or data.keys() != set(SPLITS):
-        got = list(data) if isinstance(data, Mapping) else f"a {type(data).__name__}"
-        raise InputError(f"data must map 'train', 'valid' and 'test' to a source each; got {got}.")
-    if len({id(source) for source in data.values()}) < len(SPLITS):
-        raise InputError("data gives one source to two splits. Each needs examples of its own.")
-    return dict(data)
+    is_two_sources = isinstance(data, tuple) and len(data) == 2 and isinstance(data[1], tuple)
+    if not is_two_sources and (not isinstance(data, Mapping) or "inputs" in data):
+        return {"train": data}
+    if is_two_sources or "train" not in data or data.keys() - set(SPLITS):
+        got = "two with no names" if is_two_sources else list(data)
+        raise InputError(
+            f"data must map 'train', and any of 'valid' and 'test', to sources; got {got}."
+        )
+    sources = {split: data[split] for split in SPLITS if data.get(split) is not None}
+    for (first, a), (second, b) in itertools.combinations(sources.items(), 2):
+        if a is b:
+            raise overlap.same(f"data[{first!r}]", f"data[{second!r}]")
+    return sources
 
 
 def is_arrays(source: Any) -> bool:

@@ -5,6 +5,7 @@ import glob
 import hashlib
 import io
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
@@ -17,15 +18,23 @@ from srwm_smt.data.folders import cached
 from srwm_smt.errors import InputError
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
-# Books score over 0.25, and wrong guesses on short texts under 0.045.
-_LEAST_CONFIDENCE = 0.045
-_ADVICE = "It may be damaged or an archive. If not, name its encoding with --config.task.encoding."
+ADVICE = "It may be damaged. If not, set task.encoding, or for features data.encoding."
+
+
+class NotText(InputError):
+    """A file that does not decode."""
 
 
 def matching(path: Path) -> list[Path]:
-    """The file at `path`, or in order those in that folder or those that match that pattern."""
+    """The file at `path`, or in order those in that folder or those that match that pattern.
+
+    A run's folder among them is left out.
+    """
     found = [path] if path.exists() else map(Path, sorted(glob.glob(str(path), recursive=True)))
     files = [file for x in found for file in (archives.walk(x) if x.is_dir() else [x])]
+    folders = {x for file in files for x in file.parents} - {path, *path.parents}
+    runs = {x for x in folders if (x / "config.json").is_file() and (x / "checkpoints").is_dir()}
+    files = [file for file in files if runs.isdisjoint(file.parents)]
     if not files:
         raise InputError(f"{path} {'holds no files' if path.is_dir() else 'does not exist'}.")
     return list(dict.fromkeys(files))
@@ -57,13 +66,13 @@ def open_text(path: Path, encoding: str = "") -> Iterator[IO[str]]:
     try:
         "".encode(encoding)
     except LookupError:
-        raise InputError(f"Unknown text encoding {encoding!r} in task.encoding.") from None
+        raise InputError(f"Unknown text encoding {encoding!r}.") from None
     with _unpacked(path) as content:
         try:
             yield io.TextIOWrapper(content, encoding)
         except UnicodeError as error:
             reason = getattr(error, "reason", error)
-            raise InputError(f"{path} is not {encoding} text: {reason}. {_ADVICE}") from None
+            raise NotText(f"{path} is not {encoding} text: {reason}. {ADVICE}") from None
 
 
 @contextlib.contextmanager
@@ -72,25 +81,28 @@ def _unpacked(path: Path) -> Iterator[IO[bytes]]:
         yield content
 
 
-def detect_encoding(path: Path) -> str:
-    """The name of the codec that chardet finds for a file."""
+def detect_encoding(path: Path, is_measured: bool = False) -> str:
+    """The name of the codec that chardet finds for prose, or for a table that `is_measured`."""
 
-    def is_plain(block: bytes) -> bool:  # UTF-16 and ISO-2022 may use only bytes below 128.
-        return block.isascii() and b"\0" not in block and b"\x1b$" not in block
+    def is_plain(part: bytes) -> bool:  # UTF-16 and ISO-2022 may use only bytes below 128.
+        return part.isascii() and b"\0" not in part and b"\x1b$" not in part
 
-    # chardet scores only the start of its input, so a long English preface would decide for it.
+    # chardet scores the language at the start of its input, so it gets what is not plain ASCII:
+    # neither a long English preface nor a table's digits may decide for it.
     with _unpacked(path) as file:
         blocks = itertools.dropwhile(is_plain, iter(lambda: file.read(1024), b""))
         sample = b"".join(itertools.islice(blocks, 8))
+    if is_measured:
+        sample = b"".join(x for x in re.findall(rb"[^\s,;]*[\s,;]*", sample) if not is_plain(x))
     # Supersets, since the rest of the file may hold other letters. ISO-8859-15 is often picked for
     # a sample of Windows-1252, and would turn later quotation marks into control characters.
     found = chardet.detect(
         sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB if is_measured else chardet.EncodingEra.ALL,
         prefer_superset=True,
         compat_names=False,
         exclude_encodings=["iso8859-15"],
-        no_match_encoding=None,
     )
-    if not found["encoding"] or found["confidence"] < _LEAST_CONFIDENCE:
-        raise InputError(f"{path} is not recognisable text in any encoding. {_ADVICE}")
+    if not found["encoding"]:
+        raise NotText(f"{path} is not text. {ADVICE}")
     return found["encoding"]

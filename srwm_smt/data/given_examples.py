@@ -4,7 +4,6 @@ import collections
 import hashlib
 import itertools
 import os
-import warnings
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,17 @@ from srwm_smt.errors import InputError
 _MOST_FROM_AN_ITERATOR = 100_000
 
 
+def _is_sorted(labels: list[str]) -> bool:
+    return len(list(itertools.groupby(labels))) == len(set(labels))
+
+
 class GivenExamples:
-    """The three sources, read once: episodes draw from all of a class's examples.
+    """The sources, read once: episodes draw from all of a class's examples.
 
     Attributes:
         items: uint8 [N, S, S, C], or features [N, F], class after class.
         rows: those of each class.
-        split: the classes of each split.
+        split: the classes of each split that was given.
         features: F, or 0 for images.
     """
 
@@ -35,6 +38,7 @@ class GivenExamples:
         self.split, self._digests = dict[str, list[str]](), dict[str, str]()
         for split, source in batches.by_split(data).items():
             where, total = f"data[{split!r}]", hashlib.sha256()
+            labels = []
             is_arrays, examples = batches.is_arrays(source), batches.examples(source, where)
             for x, label in itertools.islice(
                 examples, None if is_arrays else _MOST_FROM_AN_ITERATOR
@@ -46,22 +50,33 @@ class GivenExamples:
                 else:
                     item = images.pixels(x, size, channels, f"An image of {where}")
                 classes[f"{split}/{label}"].append(item)
+                labels.append(str(label))
                 total.update(ascii(str(label)).encode() + item.tobytes())
-            if next(examples, None):
-                warnings.warn(f"Took the first {_MOST_FROM_AN_ITERATOR} of {where}.", stacklevel=1)
+            if next(examples, None) and _is_sorted(labels):
+                raise InputError(
+                    f"{where} is sorted by label, and goes on past the {len(labels)} examples that "
+                    "are read of an iterator. Shuffle it, or pass arrays."
+                )
             self.split[split] = sorted(x for x in classes if x.startswith(f"{split}/"))
             if not self.split[split]:
                 raise InputError(f"{where} holds no examples. A generator can be read only once.")
             self._digests |= {where: total.hexdigest()} if is_arrays else {}
         if len(shapes := {x.shape for group in classes.values() for x in group}) > 1:
             raise InputError(f"The examples of data must have one shape; got {sorted(shapes)}.")
-        trained = {x.partition("/")[2] for x in self.split["train"]}
-        if shared := sorted(trained & {x.partition("/")[2] for x in self.split["test"]}):
-            message = f"data has the label {shared[0]!r} in train and in test. Unless it names two"
-            warnings.warn(f"{message} classes, the test is not of new classes.", stacklevel=1)
         self.items = np.stack([x for group in classes.values() for x in group])
         self.rows = class_rows({name: len(x) for name, x in classes.items()})
         self.features = self.items.shape[1] if self.items.ndim == 2 else 0
+
+    def check_labels_differ(self) -> None:
+        """Raises on a label that two splits have: it may name one class, or two."""
+        homes: dict[str, str] = {}
+        for split, _, label in (x.partition("/") for names in self.split.values() for x in names):
+            if homes.setdefault(label, split) != split:
+                raise InputError(
+                    f"data has the same label, {label!r}, in {homes[label]} and in {split}. "
+                    "Few-shot learning tests on new classes: give each class a label of its own, "
+                    "or pass one source and let its classes be divided."
+                )
 
     def digests(self) -> dict[str, str]:
         """Of each source that is arrays, by its name in a message."""

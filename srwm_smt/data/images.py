@@ -27,7 +27,7 @@ def pixels(image: Any, size: int, channels: int, where: str, white: int = 65535)
 
     Args:
         image: a path, a file's bytes, a Pillow image, or an array [H, W] or [H, W, C] of whole
-            numbers to 255 or fractions to 1.
+            numbers to 255, or of bits or fractions to 1.
         size: both sides of the result.
         channels: 1 or 3.
         where: names the image in a message.
@@ -92,4 +92,6 @@ def _eight_bits(picture: Image.Image, white: int) -> Image.Image:
     if picture.has_transparency_data:
         paper = Image.new("RGBA", picture.size, "white")
         return Image.alpha_composite(paper, picture.convert("RGBA"))
+    if picture.mode in ("L", "RGB") and np.asarray(picture).max() == 1:  # Bits, stored as bytes.
+        return picture.point(lambda x: 255 * x)
     return picture

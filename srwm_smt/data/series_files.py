@@ -1,25 +1,29 @@
 """Reads a table of measurements as series on an even grid of time."""
 
 import dataclasses
-import datetime
 import functools
 import json
+import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
-from dateutil.relativedelta import relativedelta
 
-from srwm_smt.data import cells, folders, tables
+from srwm_smt.data import calendars, cells, folders, frames, tables, time_columns
+from srwm_smt.data import columns as kinds_of
+from srwm_smt.data.calendars import ROWS, Calendar
+from srwm_smt.data.csv_files import UNNAMED
 from srwm_smt.data.tables import Table
+from srwm_smt.data.time_columns import NONE
 from srwm_smt.errors import InputError
+from srwm_smt.storage import as_path
 
-_FIELDS = ("targets", "inputs", "time", "series", "interval", "encoding", "decimal", "date_format")
-_TIME_NAMES = ("date", "datetime", "time", "timestamp", "ds")
+_FOUND = ("targets", "inputs", "time", "series", "interval", "zone")
+_FIELDS = (*_FOUND, "encoding", "decimal", "date_format")
 _CELLS_AT_ONCE = 1 << 18
-NO_TIME, ROWS = "none", "1 rows"
+_TIMES_SAMPLED = 100_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,12 +32,13 @@ class Series:
 
     Attributes:
         values: float64 [rows, columns], NaN where missing.
-        fields: the `targets`, `inputs`, `time` and `interval` that were given or found.
+        fields: the `targets`, `inputs`, `time`, `series`, `interval` and `zone` that were given
+            or found.
         names: of each series; "" where the table has only one.
         lengths: the rows of each.
         starts: where each begins on the grid that all share.
-        last_times: of each, in seconds from 1970 if `is_dated`.
-        is_dated: whether times are dates.
+        last_times: of each, in seconds from 1970 if they are dates.
+        recent_times: the table's last few.
         notes: what the reader left out or filled in.
     """
 
@@ -43,25 +48,27 @@ class Series:
     lengths: list[int]
     starts: list[int]
     last_times: list[float]
-    is_dated: bool
+    recent_times: list[float]
     notes: list[str]
+
+    @property
+    def calendar(self) -> Calendar:
+        """The grid."""
+        zone = self.fields["zone"]
+        return Calendar.named(self.fields["interval"], "" if zone == NONE else zone)
+
+    @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        """Each series' first row in `values`."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    def rows(self, series: int) -> np.ndarray:
+        """The `values` of one series."""
+        return self.values[self.offsets[series] :][: self.lengths[series]]
 
     def later_times(self, series: int, count: int) -> list[Any]:
         """The times of the next rows. With no even grid, their numbers from 1."""
-        size, unit = self.fields["interval"].split()
-        steps, last = [float(size) * (i + 1) for i in range(count)], self.last_times[series]
-        if unit == "rows":
-            return [int(x) for x in steps]
-        if not self.is_dated:
-            return [float(f"{last + x:.15g}") for x in steps]
-        date = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=last)
-        if unit == "seconds":
-            dates = [date + datetime.timedelta(seconds=x) for x in steps]
-        else:
-            day = 31 if (date + datetime.timedelta(1)).day == 1 else date.day
-            dates = [date + relativedelta(months=int(x), day=day) for x in steps]
-        has_clock = last % 86400 or (unit == "seconds" and steps[0] % 86400)
-        return dates if has_clock else [x.date() for x in dates]
+        return self.calendar.after(self.last_times[series], count, self.recent_times)
 
 
 def columns(fields: Mapping[str, Any]) -> list[str]:
@@ -69,135 +76,189 @@ def columns(fields: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys([*fields["targets"], *fields["inputs"]]))
 
 
-def read(path: Path, task: Mapping[str, Any]) -> Series:
-    """Converts the file once, into the cache. `task` is a config's section."""
-    folders.check_is_file(path)
+def read(path: Path, task: Mapping[str, Any], *, is_settled: bool = False) -> Series:
+    """Converts the file once, into the cache.
+
+    `task` is a config's section. If it `is_settled`, training has chosen its columns.
+    """
     fields = json.loads(json.dumps({name: task[name] for name in _FIELDS}))
-    folder = folders.cached([path], f"series-1-{fields}", functools.partial(_convert, path, fields))
+    convert = functools.partial(_convert, path, fields, is_settled)
+    return _opened(tables.cached(path, f"series-2-{fields}-{is_settled}", convert), path)
+
+
+def recent(source: Any, task: Mapping[str, Any]) -> Series:
+    """A file, a data frame or a dictionary of columns to forecast from. It is not cached."""
+    with folders.scratch() as scratch:
+        is_file = isinstance(source, str | os.PathLike)
+        path = as_path(source) if is_file else frames.write(source, scratch)
+        _convert(path, {name: task[name] for name in _FIELDS}, True, scratch / "series")
+        return _opened(scratch / "series", path)
+
+
+def _opened(folder: Path, path: Path) -> Series:
     about = json.loads((folder / "about.json").read_text())
     for note in about["notes"]:
-        warnings.warn(f"{path}: {note}", stacklevel=1)
+        warnings.warn(f"{tables.title(path)}: {note}", stacklevel=1)
     values = np.memmap(folder / "values", np.float64, "r").reshape(sum(about["lengths"]), -1)
     return Series(values, **about)
 
 
-def _convert(path: Path, fields: dict[str, Any], folder: Path) -> None:
+def _convert(path: Path, fields: dict[str, Any], is_settled: bool, folder: Path) -> None:
     folder.mkdir()
-    with tables.opened(path, fields["encoding"]) as table:
-        if not table.one("FROM source"):
-            raise InputError(f"{path} has no rows.")
-        notes = [] if fields["interval"] else _choose_columns(table, fields)
-        is_dated = _load(table, fields)
-        fields["interval"] = _place_on_grid(table, fields["interval"], is_dated, notes)
-        query = "SELECT name, max(i) - min(i) + 1, min(i), max(t) FROM grid GROUP BY 1 ORDER BY 1"
-        names, lengths, starts, last_times = zip(*table.db.execute(query).fetchall(), strict=True)
-        width = len(columns(fields))
-        values = np.memmap(folder / "values", np.float64, "w+", shape=(sum(lengths), width))
-        values[:] = np.nan
-        shifts = np.cumsum(lengths) - lengths - starts
-        query = "SELECT dense_rank() OVER (ORDER BY name) - 1, i, COLUMNS('^v') FROM grid"
-        for block in (np.array(x, float) for x in table.blocks(query, _CELLS_AT_ONCE // width + 1)):
-            series, step = block[:, :2].T.astype(int)
-            values[shifts[series] + step] = block[:, 2:]
-        values.flush()
-    found = {name: fields[name] for name in ("targets", "inputs", "time", "interval")}
-    about = {"fields": found, "names": names, "lengths": lengths, "starts": starts} | {
-        "last_times": last_times,
-        "is_dated": is_dated,
-        "notes": notes,
-    }
+    with tables.opened(path, fields["encoding"]) as table, (folder / "values").open("wb") as out:
+        notes = (_find_time if is_settled else _choose_columns)(table, fields)
+        times = _load(table, fields)
+        latest = f"SELECT DISTINCT t FROM timed ORDER BY t DESC LIMIT {_TIMES_SAMPLED}"
+        sample = table.db.execute(latest).fetchnumpy()["t"][::-1]
+        each = "SELECT name, count(*), min(t), max(t) FROM timed GROUP BY 1 ORDER BY 1"
+        names, counts, firsts, lasts = map(np.array, zip(*table.all(each), strict=True))
+        for calendar in _calendars(table, fields, times, sample):
+            if _lay_out(table, calendar, firsts.min(), counts.sum(), out):
+                break
+        else:
+            raise InputError(
+                f"The rows of {table.title} must be {fields['interval']} apart, as in training."
+            )
+    lengths, starts = counts, 1 - counts  # With no grid, series of unequal lengths end together.
+    if calendar.unit != "rows":
+        starts, ends = (calendar.steps(t, firsts.min()).astype(int) for t in (firsts, lasts))
+        lengths = ends - starts + 1
+    elif not fields["interval"] and len(sample) > 1:
+        notes.append("The times are not evenly spaced, so each row counts as one step.")
+    if gaps := lengths.sum() - counts.sum():
+        notes.append(f"{gaps} steps of {calendar} have no row, and count as missing.")
+    fields |= {"interval": str(calendar), "zone": times.zone or NONE * (fields["zone"] == NONE)}
+    about = {"names": names, "lengths": lengths, "starts": starts, "last_times": lasts}
+    about = {name: x.tolist() for name, x in (about | {"recent_times": sample[-24:]}).items()}
+    about |= {"fields": {name: fields[name] for name in _FOUND}, "notes": notes}
     (folder / "about.json").write_text(json.dumps(about))
 
 
-def _choose_columns(table: Table, fields: dict[str, Any]) -> list[str]:
-    """Fills in the empty ones of `time`, `targets` and `inputs`, and notes what is left out."""
+def _survey(table: Table, fields: dict[str, Any]) -> tuple[list[str], dict[str, str]]:
+    """The columns that no field names, and what each of them is unless it is a measurement."""
     for field in ("targets", "inputs"):
         for name in fields[field]:
             table.column(name, f"task.{field}")
-    numeric = cells.numeric_columns(table)
-    free = [x for x in table.types if x not in (*columns(fields), fields["series"])]
+    free = [
+        x for x in table.types if x not in (*columns(fields), *fields["time"], fields["series"])
+    ]
+    numeric = [x for x in cells.numeric_columns(table) if x in free]
+    kinds = kinds_of.kinds(table, numeric, fields["series"], "task.series")
+    dated = time_columns.date_columns(table, free, numeric, fields["date_format"])
+    if (
+        not fields["targets"] and {*numeric} - {*dated} <= kinds.keys()
+    ):  # A ramp may be all there is.
+        counters = [x for x in numeric if kinds.get(x) == kinds_of.COUNTER]
+        kinds = {name: x for name, x in kinds.items() if name not in counters[-1:]}
+    if not fields["time"]:
+        fields["time"] = time_columns.find(table, free, dated, kinds, fields["series"])
+    kinds |= {x: "not numbers" for x in free if x not in numeric}
+    return [x for x in free if x not in fields["time"]], kinds | dict.fromkeys(dated, kinds_of.TIME)
 
-    def is_time(name: str) -> bool:
-        if name in numeric:
-            return name.lower() in _TIME_NAMES
-        return name.lower() in _TIME_NAMES or cells.is_date(table, name, fields["date_format"])
 
-    fields["time"] = fields["time"] or [next(filter(is_time, free), NO_TIME)]
-    free = [x for x in free if x not in fields["time"] and not x.startswith("\0")]
-    rest = [x for x in free if x in numeric]
+def _choose_columns(table: Table, fields: dict[str, Any]) -> list[str]:
+    """Fills in the empty fields that name columns, and notes what is left out."""
+    asked = dict(fields)
+    free, kinds = _survey(table, fields)
+    # With no time, no repeated one would show that the table has several series.
+    if fields["time"] == [NONE] and not fields["series"]:
+        for name in filter(kinds_of.is_named_id, (x for x in free if x in kinds)):
+            repeats = f"count(DISTINCT {table.column(name)}) BETWEEN 2 AND count(*) / 8"
+            if table.one(f"SELECT {repeats} FROM source")[0]:
+                fields |= asked | {"series": name}
+                return _choose_columns(table, fields)
+    measured = [x for x in free if x not in kinds]
     if not fields["targets"]:
-        fields["targets"], rest = rest, []
+        fields["targets"], measured = measured, []
+    fields["inputs"] = fields["inputs"] or measured
+    unused = {x: kinds[x] for x in free if x in kinds and not x.startswith((UNNAMED, "__index_"))}
+    notes = [f"{kinds_of.left_out(unused)} task.targets and task.inputs can name them."] * bool(
+        unused
+    )
     if not fields["targets"]:
-        raise InputError(f"{table.path} has no column of numbers to forecast. Set task.targets.")
-    fields["inputs"] = fields["inputs"] or rest
-    unused = ", ".join(repr(x) for x in free if x not in numeric)
-    advice = "If one names each row's series, set task.series."
-    return [f"Left out columns that are not numbers: {unused}. {advice}"] if unused else []
+        raise InputError(" ".join([f"{table.title} has no measurements to forecast.", *notes]))
+    return notes
 
 
-def _load(table: Table, fields: dict[str, Any]) -> bool:
-    """Makes the table `timed` (line, name, t, v0, …). Returns whether t is a date's."""
+def _find_time(table: Table, fields: dict[str, Any]) -> list[str]:
+    """Later rows may name their time otherwise, have none, or be one series with no name."""
+    if fields["series"] not in table.types:
+        fields["series"] = ""
+    if list(fields["time"]) != [NONE] and not {*fields["time"]} <= table.types.keys():
+        fields["time"] = []
+        _survey(table, fields)
+    return []
+
+
+def _load(table: Table, fields: dict[str, Any]) -> time_columns.Times:
+    """Makes the table `timed` (line, name, t, v0, …)."""
     values = cells.numbers(table, columns(fields), "task.targets", fields["decimal"])
     name = "''"
     if fields["series"]:
         name = f"nfc_normalize({table.column(fields['series'], 'task.series')}::VARCHAR)"
         table.refuse_any(f"{name} IS NULL", fields["series"], "names no series.")
-    t, is_dated = "line::DOUBLE", False
-    if fields["time"] == [NO_TIME]:
+    if list(fields["time"]) == [NONE]:
         fields["interval"] = ROWS
-    else:
-        t, is_dated = cells.times(table, fields["time"], fields["date_format"], fields["decimal"])
+    times = time_columns.reader(table, fields["time"], fields)
     listed = ", ".join(f"{x} AS v{i}" for i, x in enumerate(values))
-    table.db.execute(
-        f"CREATE TABLE timed AS SELECT line, {name} AS name, {t} t, {listed} FROM source"
-    )
+    select = f"SELECT line, {name} AS name, {{}}, {listed} FROM source"
+    table.db.execute(f"CREATE TABLE timed AS {select.replace('{}', '0::DOUBLE AS t')} LIMIT 0")
+    for rows in table.frames(select.replace("{}", times.select), _CELLS_AT_ONCE // len(values)):
+        rows["t"] = times.read(rows)
+        for line in rows["line"][~np.isfinite(rows["t"])]:
+            table.refuse_any(f"line = {line}", fields["time"][0], time_columns.FAULT)
+        table.db.append(
+            "timed", rows[["line", "name", "t", *rows.columns[rows.columns.str.match(r"v\d")]]]
+        )
     twice = "SELECT min(line), max(line) FROM timed GROUP BY name, t HAVING count(*) > 1 ORDER BY 1"
     if lines := table.one(twice):
         raise InputError(
             f"{table.place(lines[0])} has the same time as {lines[1]}. If the table holds several "
-            "series, name their column with task.series. If the hour has its own column, list "
-            f"both in task.time. Or set task.time={NO_TIME} to take the rows in order."
+            "series, name their column with task.series. If the time has several columns, list "
+            f"all in task.time. Or set task.time={NONE} to take the rows in order."
         )
-    return is_dated
+    return times
 
 
-def _place_on_grid(table: Table, wanted: str, is_dated: bool, notes: list[str]) -> str:
-    """Makes the view `grid`, which adds each row's step i to `timed`. Returns the interval."""
-    day = "to_timestamp(t)::TIMESTAMP"
-    clocks = {"seconds": "t", "months": f"12 * year({day}) + month({day})", "units": "t"}
-    size, unit = (wanted or _interval(table, is_dated, clocks)).split()
-    if unit != "rows":
-        (first,) = table.one(f"SELECT min({clocks[unit]}) FROM timed")
-        step = f"(({clocks[unit]}) - {first!r}) / {size}"
-        spans = f"SELECT max({step}) - min({step}) + 1 AS span, count(*) AS n, "
-        spans += (
-            f"count(DISTINCT round({step})) < n OR max(abs({step} - round({step}))) > 0.01 AS odd"
-        )
-        query = f"SELECT sum(span), sum(n), bool_or(odd) FROM ({spans} FROM timed GROUP BY name)"
-        span, rows, is_off_grid = table.one(query)
-        if not is_off_grid and span <= 2 * rows + 2:
-            if gaps := round(span - rows):
-                notes.append(f"{gaps} steps of {size} {unit} have no row, and count as missing.")
-            table.db.execute(f"CREATE VIEW grid AS SELECT *, round({step})::BIGINT i FROM timed")
-            return f"{size} {unit}"
-        if wanted:
-            raise InputError(f"The rows of {table.path} must be {wanted} apart, as in training.")
-        notes.append("The times are not evenly spaced, so each row counts as one step.")
-    # Series of unequal lengths end together.
-    step = "1 - row_number() OVER (PARTITION BY name ORDER BY t DESC)"
-    table.db.execute(f"CREATE VIEW grid AS SELECT *, {step} AS i FROM timed")
-    return ROWS
+def _calendars(
+    table: Table, fields: dict[str, Any], times: time_columns.Times, sample: np.ndarray
+) -> list[Calendar]:
+    """The grids to try, in order."""
+    if fields["interval"]:
+        wanted = Calendar.named(fields["interval"], times.zone)
+        if wanted.unit != "rows" and (wanted.unit in ("units", "years")) == (
+            times.unit == "seconds"
+        ):
+            return []
+        return [wanted]
+    gaps = "SELECT round(t - lag(t) OVER (PARTITION BY name ORDER BY t), 6) AS gap FROM timed"
+    usual = table.one(
+        f"SELECT gap FROM ({gaps}) WHERE gap > 0 GROUP BY 1 ORDER BY count(*) DESC, 1"
+    )
+    found = calendars.candidates(sample, usual[0], times.unit, times.zone) if usual else []
+    return [*found, Calendar.named(ROWS)]
 
 
-def _interval(table: Table, is_dated: bool, clocks: dict[str, str]) -> str:
-    """The most common time between rows, and its unit."""
-
-    def usual(unit: str) -> float:
-        gaps = f"SELECT {clocks[unit]} AS x, x - lag(x) OVER (PARTITION BY name ORDER BY t) AS gap"
-        query = f"SELECT round(gap, 6) AS size FROM ({gaps} FROM timed) WHERE gap IS NOT NULL"
-        return (table.one(f"{query} GROUP BY 1 ORDER BY count(*) DESC, 1") or [0])[0]
-
-    size, unit = usual("seconds"), "seconds" if is_dated else "units"
-    if is_dated and size > 28 * 86400:
-        size, unit = usual("months"), "months"
-    return f"{size:.15g} {unit}" if size else ROWS
+def _lay_out(table: Table, calendar: Calendar, origin: float, rows: int, out: IO[bytes]) -> bool:
+    """Writes the values, with NaN for a step that has no row, if they fill half of this grid."""
+    out.seek(0)
+    out.truncate()
+    width = len(table.all("DESCRIBE timed")) - 3
+    query = "SELECT name, t, COLUMNS('^v') FROM timed ORDER BY name, t"
+    room, name, step = 2 * rows + 2, None, 0.0
+    for block in table.frames(query, _CELLS_AT_ONCE // width):
+        names, jumps = block.pop("name").to_numpy(object), np.ones(len(block))
+        t = block.pop("t").to_numpy()
+        if calendar.unit != "rows":
+            steps = calendar.steps(t, origin)
+            jumps = np.where(
+                names == [name, *names[:-1]], np.diff(steps, prepend=step), 1 + 0 * steps
+            )
+            name, step = names[-1], steps[-1]
+        room -= jumps.sum()
+        if not ((jumps >= 1).all() and room >= 0):
+            return False
+        values = np.full((int(jumps.sum()), width), np.nan)
+        values[jumps.cumsum().astype(int) - 1] = block.to_numpy(float)
+        out.write(values.tobytes())
+    return True

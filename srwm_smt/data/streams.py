@@ -3,13 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from srwm_smt.data.sequences import ALL, Sequences, Window, cut_windows
 
-_HELD_OUT_FRACTION = 0.05
+HELD_OUT_FRACTION = 0.05
 _MOST_HELD_OUT_TOKENS = 10_000_000
 # How far to look for a document's beginning near a given position.
 _SEARCH_TOKENS = 4096
@@ -88,48 +88,46 @@ class Stream:
 class Rows:
     """A sequence in each row: tokens [N, T] or vectors [N, T, D]. Negative or NaN is padding.
 
-    Vectors lose their `origin` [D] before they are rounded to float32.
+    Attributes:
+        inputs: of every row of the file.
+        targets: the same.
+        rows: the numbers of those that this split holds.
+        origin: [D], which vectors lose before they are rounded to float32.
+        is_jittered: as for `spread`.
     """
 
     inputs: np.ndarray
     targets: np.ndarray
+    rows: np.ndarray
     origin: Any = 0
+    is_jittered: bool = False
 
     def __len__(self) -> int:
-        return len(self.inputs)
-
-    def split_off(self, fraction: float) -> tuple["Rows", "Rows"]:
-        """Cuts this fraction of the rows from the end, and at least one."""
-        cut = len(self) - max(int(len(self) * fraction), 1)
-        return self._rows(slice(cut)), self._rows(slice(cut, None))
+        return len(self.rows)
 
     def windows(
         self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
     ) -> Sequences:
         """As `Source.windows`."""
-        drawn = self._rows(rng.integers(len(self), size=len(at_start))[rows])
-        return cut_windows(rng, drawn._sequences(), at_start, window, rows)
+        drawn = self._sequences(rng.integers(len(self), size=len(at_start))[rows])
+        return cut_windows(rng, drawn, at_start, window, rows)
 
     def pieces(self, length: int, count: int) -> Sequences:
         """`count` rows, or all. They stay whole, since a target may depend on all of one."""
-        return self._rows(spread(len(self), count))._sequences()
+        return self._sequences(spread(len(self), count, self.is_jittered))
 
-    def _sequences(self) -> Sequences:
-        return _masked(self.inputs - self.origin, self.targets - self.origin)
-
-    def _rows(self, index: slice | np.ndarray) -> "Rows":
-        return Rows(self.inputs[index], self.targets[index], self.origin)
+    def _sequences(self, index: np.ndarray) -> Sequences:
+        return _masked(*(x[self.rows[index]] - self.origin for x in (self.inputs, self.targets)))
 
 
-Part = TypeVar("Part", Stream, Rows)
-
-
-def divide(whole: Part, test: Part | None = None, valid: Part | None = None) -> dict[str, Part]:
+def divide(
+    whole: Stream, test: Stream | None = None, valid: Stream | None = None
+) -> dict[str, Stream]:
     """The three splits. Each that is not given takes 5% from the end."""
     if test is None:
-        whole, test = whole.split_off(_HELD_OUT_FRACTION)
+        whole, test = whole.split_off(HELD_OUT_FRACTION)
     if valid is None:
-        whole, valid = whole.split_off(_HELD_OUT_FRACTION)
+        whole, valid = whole.split_off(HELD_OUT_FRACTION)
     return {"train": whole, "valid": valid, "test": test}
 
 
@@ -154,10 +152,16 @@ class Stored:
         return self.parts[split].pieces(self.length, count)
 
 
-def spread(total: int, count: int) -> np.ndarray:
-    """`count` of the numbers below `total`, evenly spaced; all if `count` is 0 or too many."""
+def spread(total: int, count: int, is_jittered: bool = False) -> np.ndarray:
+    """`count` of the numbers below `total`, one from each equal stretch; all if `count` is 0.
+
+    It is the stretch's first, or if it `is_jittered`, any: rows may take their classes in turn.
+    """
     count = min(count or total, total)
-    return np.arange(count) * total // count
+    starts = np.arange(count + 1) * total // count
+    return (
+        np.random.default_rng(0).integers(starts[:-1], starts[1:]) if is_jittered else starts[:-1]
+    )
 
 
 def _masked(inputs: np.ndarray, targets: np.ndarray, mask: np.ndarray | bool = True) -> Sequences:

@@ -1,29 +1,35 @@
-"""Opens CSV, JSON Lines and Parquet files as one kind of DuckDB table."""
+"""Opens CSV, JSON and Parquet files as one kind of DuckDB table."""
 
 import contextlib
 import csv
 import dataclasses
 import glob
-import itertools
+import json
 import re
-import statistics
-import unicodedata
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from srwm_smt.data import files, folders
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+
+from srwm_smt.data import csv_files, dates, files, folders, frames
 from srwm_smt.errors import InputError, summary, unknown_name
 
 JSON = (".jsonl", ".ndjson", ".json")
 PARQUET = (".parquet", ".pq")
 SUFFIXES = (".csv", ".tsv", *JSON, *PARQUET)
 
-_NONE = "\x1f"  # The delimiter of a file with one column.
-_DELIMITERS = "\t;|," + _NONE
-_LINES_SNIFFED = 200
-_LONGEST_RECORD = 1 << 24
 _SETTINGS = {"memory_limit": "512MB", "threads": 2, "autoinstall_known_extensions": False}
+# DuckDB would guess each date's order apart, and take a wide record for one map.
+_JSON_OPTIONS = (
+    "sample_size = -1, hive_partitioning = false, map_inference_threshold = -1, "
+    "dateformat = 'never %Y', timestampformat = 'never %Y'"
+)
+_MOST_NOTES = 20
+_LARGEST_OBJECT = 1 << 26
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,22 +37,26 @@ class Table:
     """The view `source`, whose columns are `line` and then c0, c1 and so on.
 
     Attributes:
-        path: of the file.
+        title: names the table in a message.
         db: DuckDB's connection.
         types: DuckDB's type of each column, by the name that the file gives it.
         delimiter: of a CSV file, whose columns are all text. `line` then counts lines, not rows.
+        zones: of the columns of times whose type names one.
+        ragged: the first line of a CSV file with too few or too many cells, and its error.
     """
 
-    path: Path
+    title: str
     db: Any
     types: dict[str, str]
     delimiter: str = ""
+    zones: dict[str, str] = dataclasses.field(default_factory=dict)
+    ragged: tuple[int, str] | None = None
 
-    def column(self, name: str, field: str) -> str:
+    def column(self, name: str, field: str = "") -> str:
         """The SQL name of the column that the config's `field` names."""
         if name not in self.types:
             raise InputError(
-                f"{self.path}: {unknown_name(f'column for {field}', name, self.types)}"
+                f"{self.title}: {unknown_name(f'column for {field}', name, self.types)}"
             )
         return f"c{list(self.types).index(name)}"
 
@@ -54,119 +64,165 @@ class Table:
         """The first row of a query's result, or None."""
         return self.db.execute(f"FROM ({query}) LIMIT 1").fetchone()
 
+    def all(self, query: str) -> list[tuple]:
+        """A query's whole result."""
+        return self.db.execute(query).fetchall()
+
     def blocks(self, query: str, rows: int) -> Iterator[list[tuple]]:
         """A query's result, so many rows at a time."""
         result = self.db.execute(query)
         return iter(lambda: result.fetchmany(rows), [])
 
+    def frames(self, query: str, rows: int) -> Iterator[pd.DataFrame]:
+        """As `blocks`, in data frames of at least 2,048 rows. Other queries may run meanwhile."""
+        with self.db.cursor() as cursor:
+            cursor.execute("SET TimeZone = 'UTC'").execute(query)
+            while len(frame := cursor.fetch_df_chunk(rows // 2048 + 1)):
+                yield frame
+
     def refuse_any(self, condition: str, name: str, problem: str) -> None:
         """Raises on the first row that meets `condition`, and quotes its cell in column `name`."""
-        cell = f"{self.column(name, '')}::VARCHAR"
+        cell = f"{self.column(name)}::VARCHAR"
         if found := self.one(f"SELECT line, {cell} FROM source WHERE {condition}"):
             text = (found[1] or "")[:60]
             raise InputError(f"{self.place(found[0])}: {text!r} in column {name!r} {problem}")
 
     def place(self, line: int) -> str:
         """Names a row in a message."""
-        return f"{self.path}, {'line' if self.delimiter else 'row'} {line}"
+        return f"{self.title}, {'line' if self.delimiter else 'row'} {line}"
+
+
+def title(path: Path) -> str:
+    """Names a table's file in a message."""
+    return frames.TITLE if frames.is_copy(path) else str(path)
+
+
+def _check_is_file(path: Path) -> None:
+    if frames.is_copy(path) and not path.exists():
+        raise InputError("This run's table came from Python. Pass it to `load` as data=.")
+    folders.check_is_file(path)
+
+
+def cached(path: Path, recipe: str, write: Callable[[Path], object]) -> Path:
+    """`folders.cached` for one table."""
+    _check_is_file(path)
+    return folders.cached([path], recipe, write)
 
 
 @contextlib.contextmanager
-def opened(path: Path, encoding: str = "") -> Iterator[Table]:
-    """A file is CSV unless its suffix says otherwise. An empty `encoding` is detected."""
+def opened(path: Path, encoding: str = "", *, is_measured: bool = True) -> Iterator[Table]:
+    """A file is CSV unless its suffix says otherwise. An empty `encoding` is detected.
+
+    A table that `is_measured` holds numbers, and may have notes below them. Others hold prose.
+    """
     import duckdb  # Imported late, to keep other runs quick to start.
 
-    folders.check_is_file(path)
+    _check_is_file(path)
     with (
         folders.scratch() as scratch,
         duckdb.connect(scratch / "db", config=_SETTINGS) as db,  # type: ignore[arg-type]
     ):
-        copy = scratch / "copy"
+        copy, kind = scratch / "copy", files.kind(path)
         try:
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            read = _from_records if files.kind(path) in (*JSON, *PARQUET) else _from_csv
-            yield read(path, encoding, db, copy)
-        except (duckdb.Error, csv.Error) as error:
+            if kind in PARQUET:
+                table = _from_parquet(path, title(path), db, scratch)
+            else:
+                encoding = encoding or files.detect_encoding(path, is_measured)
+                read = _from_json if kind in JSON else _from_csv
+                table = read(path, encoding, db, copy, is_measured)
+            end = _first_note(table) if is_measured else None
+            if table.ragged and not (end and table.ragged[0] >= end):
+                raise InputError(table.ragged[1])
+            if end:
+                db.execute("ALTER VIEW source RENAME TO noted")
+                db.execute(f"CREATE VIEW source AS FROM noted WHERE line < {end}")
+                warnings.warn(
+                    f"{table.place(end)}, starts a note, which is left out.", stacklevel=1
+                )
+            yield table
+        except (duckdb.Error, csv.Error, pyarrow.ArrowException) as error:
             reason = summary(error).replace(str(copy), path.name)
-            raise InputError(f"{path} cannot be read as a table ({reason}).") from None
+            raise InputError(f"{title(path)} cannot be read as a table ({reason}).") from None
 
 
 def _literal(path: Path) -> str:
     return "'" + glob.escape(str(path)).replace("'", "''") + "'"
 
 
-def _from_records(path: Path, encoding: str, db: Any, copy: Path) -> Table:
-    source = f"read_parquet({_literal(path)}, hive_partitioning = false)"
-    if files.kind(path) in JSON:
-        with files.open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as out:
-            out.writelines(x.replace("\ufeff", "") for x in iter(lambda: text.read(1 << 20), ""))
-        source = f"read_json({_literal(copy)}, sample_size = -1, hive_partitioning = false)"
-    types = {name: kind for name, kind, *_ in db.execute(f"DESCRIBE FROM {source}").fetchall()}
-    columns = ", ".join(f"c{i}" for i in range(len(types)))
-    db.execute(
-        f"CREATE VIEW source AS SELECT row_number() OVER () AS line, * FROM {source} t({columns})"
+def _from_parquet(path: Path, name: str, db: Any, scratch: Path) -> Table:
+    table = _from_records(f"read_parquet({_literal(path)}, hive_partitioning = false)", name, db)
+    schema = pyarrow.parquet.read_schema(path)
+    if re.search(rb'"period\[|"range", "name": "', (schema.metadata or {}).get(b"pandas", b"")):
+        # Only pandas knows what its periods and its numbered indexes mean.
+        return _from_parquet(frames.write(pd.read_parquet(path), scratch), name, db, scratch)
+    zones = {x.name: x.type.tz for x in schema if getattr(x.type, "tz", None)}
+    return dataclasses.replace(table, zones=zones)
+
+
+def _from_json(path: Path, encoding: str, db: Any, copy: Path, is_measured: bool) -> Table:
+    with files.open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as out:
+        out.writelines(x.replace("\ufeff", "") for x in iter(lambda: text.read(1 << 20), ""))
+    if is_measured and files.kind(path) == ".json" and copy.stat().st_size < _LARGEST_OBJECT:
+        with contextlib.suppress(ValueError):  # Unless it is one object of whole columns.
+            if isinstance(columns := json.loads(copy.read_bytes()), dict):
+                frame = frames.write(pd.DataFrame(columns), copy.parent)
+                return _from_parquet(frame, str(path), db, copy.parent)
+    return _from_records(f"read_json({_literal(copy)}, {_JSON_OPTIONS})", str(path), db)
+
+
+def _from_records(source: str, name: str, db: Any) -> Table:
+    types = {column: kind for column, kind, *_ in db.execute(f"DESCRIBE FROM {source}").fetchall()}
+    names = ", ".join(f"c{i}" for i in range(len(types)))
+    # A column of mixed types keeps its quotation marks otherwise.
+    cells = (
+        f"c{i} ->> '$' AS c{i}" if kind == "JSON" else f"c{i}"
+        for i, kind in enumerate(types.values())
     )
-    return Table(path, db, types)
+    db.execute(
+        f"CREATE OR REPLACE VIEW source AS SELECT row_number() OVER () AS line, {', '.join(cells)} "
+        f"FROM {source} t({names})"
+    )
+    return Table(name, db, types)
 
 
-def _from_csv(path: Path, encoding: str, db: Any, copy: Path) -> Table:
+def _from_csv(path: Path, encoding: str, db: Any, copy: Path, is_measured: bool) -> Table:
     """DuckDB reads a clean copy: its own sniffer drops all rows above a ragged one in silence."""
     with files.open_text(path, encoding) as text, copy.open("w", encoding="utf-8") as out:
-        start = [x.replace("\ufeff", "") for x in itertools.islice(text, _LINES_SNIFFED)]
-        delimiter, header, names = _layout(start, path)
-        _copy_rows(itertools.chain(start, text), delimiter, header, len(names), out, path)
+        delimiter, names, longest, ragged = csv_files.copy(text, out, path, is_measured)
     columns = {"line": "BIGINT"} | {f"c{i}": "VARCHAR" for i in range(len(names))}
+    size = 4 * longest  # In bytes. DuckDB's own limit is 2 MB.
+    limits = f", max_line_size = {size}, buffer_size = {2 * size}, parallel = false" * (size > 1e6)
     db.execute(
         f"CREATE VIEW source AS FROM read_csv({_literal(copy)}, auto_detect = false, "
-        f"header = false, escape = '\"', columns = {columns}, hive_partitioning = false)"
+        f"header = false, escape = '\"', columns = {columns}, hive_partitioning = false{limits})"
     )
-    return Table(path, db, dict.fromkeys(names, "VARCHAR"), delimiter)
+    return Table(str(path), db, dict.fromkeys(names, "VARCHAR"), delimiter, ragged=ragged)
 
 
-def _rows(lines: Any, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The line and the cells of each row that is not empty."""
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_RECORD))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    stripped = ([cell.strip() for cell in row] for row in reader)
-    return ((reader.line_num, row) for row in stripped if any(row))
-
-
-def _layout(lines: Sequence[str], path: Path) -> tuple[str, int, list[str]]:
-    """The delimiter, and the line and the names of the header: the first full row, if of words."""
-    for delimiter in _DELIMITERS:
-        rows = list(_rows(lines, delimiter))
-        if not rows or (statistics.mode(len(x) for _, x in rows) == 1 and delimiter != _NONE):
+def _first_note(table: Table) -> int | None:
+    """The line from which the last rows are words, such as a source or a total, and not data."""
+    cells = "SELECT line, coalesce(COLUMNS('^c')::VARCHAR, '') FROM source"
+    if not (first := table.one(cells)):
+        raise InputError(f"{table.title} has no rows.")
+    last = table.one("SELECT max(line) FROM source")[0]
+    shown = [i for i, name in enumerate(table.types, 1) if not name.startswith(csv_files.UNNAMED)]
+    end = None
+    for row in table.all(f"{cells} WHERE line > {last - _MOST_NOTES} ORDER BY line DESC"):
+        filled = [row[i] for i in sorted({*shown, *[1] * bool(table.delimiter)}) if row[i]]
+        if not any(row[1:]):
             continue
-        ends = [max(i for i, cell in enumerate(row) if cell) + 1 for _, row in rows]
-        width = statistics.mode(ends[::-1])
-        line, names = next(
-            (n, row) for (n, row), end in zip(rows, ends, strict=True) if end >= width
-        )
-        has_word = any(re.match(r"[^-+.,\d]", name) for name in names)
-        if has_word and not any(re.search(r"(^|[\t;|,])[-+]?\d*[.,]\d+$", x) for x in names):
-            return delimiter, line, _named(names, path)
-    raise InputError(f"{path} needs a header that names its columns, and rows below it.")
-
-
-def _named(cells: list[str], path: Path) -> list[str]:
-    """A column with no name, such as a data frame's index, gets one that starts with NUL."""
-    names = [unicodedata.normalize("NFC", x) or f"\0{i}" for i, x in enumerate(cells)]
-    if twice := [name for i, name in enumerate(names) if name in names[:i]]:
-        raise InputError(f"{path} has two columns named {twice[0]!r}. Rename one.")
-    while names[-1].startswith("\0"):
-        names.pop()
-    return names
-
-
-def _copy_rows(
-    lines: Any, delimiter: str, header: int, width: int, out: IO[str], path: Path
-) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    for line, row in _rows(lines, delimiter):
-        if line > header:
-            if len(row) < width or any(row[width:]):
-                raise InputError(
-                    f"{path}, line {line}, has {len(row)} cells, and the header on line {header} "
-                    f"has {width}. Fix or remove that line."
-                )
-            writer.writerow([line, *row[:width]])
+        words = filled and re.search(r"[^\W\d]{3}|^\W{3,}$", filled[0])
+        if not words or filled[0].lower() in csv_files.MISSING or dates.are_dates(filled[:1]):
+            break
+        dated = [i for i in range(1, min(len(row), 6)) if dates.are_dates(first[i : i + 1])]
+        if dated:
+            is_note = not dates.are_dates([row[dated[0]]])
+        else:
+            is_note = len(filled) == 1 < len(shown) or bool(
+                re.fullmatch(r"[-+.,\d]+", first[shown[0]])
+            )
+        if not is_note or row[0] == first[0]:
+            break
+        end = row[0]
+    return end

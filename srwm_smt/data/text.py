@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from srwm_smt.data import published, tfds
+from srwm_smt.data import overlap, published, tfds
 from srwm_smt.data.streams import Stream, divide
 from srwm_smt.data.text_files import SEPARATOR, detect_encoding, read_tokens
 from srwm_smt.errors import InputError
@@ -20,10 +18,12 @@ def from_files(
     encoding: str = "",
     valid_path: Path | None = None,
     feature: str = "",
+    as_given: bool = False,
 ) -> dict[str, Stream]:
     """The splits of some text. Those that have no path are cut from the end of the first."""
     paths = {"train": path, "test": test_path, "valid": valid_path}
-    return _divide({k: read_tokens(x, encoding, feature) for k, x in paths.items() if x}, path)
+    tokens = {split: read_tokens(x, encoding, feature) for split, x in paths.items() if x}
+    return _divide(tokens, paths, as_given)
 
 
 def tinystories(data_dir: Path, test_path: Path | None, **options: Any) -> dict[str, Stream]:
@@ -32,11 +32,18 @@ def tinystories(data_dir: Path, test_path: Path | None, **options: Any) -> dict[
         train, *own = published.locate("tinystories", data_dir, 1 if test_path else 2)
     except InputError as error:
         raise InputError(f"{error} Or train on your own file with --config.task.path.") from None
-    return from_files(train, test_path or own[0], **options)
+    is_published = not (test_path or options.get("valid_path"))
+    return from_files(
+        train, test_path or own[0], **options | {"as_given": True} if is_published else options
+    )
 
 
 def shakespeare(
-    data_dir: Path, test_path: Path | None, valid_path: Path | None = None, **options: Any
+    data_dir: Path,
+    test_path: Path | None,
+    valid_path: Path | None = None,
+    as_given: bool = False,
+    **options: Any,
 ) -> dict[str, Stream]:
     """Tiny Shakespeare. Its last tenth, which nanoGPT scores, is the test set.
 
@@ -46,7 +53,8 @@ def shakespeare(
     tokens, paths = read_tokens(path, **options), {"test": test_path, "valid": valid_path}
     first, last = len(tokens) * 3 // 100, (len(tokens) - 1) * 9 // 10
     parts = {"valid": tokens[: first + 1], "train": tokens[first : last + 1], "test": tokens[last:]}
-    return _divide(parts | {k: read_tokens(x, **options) for k, x in paths.items() if x}, path)
+    own = {k: read_tokens(x, **options) for k, x in paths.items() if x}
+    return _divide(parts | own, paths | {"train": path}, as_given)
 
 
 def from_tfds(
@@ -56,11 +64,12 @@ def from_tfds(
     test_path: Path | None,
     encoding: str = "",
     valid_path: Path | None = None,
+    as_given: bool = False,
 ) -> dict[str, Stream]:
     """A set of tensorflow-datasets, which keeps its own validation and test splits."""
     paths = {"test": test_path, "valid": valid_path}
     own = {split: read_tokens(path, encoding) for split, path in paths.items() if path}
-    return _divide(tfds.text_tokens(name, folder, feature) | own, name)
+    return _divide(tfds.text_tokens(name, folder, feature) | own, paths | {"train": name}, as_given)
 
 
 def encodings(task: Mapping[str, Any]) -> dict[str, str]:
@@ -72,7 +81,11 @@ def encodings(task: Mapping[str, Any]) -> dict[str, str]:
     return {path: task["encoding"] or detect_encoding(Path(path)) for path in paths if path}
 
 
-def _divide(tokens: dict[str, np.ndarray], where: object) -> dict[str, Stream]:
+def _divide(tokens: dict[str, Any], paths: dict[str, Any], as_given: bool) -> dict[str, Stream]:
+    """The splits that have `paths` share no document. A publisher's own stay as they are."""
+    own, where = {split: x for split, x in tokens.items() if paths.get(split)}, paths["train"]
+    if not as_given:
+        tokens |= overlap.apart(own, paths, SEPARATOR, [Path(x.filename) for x in own.values()])
     if len(tokens["train"]) < _FEWEST_BYTES:
         raise InputError(
             f"{where} holds {len(tokens['train']) - 1} bytes of text. The training, validation "

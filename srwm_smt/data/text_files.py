@@ -2,6 +2,7 @@
 
 import io
 import re
+import statistics
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -45,7 +46,27 @@ def read_tokens(path: Path, encoding: str = "", feature: str = "") -> np.ndarray
     around a document, are dropped. An empty `encoding` is detected. Either way it is printed.
     Each row of a table is a document, in the column `feature`.
     """
-    found, known = files.matching(path), encoding or detect_encoding(path)
+    found = files.matching(path)
+    try:
+        return _tokens(path, found, encoding, feature)
+    except files.NotText as error:
+        texts = [x.suffix for x in found if _is_text(x)]
+        if not path.is_dir() or not any(texts):
+            raise
+        pattern = path / "**" / f"*{statistics.mode(filter(None, texts))}"
+        raise InputError(
+            f"{str(error).partition(files.ADVICE)[0]}If the folder holds other files than your "
+            f"text, name that by a pattern, as in task.path='{pattern}'."
+        ) from None
+
+
+def _is_text(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"\0" not in file.read(1024)
+
+
+def _tokens(path: Path, found: list[Path], encoding: str, feature: str) -> np.ndarray:
+    known = encoding or detect_encoding(path)
     print(f"Reading {path} as {known}.", file=sys.stderr)
 
     def write(destination: Path) -> None:
@@ -90,7 +111,7 @@ def _copy_file(path: Path, encoding: str, feature: str, out: IO[bytes]) -> None:
 
 def _documents(path: Path, encoding: str, feature: str) -> Iterator[str]:
     """With no `feature`, those in the only column of text, or else in the one called "text"."""
-    with tables.opened(path, encoding) as table:
+    with tables.opened(path, encoding, is_measured=False) as table:
         texts = [name for name, kind in table.types.items() if kind == "VARCHAR"]
         feature = feature or (texts[0] if len(texts) == 1 else "text")
         if feature not in texts:

@@ -55,6 +55,11 @@ class Tokenizer:
         documents = [first.tolist(), *(x[1:].tolist() for x in rest)]
         return f"\n{MARKER}\n".join(self._inner.decode_batch(documents, False))
 
+    def loses_text(self, source: Stream) -> bool:
+        """Whether it changes more than the spaces at the start of these bytes."""
+        text = text_files.decode(source.targets[:_PIECE_BYTES]).strip("\ufffd")
+        return "".join(self.decode(self.encode(text)[1:]).split()) != "".join(text.split())
+
     def stream(self, split: str, source: Stream) -> Stream:
         """A split of bytes as one of ids, which the cache keeps."""
 

@@ -53,7 +53,8 @@ def classify(
         read = [feature_tables.vectors(x, title, config.vision.features) for x, title in given]
     else:
         read = _pixels(given, config.images.size, config.images.channels)
-        read = [255 - x if data_sections(config)[source].invert else x for x in read]
+        if data_sections(config)[source].invert:
+            read = [_light_on_dark(x) if "omniglot" in names[source] else 255 - x for x in read]
     if config.vision.name == "dinov2":
         read = [backbone.features(config.vision.backbone, x) for x in read]
     *groups, queries = (experiment.features_of(params, x, source) for x in read)
@@ -96,6 +97,12 @@ def _pixels(groups: Sequence[tuple[Any, str]], size: int, channels: int) -> list
     listed = [_listed(*group) for group in groups]
     white = white_level(image for group in listed for image, _ in group)
     return [np.stack([pixels(x, size, channels, where, white) for x, where in y]) for y in listed]
+
+
+def _light_on_dark(drawings: np.ndarray) -> np.ndarray:
+    """Inverts those of [N, S, S, C] that are not so already."""
+    is_dark = (drawings < 64).mean((1, 2, 3), keepdims=True) > 0.6
+    return np.where(is_dark, drawings, 255 - drawings)
 
 
 def _listed(group: Any, title: str) -> list[tuple[Any, str]]:

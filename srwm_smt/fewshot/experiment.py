@@ -2,7 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from ml_collections import ConfigDict
 from srwm_smt.data import arrays, episodes
 from srwm_smt.data.episodes import Episodes
 from srwm_smt.data.image_sets import SPLITS, ImageSet
-from srwm_smt.errors import check_ids
+from srwm_smt.errors import InputError, check_ids, check_vectors
 from srwm_smt.fewshot import evaluation, objectives, showcase, sources
 from srwm_smt.fewshot.augment import add_noise, flip_signs, warp
 from srwm_smt.fewshot.model import Classifier, label_count
@@ -22,6 +23,7 @@ from srwm_smt.fewshot.settings import GIVEN, data_sections, phase_names
 from srwm_smt.nn.vision import Training
 from srwm_smt.ops import sharding
 from srwm_smt.ops.verification import verify_kernels
+from srwm_smt.run_folder import CLASSES_FILE
 from srwm_smt.training import mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
@@ -45,9 +47,16 @@ class FewShotExperiment(Experiment):
     Data is read on first use, so that a run classifies new images without it.
     """
 
-    def __init__(self, config: ConfigDict, data_dir: Path, data: Any = None) -> None:
+    def __init__(
+        self,
+        config: ConfigDict,
+        data_dir: Path,
+        data: Any = None,
+        kept: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(config, lambda: Classifier(config))
         self._data_dir, self._data, model = data_dir, data, self.model(self.initial_params)
+        self.kept = {name: x for name, x in (kept or {}).items() if name == CLASSES_FILE}
         self._statistics = parameters.statistics(model).keys()
         self._feature_count = model.vision.features
         self._is_delayed = config.protocol == "delayed"
@@ -70,8 +79,16 @@ class FewShotExperiment(Experiment):
 
     @functools.cached_property
     def sets(self) -> dict[str, list[ImageSet]]:
-        """The data sets of each split."""
-        return sources.load(self.config, self._data_dir, self._data)
+        """The data sets of each split, with no held-out class that these weights trained on."""
+        sets = sources.load(self.config, self._data_dir, self._data)
+        if not sources.is_users(self.config):
+            return sets
+        trained = {*json.loads(self.kept.get(CLASSES_FILE, "[]")), *sources.marks(sets["train"])}
+        self.kept = {CLASSES_FILE: json.dumps(sorted(trained))}
+        for split in ("valid", "test"):
+            sets[split] = [sources.unseen(x, trained, self.config) for x in sets[split]]
+            trained |= sources.marks(sets[split])
+        return sets
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         if source := self.config.vision.init_from:
@@ -82,9 +99,14 @@ class FewShotExperiment(Experiment):
         moments = zip(("vision/mean", "vision/deviation"), arrays.moments(*rows), strict=True)
         return self.initial_params | {name: jnp.asarray(x, jnp.float32) for name, x in moments}
 
-    def check_inputs(self, *inputs: np.ndarray) -> None:
-        for labels in inputs[1:2]:
-            check_ids("A label", labels, label_count(self.config))
+    def step_inputs(self, *inputs: Any) -> tuple[Any, ...]:
+        if len(inputs) != 2:
+            raise InputError("This run's `step` takes features and labels, and state= by name.")
+        features, labels = map(np.asarray, inputs)
+        check_vectors("What `model.features` gives", features, (self._feature_count,))
+        check_vectors("A label", labels, ())
+        check_ids("A label", labels, label_count(self.config))
+        return features.astype(np.float32), labels
 
     def check_data(self) -> None:
         self._held_out("valid")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from ml_collections import ConfigDict
 
+from srwm_smt.errors import InputError
 from srwm_smt.fewshot.queries import each_alone
 from srwm_smt.nn.basic import linear, split_key, unit_rms
 from srwm_smt.nn.cores import make_core
@@ -75,6 +76,10 @@ class Classifier(nnx.Module):
 
     def features(self, images: jax.Array, training: Training | None = None) -> jax.Array:
         """Float images [..., S, S, C], or a table's or a backbone's features, → [..., F]."""
+        if not isinstance(self.vision, Standardizer) and not jnp.issubdtype(
+            images.dtype, jnp.floating
+        ):
+            raise InputError(f"`features` takes pixels as floats from 0 to 1; got {images.dtype}.")
         leading = images.shape[: -1 if isinstance(self.vision, Standardizer) else -3]
         features = self.vision(images.reshape(-1, *images.shape[len(leading) :]), training)
         if self.unit_features:

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from srwm_smt import fields
 from srwm_smt.config import check_range
 from srwm_smt.data import feature_tables
-from srwm_smt.errors import InputError
+from srwm_smt.errors import InputError, NoData
 from srwm_smt.fewshot import backbone
 from srwm_smt.nn.vision import LEAST_IMAGE_SIZE
 
@@ -33,6 +33,11 @@ class _Data(fields.Section):
     """The column of a table of features that holds each row's class."""
     decimal: Literal["", ".", ","] = ""
     """That table's decimal mark. Empty detects it."""
+    encoding: str = ""
+    """Its Python codec name, such as `cp1251`. Empty detects it."""
+    columns: Annotated[tuple[str, ...], fields.MEASURED] = ()
+    """Its features. Empty takes a column of lists, or else every measurement; `*` takes every
+    column of numbers but `id` and `index`."""
     class_depth: Annotated[NonNegativeInt, fields.MEASURED] = 0
     """The levels of folders that name a class. 0 takes one, and refuses it if it has several."""
     rotations: bool = False
@@ -231,7 +236,7 @@ def settle(config: ConfigDict) -> None:
     """
     fields.check(_SCHEMA, config)
     if not (config.data.name or config.data.path):
-        raise InputError("Name a data set with data.name, or a folder of images with data.path.")
+        raise NoData("Name a data set with data.name, or a folder of images with data.path.")
     if config.protocol == "delayed":
         length = config.episode.ways * config.episode.shots
         check_range("episode.trim", config.episode.trim, 0, length - 1)
@@ -254,8 +259,12 @@ def _settle_features(config: ConfigDict) -> None:
     tables = [x for x in sections if feature_tables.is_features(Path(x.path))]
     if tables:
         vision.name = "none"
+    for section in (x for x in tables if not x.columns):
+        section.columns = feature_tables.feature_columns(section)
+    if feature_tables.is_features(Path(config.test_data.path)):
+        config.test_data.columns = config.test_data.columns or config.data.columns
     if vision.name == "none" and len(tables) < len(sections) and (tables or not vision.features):
-        raise InputError(
+        raise (InputError if tables else NoData)(
             "Name your features with data.path, as a table, .npz or .npy, or pass them to `train` "
             "as data=. They cannot share a stream with images."
         )

@@ -1,5 +1,9 @@
 """From a config's data sections to the image sets of each split."""
 
+import dataclasses
+import hashlib
+import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -66,6 +70,37 @@ def load(
     if config.test_data.name or config.test_data.path:
         sets["test"] = [_splits(config, config.test_data, data_dir, given, tests_only=True)["test"]]
     return sets
+
+
+def is_users(config: ConfigDict) -> bool:
+    """Whether the splits are any but a publisher's own."""
+    own = [x.path or x.name not in published.IMAGE_SETS for x in data_sections(config)]
+    return any([*own, config.test_data.name, config.test_data.path])
+
+
+def _mark(item: np.ndarray) -> str:
+    return hashlib.blake2b(item.tobytes(), digest_size=8).hexdigest()
+
+
+def marks(sets: Sequence[ImageSet]) -> set[str]:
+    """Digests by which `unseen` knows these classes again, whatever their names."""
+    firsts = (x.pixels[rows[0]] for x in sets for rows in x.classes.values())
+    return {_mark(x) for x in firsts if np.ptp(x)}
+
+
+def unseen(images: ImageSet, seen: set[str], config: ConfigDict) -> ImageSet:
+    """A held-out set, less the classes that hold an example with one of the `seen` marks."""
+    classes = {
+        name: rows
+        for name, rows in images.classes.items()
+        if seen.isdisjoint(_mark(images.pixels[i]) for i in rows)
+    }
+    if lost := len(images.classes) - len(classes):
+        problem = f"{lost} classes of {images.title} have the same examples as an earlier split's"
+        if len(classes) * images.turns < config.episode.ways * config.episode.tasks:
+            raise InputError(f"{problem}. Too few others are left: hold out new classes.")
+        warnings.warn(f"{problem}, and are left out.", stacklevel=1)
+    return dataclasses.replace(images, classes=classes)
 
 
 def _splits(
@@ -136,22 +171,22 @@ def _reader(section: ConfigDict, data_dir: Path) -> Reader:
 def _split(
     own: splits.Split | None, classes: list[str], section: ConfigDict, ways: int, title: str
 ) -> splits.Split:
-    if own and (section.valid_classes or section.test_classes):
+    missing = [split for split in ("valid", "test") if not (own or {}).get(split)]
+    counts = {split: section[f"{split}_classes"] for split in ("valid", "test")}
+    if any(count and split not in missing for split, count in counts.items()):
         raise InputError(
             f"{title} has its own split, so valid_classes and test_classes must be 0; "
             f"got {section.valid_classes} and {section.test_classes}."
         )
-    if own:
+    if own and not missing:
         return own
-    least = -(-ways // 4) if section.rotations else ways
-    valid, test = (
-        count or max(len(classes) // 5, least)
-        for count in (section.valid_classes, section.test_classes)
-    )
+    least, classes = -(-ways // 4) if section.rotations else ways, own["train"] if own else classes
+    valid, test = ((x or max(len(classes) // 5, least)) * (k in missing) for k, x in counts.items())
     if len(classes) < valid + test + least:
         raise InputError(
             f"{title} has {len(classes)} classes, and {ways}-way episodes need at least {least} "
             f"to train, {valid} more to validate and {test} more to test. Add classes, or lower "
             "episode.ways."
         )
-    return splits.by_hash(classes, valid, test)
+    found = splits.by_hash(classes, valid, test)
+    return {split: found[split] or (own or found)[split] for split in SPLITS}

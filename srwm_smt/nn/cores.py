@@ -104,7 +104,8 @@ class SRWM(_HeadedCore):
         dropout: the dropout rate, applied only in a call that is given a key.
         gates: 4 for one learning rate per block of W, or 1 for a shared one.
         writes: the letters of "yqkb" whose blocks may change.
-        radius: r > 0 bounds each head's ‖W − W0‖ by r, as in `ops.srwm`. 0 means no bound.
+        radius: bounds each head's ‖W − W0‖, as in `ops.srwm`. 0 gives the published layer, which
+            overflows on a long stream.
         softmax_input: use the paper's reinforcement-learning sublayer, h + SRWM(softmax(h)) Wo,
             with the softmax over each head. `gates=1` always uses it.
         short_convolution: feed the SRWM a causal depthwise convolution of h, of width 4. A layer's
@@ -126,7 +127,7 @@ class SRWM(_HeadedCore):
         dropout: float = 0.0,
         gates: int = 4,
         writes: str = "yqkb",
-        radius: float = 0.0,
+        radius: float = 16.0,
         softmax_input: bool = False,
         short_convolution: bool = False,
         query_scale: float = 1.0,
@@ -244,7 +245,8 @@ class SRDeltaNet(_HeadedCore):
         heads: H, which must divide D. Each head has size d = D / H.
         ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
         dropout: the dropout rate, applied only in a call that is given a key.
-        radius: r > 0 bounds each head's ‖W − W0‖ by r, as in `ops.srwm`. 0 means no bound.
+        radius: bounds each head's ‖W − W0‖, as in `ops.srwm`. 0 gives the published layer, which
+            overflows on a long stream.
         implementation: passed to both operators; see `ops.srwm`.
         dtype: the dtype of the linear maps. Parameters and states stay float32.
         rngs: for the initial parameters.
@@ -258,7 +260,7 @@ class SRDeltaNet(_HeadedCore):
         heads: int = 8,
         ff_width: int | None = None,
         dropout: float = 0.0,
-        radius: float = 0.0,
+        radius: float = 16.0,
         implementation: str = "auto",
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,

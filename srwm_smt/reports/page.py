@@ -13,8 +13,9 @@ from srwm_smt.errors import InputError, summary
 from srwm_smt.fields import FREE, Common, marked
 from srwm_smt.reports import charts, fewshot, plots, rl
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.storage import PathLike, absolute, as_path, write_whole
+from srwm_smt.storage import PathLike, absolute, as_path, check_replaceable, write_whole
 
+_START = rb"\s*<!doctype html>.{0,300}default-src 'none'; img-src data:"
 _HEADLINE = (
     "test/loss",
     "test/accuracy",
@@ -24,6 +25,7 @@ _HEADLINE = (
     "test/bits_per_byte",
     "test/mse",
     "test/mae",
+    "test/coverage_90",
     "baseline/last_value/mse",
     "baseline/seasonal/mse",
     "baseline/linear/mse",
@@ -55,6 +57,7 @@ def report(workdirs: PathLike | Sequence[PathLike], output: PathLike | None = No
     path = as_path(output or (folders[0].report if len(folders) == 1 else "report.html"))
     if path.is_dir():
         path /= "report.html"
+    check_replaceable(path, "a report", _START)
     try:
         page = _render(folders)
     except InputError:

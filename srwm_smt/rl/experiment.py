@@ -9,8 +9,9 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
+from srwm_smt.errors import InputError, check_vectors
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.rl import animation, impala
+from srwm_smt.rl import animation, gym, impala
 from srwm_smt.rl.actor import Policy, stacked
 from srwm_smt.rl.agent import Agent
 from srwm_smt.rl.collector import Collector
@@ -29,12 +30,40 @@ class RLExperiment(Experiment):
     """One agent on all games of a suite."""
 
     def __init__(self, config: ConfigDict, factory: Any = None) -> None:
-        self.suite = Suite(config.env, factory)
+        self.suite, self._factory = Suite(config.env, factory), factory
         super().__init__(config, lambda: Agent(config, self.suite.spec, nnx.Rngs(config.seed)))
         self.policy = Policy(self.model)
         self._gates = jax.jit(lambda params, frames: self.model(params).write_gates(*frames))
         if self.suite.has_levels:
             self.splits = ("train", *self.splits)
+
+    @functools.cached_property
+    def _read(self) -> Any:
+        return gym.reader(self.config.env, self._factory)
+
+    def step_inputs(self, *inputs: Any) -> tuple[Any, ...]:
+        if len(inputs) != 3:
+            raise InputError(
+                "An agent's `step` takes observations, rewards and elapsed, and state= by name."
+            )
+        (observations, rewards, elapsed), spec = inputs, self.suite.spec
+        try:
+            is_read = (array := np.asarray(observations)).shape[1:] == spec.shape
+        except ValueError:
+            is_read = False
+        if is_read or self.config.env.actions:
+            observations = array if is_read and array.dtype != object else self._read(observations)
+        observations, rewards, elapsed = map(np.asarray, (observations, rewards, elapsed))
+        check_vectors("An observation", observations, spec.shape)
+        if spec.is_picture and observations.max() <= 1 and (observations % 1).any():
+            raise InputError("A picture must hold whole numbers to 255; got fractions to 1.")
+        check_vectors("A reward", rewards, ())
+        check_vectors("elapsed", elapsed, ())
+        return (
+            observations if spec.is_picture else observations.astype(np.float32),
+            rewards,
+            elapsed,
+        )
 
     def check_kernels(self) -> None:
         frames = self._blank_frames(2, self.config.train.unroll + 1)

@@ -15,6 +15,7 @@ def sized(config: ConfigDict, variant: str, cpu_steps: int) -> ConfigDict:
         `config`.
     """
     if variant == "paper":
+        config.core.radius = 0.0
         return config
     config.env.threads = 1
     config.vision.update(blocks=0, patch=2, standardize=True)

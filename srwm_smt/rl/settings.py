@@ -23,6 +23,8 @@ class _Environment(fields.Section):
     """Of a Gymnasium observation. Empty measures it, and the run stores it."""
     actions: Annotated[NonNegativeInt, fields.MEASURED] = 0
     """The same for the number of actions."""
+    space: Annotated[str, fields.MEASURED, Field(pattern=r"^$|^\[.*\]$")] = ""
+    """The same for an observation's parts, as JSON, by which `Run.step` reads raw ones."""
     games: str = "bigfish,fruitbot,maze,leaper,plunder,starpilot"
     """ProcGen's games, separated by commas."""
     mode: str = "easy"

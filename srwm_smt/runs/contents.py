@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt import fields, storage
-from srwm_smt.data import files, folders, images, tfds
+from srwm_smt.data import files, folders, frames, images, tfds
 from srwm_smt.errors import InputError
 from srwm_smt.runs import methods
 
@@ -38,7 +38,7 @@ def digests(config: ConfigDict, data: Any = None) -> dict[str, str]:
     """Of each of a user's files by its field, and of the arrays in `data`."""
     found = data.digests() if hasattr(data, "digests") else {}
     for field, path in paths(config).items():
-        if field.endswith("_from"):
+        if field.endswith("_from") or (frames.is_copy(path) and not Path(path).exists()):
             continue
         section = config[field.partition(".")[0]]
         names = section.get("name", ""), section.get("dataset", "")

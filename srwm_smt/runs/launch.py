@@ -15,11 +15,20 @@ from srwm_smt import config as configs
 from srwm_smt.data import folders, text
 from srwm_smt.errors import InputError
 from srwm_smt.reports import report
-from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import contents, methods, own_data, rehearsal, resuming, saved
+from srwm_smt.run_folder import INTERVALS_FILE, RunFolder
+from srwm_smt.runs import (
+    advice,
+    contents,
+    inheriting,
+    methods,
+    own_data,
+    rehearsal,
+    resuming,
+    saved,
+)
 from srwm_smt.runs.run import Run
 from srwm_smt.smt import tasks
-from srwm_smt.storage import PathLike, write_whole
+from srwm_smt.storage import PathLike
 from srwm_smt.training import hosts, loop, memory, parameters
 from srwm_smt.training.additions import Additions, ExtraLoss, ExtraMetrics, Optimizer
 from srwm_smt.training.experiment import Experiment
@@ -50,9 +59,10 @@ def train(
         extra_metrics: the same arguments → scalars by name, which are logged.
         on_metrics: called on the first host as (numbers by name, step), for each line of
             metrics and then for the test results. `wandb.log` and `mlflow.log_metrics` fit.
-        data: a source for each of "train", "valid" and "test", in a mapping or a tuple. A source
-            is (inputs, targets), or an iterable of such batches; docs/data.md has the forms. For
-            an agent, a function that returns a new Gymnasium environment.
+        data: one source, or a mapping from "train" and any of "valid" and "test" to sources. A
+            source is (inputs, targets), or an iterable of such batches; docs/data.md has the
+            forms. For a config that reads a table, it may be a data frame or a dictionary of
+            columns. For an agent, a function that returns a new Gymnasium environment.
 
     Returns:
         The `Run`.
@@ -61,13 +71,17 @@ def train(
     with hosts.together():
         config = config if isinstance(config, ConfigDict) else configs.load_config(config)
         config = configs.override(copy.deepcopy(config), overrides or {})
-        folder, data_dir = RunFolder.at(workdir), folders.data_dir(data_dir)
-        began = folder.read_config()["config"] if folder.saved_steps() else {}
-        if "task" in config:
+        folder, chosen = RunFolder.at(workdir), configs.chosen(config, overrides or ())
+        objects = [*additions.names, *["data"] * (data is not None)]
+        call = advice.Call.of(config, chosen, folder.path, str(data_dir or ""), objects)
+        data_dir = folders.data_dir(data_dir)
+        began = folder.read_config() if folder.saved_steps() else {}
+        inherited = began.get("inherited", {}) if began else inheriting.from_weights(config, chosen)
+        if "task" in config and data is None:
             config.task.update(tasks.located(config.task.to_dict(), data_dir))
-        config, data = own_data.complete(config, data, began)
+        config, data = own_data.complete(config, data, began, chosen)
         digests = contents.digests(config, data)
-        config = resuming.config_for(folder, config, digests)
+        config = resuming.config_for(folder, config, digests, lambda: call.again({}))
         experiment = methods.experiment(config, data_dir, data, _kept(folder, config))
         resuming.check_additions(folder, additions.names)
         phases = [additions.to(phase, experiment.deployed) for phase in experiment.phases()]
@@ -91,7 +105,7 @@ def train(
 
     sizes = [*(f"{phase.name}.batch_size" for phase in phases), *experiment.size_fields("eval")]
     with (
-        _opened(folder, experiment, data_dir, additions.names, digests) as check_lock,
+        _opened(folder, experiment, data_dir, additions.names, digests, inherited) as check_lock,
         memory.explained(config, sizes),
     ):
         rehearsed.compile()
@@ -110,20 +124,25 @@ def train(
             on_metrics=on_metrics,
         )
         loop.train(plan, params, folder)
-        return _finish(folder, experiment, on_metrics)
+        return _finish(folder, experiment, on_metrics, call)
 
 
 def _kept(folder: RunFolder, config: ConfigDict) -> dict[str, str]:
-    """The tokenizer that the weights to start from were trained with. A new one has other ids."""
+    """The files that go with the weights to start from, such as their tokenizer."""
     if folder.saved_steps():
         return folder.read_kept()
-    if not (source := config.init_from or config.get("teacher_from")):
+    sources = (
+        config.init_from,
+        config.get("teacher_from"),
+        config.get("vision", {}).get("init_from"),
+    )
+    if not (source := next(filter(None, sources), "")):
         return {}
     record = saved.read_record(source)
     was, now = (x.get("task", {}).get("tokenizer", "bytes") for x in (record["config"], config))
     if Path(was).name != Path(now).name:
         raise InputError(f"task.tokenizer must be {was!r}, as in {source}; got {now!r}.")
-    return record["kept"]
+    return {name: x for name, x in record["kept"].items() if name != INTERVALS_FILE}
 
 
 @contextlib.contextmanager
@@ -133,6 +152,7 @@ def _opened(
     data_dir: Path,
     additions: list[str],
     digests: dict[str, str],
+    inherited: dict[str, Any],
 ) -> Iterator[Callable[[], None]]:
     """Locks the folder and writes config.json. Yields `Plan.check_lock`."""
     config = experiment.config
@@ -147,25 +167,34 @@ def _opened(
                 if folder.saved_steps() and not resuming.is_unchanged(folder, config):
                     (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
                 encodings = text.encodings(config.get("task", {}))
-                folder.write_config(config.to_dict(), data_dir, additions, encodings, digests)
-                for name, content in experiment.kept.items():
-                    write_whole(folder.path / name, content)
+                folder.write_config(
+                    config.to_dict(), data_dir, additions, encodings, digests, inherited
+                )
+                folder.write_kept(experiment.kept)
         with hosts.together():
             folder.check_is_shared()
         yield check_lock
 
 
-def _finish(folder: RunFolder, experiment: Experiment, on_metrics: loop.OnMetrics | None) -> Run:
+def _finish(
+    folder: RunFolder, experiment: Experiment, on_metrics: loop.OnMetrics | None, call: advice.Call
+) -> Run:
     """Evaluates the deployed model, and writes the results and the report."""
     with hosts.together():
         run = Run(folder.path, experiment, saved.read(folder.path))
+    run._calibrate()
     test_metrics = experiment.evaluate(run._params, "test")
     results = run._record["results"] = run._results(test_metrics)
     files = experiment.report_files(run._params, test_metrics) | {"results.json": results}
-    if diagnosis := experiment.diagnosis(results):
+    diagnosis, changes = experiment.diagnosis(results)
+    if changes and results["finished"]:
+        resumes = changes.keys() == {f"{run._progress.phase}.steps"}
+        diagnosis.append(f"Try: {call.again(changes, resumes=resumes)}")
+    if diagnosis:
         files["diagnosis.json"] = diagnosis
     with hosts.together():
         if hosts.is_lead():
+            folder.write_kept(experiment.kept)
             for name, content in files.items():
                 folder.write(name, content)
             report([folder.path])

@@ -1,5 +1,6 @@
 """The three methods by name, and how a config for one is completed and checked."""
 
+import contextlib
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt import fields, storage
-from srwm_smt.errors import InputError, suggestion, unknown_name
+from srwm_smt.errors import InputError, NoData, suggestion, unknown_name
 from srwm_smt.fewshot import settings as fewshot_settings
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.nn.cores import CORES
@@ -24,7 +25,7 @@ from srwm_smt.training.experiment import Experiment
 # Each settings module has `schema`, `settle` and `phase_names`.
 _METHODS: dict[str, tuple[ModuleType, Callable[..., Experiment]]] = {
     "smt": (smt_settings, SMTExperiment),
-    "fewshot": (fewshot_settings, lambda *args: FewShotExperiment(*args[:3])),
+    "fewshot": (fewshot_settings, FewShotExperiment),
     "rl": (rl_settings, lambda config, data_dir, data, kept: RLExperiment(config, data)),
 }
 
@@ -48,8 +49,8 @@ def schema(config: Any) -> fields.Schema:
     return _METHODS[config["experiment"]][0].schema(config)
 
 
-def resolve(given: ConfigDict) -> ConfigDict:
-    """A checked copy as a run folder stores it: plain values, absolute paths, no field missing."""
+def completed(given: ConfigDict) -> ConfigDict:
+    """A copy with plain values, absolute paths and no field missing. It reads no data."""
     try:
         plain = json.loads(json.dumps(given.to_dict()))
     except TypeError as error:
@@ -70,7 +71,15 @@ def resolve(given: ConfigDict) -> ConfigDict:
         if storage.is_remote(config[name]) and not name.endswith("_from"):
             raise InputError(f"{name} must be a local path. Copy or mount {config[name]}.")
         configs.override(config, {name: storage.absolute(config[name])})
-    _METHODS[config.experiment][0].settle(config)
+    return config
+
+
+def resolve(given: ConfigDict, *, needs_data: bool = True) -> ConfigDict:
+    """A `completed` copy as a run folder stores it: checked, and with its data measured."""
+    config = completed(given)
+    sections = schema(config)
+    with contextlib.suppress(*[] if needs_data else [NoData]):
+        _METHODS[config.experiment][0].settle(config)
     _check_core(config)
     phases = [name for name, section in sections.items() if isinstance(section, fields.Phase)]
     for name in config.phases:
@@ -109,7 +118,9 @@ def unused_fields(config: ConfigDict) -> dict[str, InputError]:
         taken |= smt_settings.taken_fields(config)
     errors = {}
     for name, value in configs.flatten(config).items():
-        if name not in taken and (name not in usual or (name in rules and value != usual[name])):
+        # A rule that is off, as the bound is in a `:paper` config, suits any core.
+        is_set = name not in usual or (name in rules and value not in (usual[name], 0))
+        if is_set and name not in taken:
             section = name.partition(".")[0].replace("model", "core")
             part = f"{section} {config[section].name!r}" if "name" in config[section] else section
             hint = f"Leave it at {usual.get(name)!r}, or choose a core that does."

@@ -1,7 +1,7 @@
 """Which configs may resume in a folder that holds a run."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -14,11 +14,16 @@ from srwm_smt.runs import contents, methods
 from srwm_smt.training import checkpoints
 
 
-def config_for(folder: RunFolder, config: ConfigDict, digests: Mapping[str, str]) -> ConfigDict:
+def config_for(
+    folder: RunFolder,
+    config: ConfigDict,
+    digests: Mapping[str, str],
+    elsewhere: Callable[[], str] | None = None,
+) -> ConfigDict:
     """The resolved `config`, in which a lengthened phase keeps the schedule that it began with.
 
     It refuses to overwrite someone's files, or to resume a run under another config or on data
-    whose `digests` differ.
+    whose `digests` differ. `elsewhere` gives the command that trains it in a new folder.
     """
     if folder.path.is_file():
         raise InputError(f"{folder.path} is a file, not a folder.")
@@ -46,6 +51,7 @@ def config_for(folder: RunFolder, config: ConfigDict, digests: Mapping[str, str]
         raise InputError(
             f"{folder.path} holds a run with another config: {'; '.join(found)}. "
             "Choose another folder; init_from starts it from this run's weights."
+            + (f" To start afresh: {elsewhere()}" if elsewhere else "")
         )
     return config
 

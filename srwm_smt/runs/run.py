@@ -1,5 +1,6 @@
 """A trained model, opened from its run folder or from an exported file."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -76,17 +77,22 @@ class Run:
         """`model`, compiled, on one input of each stream: no argument or result has the axis T.
 
         Args:
-            *inputs: those of `model`, each [B, ...].
+            *inputs: those of `model`, each [B, ...], and checked as in training. An agent also
+                takes a list of its Gymnasium environment's own observations.
             state: what the previous call returned. None means the initial state.
 
         Returns:
             The outputs of `model`, each [B, ...], and then the new state.
         """
-        if not inputs or not all(np.ndim(x) for x in inputs):
+        if not inputs or not all(np.iterable(x) and not isinstance(x, str) for x in inputs):
             raise InputError("`step` takes a batch of inputs: for one stream, pass [input].")
-        if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(inputs)):
-            self._experiment.check_inputs(*map(np.asarray, inputs))
-        return self._step(*map(jnp.asarray, inputs), state=state)
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((inputs, state))):
+            return self._step(*map(jnp.asarray, inputs), state=state)
+        inputs = self._experiment.step_inputs(*inputs)
+        if len(sizes := {len(x) for x in (*inputs, *jax.tree.leaves(state))}) > 1:
+            raise InputError(f"The inputs and the state must have one batch size; got {sizes}.")
+        *outputs, state = self._step(*map(jnp.asarray, inputs), state=state)
+        return *self._experiment.step_outputs(*outputs), state
 
     @functools.cached_property
     def _step(self) -> Callable[..., tuple[Any, ...]]:
@@ -105,6 +111,8 @@ class Run:
         Args:
             path: local or gs://, ending in .safetensors.
         """
+        with contextlib.suppress(InputError):  # An interrupted run may not have its data.
+            self._calibrate()
         saved.export(
             path, self._experiment, saved.Saved(self._record, self._progress, self._params)
         )
@@ -118,7 +126,11 @@ class Run:
         digests = contents.digests(self.config, self._data)
         for name in contents.changed(self._record, self.config, digests):
             warnings.warn(f"The data changed: this run did not train with {name}.", stacklevel=2)
+        self._calibrate()
         return self._results(self._experiment.evaluate(self._params, "test"))
+
+    def _calibrate(self) -> None:
+        self._experiment.calibrate(self._params, self._progress.deployed_step)
 
     def _results(self, test: dict[str, Any]) -> dict[str, Any]:
         progress, phases = self._progress, methods.phase_names(self.config)
@@ -141,15 +153,22 @@ class Run:
 
         Args:
             inputs: a batch of sequences, as an array [B, T, ...] or a list of unequal ones. For
-                a run on a table, its recent rows: a file, a data frame, or an array [rows,
-                columns] or [B, rows, columns] of `task.targets` and then the other `task.inputs`.
+                a run on a table, its recent rows: a file, a data frame, a dictionary of columns,
+                or an array [rows, columns] or [B, rows, columns] of `task.targets` and then the
+                other `task.inputs`.
             coverage: the probability that an interval should hold the truth.
 
         Returns:
             A `Prediction` for each step, or for each sequence if training had one target for it.
             For a table it is [horizon, targets], after an axis B or an axis of series.
         """
-        return predict(self._needs(SMTExperiment, "predict"), self._params, inputs, coverage)
+        experiment = self._needs(SMTExperiment, "predict")
+        try:
+            self._calibrate()
+        except InputError as error:
+            message = f"The intervals are NaN: training stopped before it calibrated them. {error}"
+            warnings.warn(message, stacklevel=2)
+        return predict(experiment, self._params, inputs, coverage)
 
     def sample(
         self,
@@ -265,6 +284,6 @@ def load(
             if name not in stored:
                 raise error
     if data is not None:
-        config, data = own_data.complete(config, data, {})
+        config, data = own_data.complete(config, data, {"config": config.to_dict()})
     data_dir = folders.data_dir(data_dir, fallback=found.record.get("data_dir", ""))
     return Run(path, methods.experiment(config, data_dir, data, found.record["kept"]), found, data)

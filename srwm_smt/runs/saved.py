@@ -10,7 +10,8 @@ from ml_collections import ConfigDict
 from srwm_smt import config as configs
 from srwm_smt import tensor_files
 from srwm_smt.errors import InputError, summary, unknown_name
-from srwm_smt.run_folder import FORMAT_VERSION, RunFolder, check_format, upgraded
+from srwm_smt.migrations import FORMAT_VERSION, upgraded
+from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import contents
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.task_fields import TASK_FIELDS
@@ -82,11 +83,10 @@ def export(path: PathLike, experiment: Experiment, run: Saved) -> None:
 def _read_exported(path: Path) -> Saved:
     params, record = tensor_files.read(path)
     try:
-        check_format(record["format_version"], path)
-        config = upgraded(dict(record["config"]))
+        config = (record := upgraded(record, path))["config"]
         if "plain_task" in record and config["task"]["name"] not in TASKS.factories:
             config["task"] = record["plain_task"]
-        record = {"results": None, "kept": {}} | record | {"config": config}
+        record = {"results": None, "kept": {}} | record
         return Saved(record, Progress(**record["progress"]), params)
     except (KeyError, TypeError) as error:
         raise InputError(f"{path} is not an exported run: it lacks {summary(error)}.") from None

@@ -1,6 +1,7 @@
 """From a config to a model, its phases of training, its evaluation and its samples."""
 
 import functools
+import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,12 +14,14 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from srwm_smt import nn
-from srwm_smt.data.sequences import Window
-from srwm_smt.errors import InputError, check_ids, unknown_name
+from srwm_smt.data import examples
+from srwm_smt.data.sequences import Sequences, Window
+from srwm_smt.errors import InputError, check_ids, check_vectors, unknown_name
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.smt import diagnosis, evaluation, networks, phases
+from srwm_smt.run_folder import INTERVALS_FILE
+from srwm_smt.smt import diagnosis, evaluation, intervals, networks, phases
 from srwm_smt.smt.forecasts import Forecaster
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.phases import MEMORY_CORE
@@ -32,6 +35,8 @@ from srwm_smt.training import hosts, mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
+
+_CALIBRATION_SEQUENCES = 2048
 
 
 def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Model:
@@ -101,7 +106,7 @@ class SMTExperiment(Experiment):
         if not isinstance(self.task, Task):
             raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
         super().__init__(config, lambda: build_model(config, self.task, nnx.Rngs(config.seed)))
-        self.kept, self._is_ordered = self.task.kept, bool(data and data.is_ordered)
+        self.kept, self._data = self.task.kept, data
         self.held_out = functools.cache(
             lambda split: self.task.source.held_out(split, config.eval[f"{split}_sequences"])
         )
@@ -114,6 +119,9 @@ class SMTExperiment(Experiment):
         )
         self._predict = jax.jit(lambda params, inputs: self.model(params).rnn(inputs)[0])
         self._last = mesh.mapped(lambda params, inputs: self.model(params).rnn(inputs)[0][:, -1])
+        self._every = mesh.mapped(lambda params, inputs: self.model(params).rnn(inputs)[0])
+        self._stored = json.loads((kept or {}).get(INTERVALS_FILE, "{}"))
+        self._calibration: Any = None
 
     def phases(self) -> list[Phase]:
         return [self._phase(name) for name in self.config.phases or phase_names(self.config)]
@@ -121,6 +129,11 @@ class SMTExperiment(Experiment):
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """`teacher_from` replaces the teacher alone, so that cores can share one."""
         params = super().starting_params(read)
+        if self._data and self.task.form["targets_per"] != "next" and not self.config.init_from:
+            # A class's first weights follow from its place in the data, and not from its name.
+            places = np.argsort(self._data.first_seen)
+            heads = [name for name in params if "/head/" in name and len(places)]
+            params = params | {name: params[name][..., places] for name in heads}
         if not self.config.teacher_from:
             return params
         teacher = {name: x for name, x in params.items() if name.startswith("teacher/")}
@@ -162,13 +175,15 @@ class SMTExperiment(Experiment):
             trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),
             after_update=networks.tie_readout if tied else dict,
             criterion=selected if phase.select else None,
-            prefetch=not self._is_ordered,
+            prefetch=not (self._data and self._data.is_ordered),
         )
 
     def check_data(self) -> None:
         if isinstance(self.task.source, Forecaster):
             found = (f"{x} {list(self.config.task[x])}" for x in ("targets", "inputs", "time"))
             hosts.announce(f"Columns: {', '.join(found)}")
+        for note in self._data.notes if self._data else ():
+            hosts.announce(note)
         for split in ("valid", "test"):
             if not self.held_out(split).target_mask.any():
                 raise InputError(f"The task's {split} sequences have no target to score.")
@@ -200,6 +215,8 @@ class SMTExperiment(Experiment):
             yield programs.trace("The evaluation", fields, self._batch_sums, params, batch)
         if isinstance(self.task.source, Forecaster):
             yield programs.trace("Forecasting", fields, self._last, params, batch.inputs)
+        elif not self.task.form["classes"]:
+            yield programs.trace("Calibrating", fields, self._every, params, batch.inputs)
 
         params, found = mesh.shapes_on_one_device(params), []
 
@@ -220,8 +237,8 @@ class SMTExperiment(Experiment):
     def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         return {"samples.json": self.sampler(params).for_report()}
 
-    def diagnosis(self, results: dict[str, Any]) -> list[str]:
-        return diagnosis.diagnose(results, self.config) if self.config.method == "smt" else []
+    def diagnosis(self, results: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+        return diagnosis.diagnose(results, self.config) if self.config.method == "smt" else ([], {})
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         """Metrics on "valid" or "test". "loss" and "accuracy" are the deployed RNN's."""
@@ -229,34 +246,84 @@ class SMTExperiment(Experiment):
         sums_of = functools.partial(self._batch_sums, params)
         sequences = self.held_out(split)
         metrics = evaluation.evaluate(sums_of, sequences, batch_size)
-        if self.task.tokens_per_byte:
-            bits = metrics["loss"] / math.log(2)
-            metrics["bits_per_byte"] = bits * self.task.tokens_per_byte(split)
+        if self.task.tokens_per_byte and (ratio := self.task.tokens_per_byte(split)):
+            metrics["bits_per_byte"] = metrics["loss"] / math.log(2) * ratio
         if isinstance(source := self.task.source, Forecaster):
-            windows = -(-self.config.eval.valid_sequences // source.targets)
-            metrics |= source.metrics(functools.partial(self.last_step, params), split, windows)
+            predict = functools.partial(self.last_step, params)
+            metrics |= source.metrics(predict, split, self._valid_windows(source))
+        if self._calibration:
+            residuals = self._residuals(params, split)
+            metrics["coverage_90"] = intervals.covered(residuals, self.half_widths(0.9))
         return metrics | self.task.yardsticks(sequences)
 
     def last_step(self, params: Params, inputs: np.ndarray) -> np.ndarray:
         """The deployed RNN's predictions [N, ...] after inputs [N, T, ...]."""
+        return self._outputs(self._last, params, inputs)
+
+    def _outputs(self, mapped: Any, params: Params, inputs: np.ndarray) -> np.ndarray:
         return mesh.in_batches(
-            lambda rows: self._last(params, mesh.shard_batch(inputs[mesh.own_shard(rows)])),
+            lambda rows: mapped(params, mesh.shard_batch(inputs[mesh.own_shard(rows)])),
             len(inputs),
             self.config.eval.batch_size,
         )
 
-    def check_inputs(self, inputs: np.ndarray, *_: np.ndarray) -> None:
-        ids = self.task.form["vocabulary"]
-        shape = () if ids else (len(self.task.form["mean"]),)
-        if inputs.shape[1:] != shape:
-            raise InputError(
-                f"An input must have the shape {list(shape)}; got {list(inputs.shape[1:])}."
-            )
-        if ids:
-            check_ids("An input", inputs, ids)
+    def _residuals(
+        self, params: Params, split: str, count: int | None = None
+    ) -> Iterator[np.ndarray]:
+        """Those of `intervals`, on about `count` sequences or else on those that are scored."""
+        if isinstance(source := self.task.source, Forecaster):
+            scored = 0 if split == "test" else self._valid_windows(source)
+            sample = (scored,) if count is None else (count, True)
+            yield from source.residuals(functools.partial(self.last_step, params), split, *sample)
+            return
+        sequences = self.held_out(split) if count is None else source.held_out(split, count)
+        size = mesh.rounded_up(self.config.eval.batch_size)
+        for start in range(0, len(sequences.inputs), size):
+            batch = Sequences(*(x[start : start + size] for x in sequences))
+            outputs = self._outputs(self._every, params, batch.inputs)[batch.target_mask]
+            yield np.abs(batch.targets[batch.target_mask] - outputs[:, 0]) / outputs[:, 1]
+
+    def _valid_windows(self, source: Forecaster) -> int:
+        return -(-self.config.eval.valid_sequences // source.targets)
+
+    def calibrate(self, params: Params, step: int) -> None:
+        """Fits the intervals of real targets, unless the run has stored those of these weights."""
+        if self.task.form["classes"] or self._calibration is not None:
+            return
+        if not self.config.eval.calibrate:
+            self._calibration = intervals.GAUSSIAN
+            return
+        if self._stored.get("step") != step:
+            blocks = self._residuals(params, "valid", _CALIBRATION_SEQUENCES)
+            self._stored = {"step": step, "quantiles": intervals.calibrate(blocks)}
+        self._calibration = self._stored["quantiles"]
+        self.kept = {**self.kept, INTERVALS_FILE: json.dumps(self._stored)}
+
+    def half_widths(self, coverage: float) -> Any:
+        """Of each real target's interval, in deviations. They are NaN until `calibrate`."""
+        return intervals.half_widths(self._calibration, coverage) if self._calibration else np.nan
+
+    def step_inputs(self, *inputs: Any) -> tuple[Any, ...]:
+        form, (x, *others) = self.task.form, map(np.asarray, inputs)
+        if others:
+            raise InputError("This run's `step` takes one batch of inputs, and state= by name.")
+        if form["vocabulary"]:
+            check_vectors("An input", x, ())
+            check_ids("An input", x, form["vocabulary"])
+            return (x,)
+        x = x[:, None] if x.ndim == 1 == len(form["mean"]) else x
+        check_vectors("An input", x, (len(form["mean"]),))
+        x = x - np.array(form["origin"]) if form.get("origin") else x
+        examples.check_units([x], form, "An input")
+        return (x.astype(np.float32),)
+
+    def step_outputs(self, *outputs: Any) -> tuple[Any, ...]:
+        if not (origin := self.task.form.get("target_origin")):
+            return outputs
+        return (np.asarray(outputs[0]) + np.outer([1, 0], origin),)
 
     def sampler(self, params: Params, **options: Any) -> Sampler:
         """Samples from the deployed RNN. `options` are a temperature, a top_k and a seed."""
         params = mesh.on_one_device(params)
         generate, predict = (functools.partial(x, params) for x in (self._generate, self._predict))
-        return Sampler(self.task, generate, predict, **options)
+        return Sampler(self.task, generate, predict, widths=self.half_widths(0.9), **options)

@@ -6,13 +6,15 @@ sequence is centred and scaled by its own history, since levels drift between tr
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from srwm_smt.data import series, series_files
+from srwm_smt.data import arrays, series, series_files
 from srwm_smt.data.sequences import ALL, Sequences, Window, cut_windows
 from srwm_smt.data.streams import spread
+from srwm_smt.data.tables import title
 from srwm_smt.errors import InputError
 from srwm_smt.smt import forecast_baselines
 
@@ -21,17 +23,51 @@ Predict = Callable[[np.ndarray], Any]
 
 # In units of the column's deviation. With no floor, a flat history would have no scale.
 _LEAST_SCALE = 0.1
+# After a nearly flat history, one jump would outweigh all other targets in the loss.
+_MOST_SCALES = 30
 _MOST_HELD_OUT = 4096
-_Z_90 = 1.6448536269514722
+
+
+def _is_pooled(task: Mapping[str, Any]) -> bool:
+    return task["pooled"] or not task["series"]
+
+
+def _own_moments(
+    train: series.Windows, table: series_files.Series
+) -> tuple[np.ndarray, np.ndarray]:
+    """[S, columns] of each series of `table`: in its training rows, or else in all of its rows.
+
+    A deviation is NaN where a column never changes.
+    """
+    trained, found = {name: i for i, name in enumerate(train.series.names)}, []
+    for i, name in enumerate(table.names):
+        rows = train.rows(trained[name]) if name in trained else table.rows(i)[:0]
+        mean, deviation = arrays.moments(table.rows(i), flat=np.nan)
+        if len(rows):
+            own = arrays.moments(rows, flat=np.nan)
+            mean, deviation = (
+                np.where(np.isnan(own[1]), *x) for x in zip((mean, deviation), own, strict=True)
+            )
+        found.append((np.nan_to_num(mean), deviation))
+    mean, deviation = np.stack(found, 1)
+    return mean, deviation
 
 
 def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
-    """The table's columns and interval, and the moments of its training rows."""
+    """The table's columns and interval, and the moments of its training rows.
+
+    Series that each have their own size store only the least deviation, for a flat history.
+    """
     train = series.splits(task)["train"]
-    mean, deviation = train.moments()
-    for name in np.array(series_files.columns(train.series.fields))[np.isnan(mean)]:
-        raise InputError(f"{task['path']} has no value of {str(name)!r} in its training rows.")
-    return train.series.fields | {"mean": mean.tolist(), "deviation": deviation.tolist()}
+    fields, (mean, deviation) = train.series.fields, train.moments()
+    for name in np.array(series_files.columns(fields))[np.isnan(mean)]:
+        raise InputError(
+            f"{title(Path(task['path']))} has no value of {str(name)!r} in its training rows."
+        )
+    if not _is_pooled({**task, **fields}):
+        least = np.fmin.reduce(_own_moments(train, train.series)[1])
+        mean, deviation = 0 * mean, np.where(np.isnan(least), deviation, least)
+    return fields | {"mean": mean.tolist(), "deviation": deviation.tolist()}
 
 
 class Forecaster:
@@ -44,6 +80,8 @@ class Forecaster:
         self.inputs = [self.columns.index(name) for name in task["inputs"]]
         self.features = 2 * self.patch * (1 + len(self.inputs))
         self.mean, self.deviation = np.array(task["mean"]), np.array(task["deviation"])
+        self._is_pooled = _is_pooled(task)
+        self._series_moments = functools.cache(self._standardised_moments)
 
     @functools.cached_property
     def parts(self) -> dict[str, series.Windows]:
@@ -53,6 +91,14 @@ class Forecaster:
     def _standardised(self, values: np.ndarray) -> np.ndarray:
         return (values - self.mean) / self.deviation
 
+    def _level_and_scale(self, past: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of standardised histories [N, rows, ...], over their rows."""
+        known = np.isfinite(past).sum(1, keepdims=True).clip(1)
+        level = np.nansum(past, 1, keepdims=True) / known
+        variance = np.nansum(np.square(past - level), 1, keepdims=True) / known
+        needs_floor = self._is_pooled | (variance <= np.square(1e-14 * level))
+        return level, np.sqrt(variance + needs_floor * _LEAST_SCALE**2)
+
     def _sequences(self, windows: np.ndarray, target: np.ndarray) -> tuple[Sequences, Any, Any]:
         """For the column `target` [N] of standardised `windows`: sequences, levels and scales."""
         count, read = len(windows), self.steps * self.patch
@@ -60,12 +106,12 @@ class Forecaster:
             windows, ((0, 0), (read - self.history, 0), (0, 0)), constant_values=np.nan
         )
         own = windows[np.arange(count), :, target]
-        known = np.isfinite(own[:, :read]).sum(1, keepdims=True).clip(1)
-        level = np.nansum(own[:, :read], 1, keepdims=True) / known
-        variance = np.nansum(np.square(own[:, :read] - level), 1, keepdims=True) / known
-        scale = np.sqrt(variance + _LEAST_SCALE**2)
-        own = (own - level) / scale
-        past = np.concatenate([own[:, :read, None], windows[:, :read, self.inputs]], -1)
+        level, scale = self._level_and_scale(own[:, :read])
+        own, others = (own - level) / scale, windows[:, :read, self.inputs]
+        if not self._is_pooled:
+            centre, unit = self._level_and_scale(others)
+            own, others = own.clip(-_MOST_SCALES, _MOST_SCALES), (others - centre) / unit
+        past = np.concatenate([own[:, :read, None], others], -1)
         inputs = np.stack([np.nan_to_num(past), np.isnan(past)], -1).reshape(count, self.steps, -1)
         ends = self.patch * np.arange(1, self.steps + 1)
         targets = own[:, ends[:, None] + np.arange(self.horizon)].astype(np.float32)
@@ -110,22 +156,38 @@ class Forecaster:
         centre, unit = self.mean[: self.targets], self.deviation[: self.targets]
         return centre + unit * mean, unit * deviation
 
-    def _blocks(self, split: str, count: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Standardised histories [N, history, columns] and futures [N, horizon, targets]."""
-        for block in map(self._standardised, self.parts[split].blocks(count)):
-            yield block[:, : self.history], block[:, self.history :, : self.targets]
+    def _blocks(self, split: str, *sample: Any) -> Iterator[tuple[np.ndarray, ...]]:
+        """Standardised histories [N, history, columns], futures [N, horizon, targets] and the
+        windows' series [N]. `sample` is as for `Windows.numbers`."""
+        part = self.parts[split]
+        for index in part.numbers(*sample):
+            past, future = np.split(self._standardised(part[index]), [self.history], 1)
+            yield past, future[..., : self.targets], part.series_of(index)
+
+    def _scaled(self, split: str, values: np.ndarray, series: np.ndarray) -> np.ndarray:
+        """Standardised [N, ·, targets or more] → the targets, by their own series' moments."""
+        if self._is_pooled:
+            return values[..., : self.targets]
+        mean, deviation = (x[series, None, : self.targets] for x in self._series_moments(split))
+        return (values[..., : self.targets] - mean) / deviation
+
+    def _standardised_moments(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        mean, deviation = _own_moments(self.parts["train"], self.parts[split].series)
+        return self._standardised(mean), np.nan_to_num(deviation / self.deviation, nan=1.0)
 
     def metrics(self, predict: Predict, split: str, count: int) -> dict[str, float]:
-        """Errors over the whole horizon, in standardised units. The test counts every window."""
+        """Errors over the whole horizon, in each series' deviations. The test has all windows."""
         is_test, totals = split == "test", dict[str, float]()
-        pairs = ((past[..., : self.targets], future) for past, future in self._blocks("train"))
+        scaled = functools.partial(self._scaled, "train")
+        pairs = ((scaled(x, own), scaled(y, own)) for x, y, own in self._blocks("train"))
         rivals = forecast_baselines.fit(pairs, self.task["season"]) if is_test else None
-        for past, future in self._blocks(split, 0 if is_test else count):
-            mean, deviation = self._forecast(predict, past)
+        for past, future, own in self._blocks(split, 0 if is_test else count):
+            mean, _ = self._forecast(predict, past)
+            past, future, mean = (self._scaled(split, x, own) for x in (past, future, mean))
             known, errors = np.isfinite(future), {"": mean - future}
-            for name, x in rivals.forecasts(past[..., : self.targets]).items() if rivals else ():
+            for name, x in rivals.forecasts(past).items() if rivals else ():
                 errors[f"baseline/{name}/"] = x - future
-            terms = {"count": known, "coverage_90": np.abs(errors[""]) <= _Z_90 * deviation}
+            terms = {"count": known}
             for prefix, error in errors.items():
                 terms |= {f"{prefix}mse": np.square(error), f"{prefix}mae": np.abs(error)}
             totals = {k: totals.get(k, 0) + float(x[known].sum()) for k, x in terms.items()}
@@ -133,12 +195,19 @@ class Forecaster:
         metrics = {name: total / values for name, total in totals.items()}
         return metrics | ({"baseline/seasonal/season": rivals.season} if rivals else {})
 
-    def for_report(self, predict: Predict, most_targets: int) -> list[dict[str, Any]]:
-        """The last test window, as entries of samples.json."""
+    def residuals(self, predict: Predict, split: str, *sample: Any) -> Iterator[np.ndarray]:
+        """Those of `intervals`, [N, targets], over each step of the horizon."""
+        for past, future, _ in self._blocks(split, *sample):
+            mean, deviation = self._forecast(predict, past)
+            yield (np.abs(future - mean) / deviation).reshape(-1, self.targets)
+
+    def for_report(self, predict: Predict, widths: Any, most_targets: int) -> list[dict[str, Any]]:
+        """The last test window, as entries of samples.json. `widths` are in deviations."""
         window = self.parts["test"][np.array([len(self.parts["test"]) - 1])]
-        mean, deviation = (x[0].T for x in self.forecast(predict, window[:, : self.history]))
+        mean, deviation = (x[0] for x in self.forecast(predict, window[:, : self.history]))
+        mean, half = mean.T, (widths * deviation).T
         return [
             {"title": name, "truth": window[0, :, i].tolist(), "continuation": mean[i].tolist()}
-            | {"interval": [(mean[i] + z * deviation[i]).tolist() for z in (-_Z_90, _Z_90)]}
+            | {"interval": [(mean[i] + sign * half[i]).tolist() for sign in (-1, 1)]}
             for i, name in enumerate(self.task["targets"][:most_targets])
         ]

@@ -5,6 +5,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from srwm_smt.config import Config
+from srwm_smt.fields import Core
 from srwm_smt.smt import settings
 
 
@@ -50,7 +51,7 @@ def synthetic(name: str, **task: Any) -> ConfigDict:
         An unlocked config.
     """
     config = settings.defaults(name)
-    config.dtype = "bfloat16"
+    config.dtype, config.core.radius = "bfloat16", 0.0
     config.task.update(task)
     # References, so that overriding task.length moves these too.
     length = config.task.get_oneway_ref("length")
@@ -68,7 +69,7 @@ def shrink(config: ConfigDict) -> None:
     Args:
         config: from `synthetic`. It is changed in place.
     """
-    config.dtype = "float32"
+    config.dtype, config.core.radius = "float32", Core().radius
     # With narrower heads, the teachers of some seeds never tell two or three symbols apart.
     config.model.update(width=32, memory_tokens=2, heads=2, head_size=64)
     config.model.update(encoder_layers=2, decoder_layers=1, updater_layers=2)
@@ -103,7 +104,7 @@ def for_cores(name: str, variant: str, **task: Any) -> ConfigDict:
     config.bptt.update(steps=30_000, learning_rate=2e-2, schedule="cosine", eval_every=2000)
     if variant != "paper":
         config.bptt.update(steps=1500, batch_size=16, eval_every=0)
-        config.eval.test_sequences = 1024
+        config.core.radius, config.eval.test_sequences = Core().radius, 1024
     return smoke(config) if variant == "smoke" else config
 
 
@@ -123,7 +124,7 @@ def natural(name: str, variant: str, **task: Any) -> ConfigDict:
     config.eval.test_sequences = 2048
     config.bptt.start_share = 0.05  # Or it would see only the beginning of a long image or row.
     if variant == "paper":
-        config.dtype = "bfloat16"
+        config.dtype, config.core.radius = "bfloat16", 0.0
         return config
 
     config.model.update(width=64, memory_tokens=4, context=16, heads=2, head_size=32)

@@ -1,7 +1,6 @@
 """What the deployed RNN generates, as people read it: text, sheets of images and curves."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from srwm_smt.data.images import png_text
+from srwm_smt.data.labels import decoded
 from srwm_smt.data.rasters import Raster
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.errors import InputError
@@ -24,7 +24,10 @@ _CELL_PIXELS, _GAP = 112, 4
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """One model's samples. `generate` and `predict` are `generation.generate` and the RNN."""
+    """One model's samples. `generate` and `predict` are `generation.generate` and the RNN.
+
+    `widths` are half of each real target's 90% interval, in deviations.
+    """
 
     task: Task
     generate: Callable[..., jax.Array]
@@ -32,6 +35,7 @@ class Sampler:
     temperature: float = 1.0
     top_k: int = 0
     seed: int = 0
+    widths: Any = 1.0
 
     def text(self, prompt: str, length: int) -> str:
         """`prompt` and its continuation; for a task that has none, an arrow and the answer."""
@@ -41,7 +45,9 @@ class Sampler:
         read, decode = self.task.encode(prompt), self.task.decode
         drawn = self._after(read[None], self.task.answer_length or length)[0]
         if joint:
-            return prompt + joint + decode(drawn)
+            return (
+                prompt + joint + (self._written if self.task.form.get("labels") else decode)(drawn)
+            )
         # Decoded together, since a tokenizer may drop the space that starts a text.
         return prompt + decode(np.concatenate([read, drawn]))[len(decode(read)) :]
 
@@ -55,7 +61,9 @@ class Sampler:
         """The entries of samples.json."""
         task = self.task
         if isinstance(task.source, Forecaster):
-            return task.source.for_report(lambda x: self.predict(x)[:, -1], _REPORT_FEATURES)
+            return task.source.for_report(
+                lambda x: self.predict(x)[:, -1], self.widths, _REPORT_FEATURES
+            )
         if task.prompts:
             cooler = dataclasses.replace(self, temperature=_REPORT_TEMPERATURE)
             texts = (
@@ -77,12 +85,16 @@ class Sampler:
     def _answers(self, examples: Sequences) -> list[dict[str, Any]]:
         answers = np.asarray(self.predict(examples.inputs))
         answers = answers.argmax(-1) if examples.targets.ndim == 2 else answers[..., 0, :]
-        write = functools.partial(written, origin=self.task.form.get("target_origin"))
         return [
             {"prompt": self.task.decode(x[real])}
-            | {"output": write(answer[asked]), "target": write(y[asked])}
+            | {"output": self._written(answer[asked]), "target": self._written(y[asked])}
             for x, y, real, asked, answer in zip(*examples, answers, strict=True)
         ]
+
+    def _written(self, targets: np.ndarray) -> str:
+        form = self.task.form
+        targets = decoded(targets, form["labels"]) if form.get("labels") else targets
+        return written(targets, form.get("target_origin"))
 
     def _continuations(self, examples: Sequences) -> list[dict[str, Any]]:
         """Of the first half of the longest example."""

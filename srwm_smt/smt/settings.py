@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from srwm_smt import fields
-from srwm_smt.errors import InputError
+from srwm_smt.errors import InputError, NoData
 from srwm_smt.fields import FREE, RULE, Fraction
 from srwm_smt.smt.parallel import SweepMethod
 from srwm_smt.smt.phases import MEMORY_CORE, PHASES
@@ -100,7 +100,8 @@ class _Rollouts(_Windows):
     truncate: NonNegativeInt = 0
     """Cuts the gradient through time every n steps. 0 never cuts."""
     sweeps: NonNegativeInt = 0
-    """Rolls the `memory` core out in parallel, by this many sweeps. 0 goes step by step."""
+    """Cuts a rollout of the `memory` core into blocks. With 1, each is a short rollout from a
+    guess, in DMT the teacher's memory; each further sweep corrects those. 0 rolls out whole."""
     block: PositiveInt = 16
     """The sequential steps in a sweep."""
     sweep_method: SweepMethod = "jacobi"
@@ -128,6 +129,8 @@ class _Evaluation(fields.Section):
     """At most this many, spread evenly over the split. 0 means all, or 4,096 generated ones."""
     test_sequences: NonNegativeInt = 0
     """The same for the test split."""
+    calibrate: Annotated[bool, FREE] = True
+    """Fits the width of intervals on validation data. Otherwise they are the model's Gaussian."""
 
 
 _SCHEMA = {
@@ -185,8 +188,9 @@ def taken_fields(config: ConfigDict) -> set[str]:
 
 def settle(config: ConfigDict) -> None:
     """Checks `config`, and fills in the fields that follow from the data."""
-    if config.task.name == "data" and not config.task.length:
-        raise InputError("This config takes its sequences from Python: train(..., data=...).")
+    if config.task.name == "data" and not config.task.length:  # Which other sizes follow.
+        fields.check({"": _SCHEMA[""]}, config)
+        raise NoData("This config takes its sequences from Python: train(..., data=...).")
     fields.check(schema(config), config)
     TASKS.check(config.task.name)
     UPDATERS.check(config.model.updater)

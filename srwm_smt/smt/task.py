@@ -129,6 +129,11 @@ def _parse_vectors(prompt: str, form: Mapping[str, Any]) -> np.ndarray:
     return (vectors - np.array(form["origin"] or 0)).astype(np.float32)
 
 
+def unscored(sequences: Sequences) -> dict[str, float]:
+    """How many steps' targets are negative or NaN, and so left out."""
+    return {"unscored": int((sequences.input_mask & ~sequences.target_mask).sum())}
+
+
 def _last_value(sequences: Sequences) -> dict[str, float]:
     errors = (sequences.targets - sequences.inputs)[sequences.target_mask]
     return {"last_value_squared_error": float(np.square(errors, dtype=np.float64).mean())}

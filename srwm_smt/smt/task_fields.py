@@ -9,7 +9,8 @@ from srwm_smt.fields import MEASURED, Fraction, Path, Section
 
 _Numbers = Annotated[Any, MEASURED]
 _Names = Annotated[tuple[str, ...], MEASURED]
-_INTERVAL = r"^$|^[\d.e+-]*[1-9][\d.e+-]* (seconds|months|units|rows)$"
+_WEEKDAY = " Mon| Tue| Wed| Thu| Fri| Sat| Sun"
+_INTERVAL = rf"^$|^[\d.e+-]*[1-9][\d.e+-]* (seconds|days({_WEEKDAY})*|months|years|units|rows)$"
 
 
 class Task(Section, extra="allow"):
@@ -69,13 +70,19 @@ class _Language(Task):
     """A formal language, or the word problem of the group S3."""
 
 
-class _Files(Task):
+class _Own(Task):
+    as_given: bool = False
+    """Takes your data as it comes: training may see what is held out too, an iterator keeps its
+    order, and a split that is not given is the last rows."""
+
+
+class _Files(_Own):
     path: Path = ""
     """Your training file. For text, also a folder or a pattern; empty means TinyStories."""
     test_path: Path = ""
-    """A test file. Without one, the end of the training file is the test set."""
+    """A test file. Without one, the test set is cut from the training file."""
     valid_path: Path = ""
-    """A validation file. Without one, what then ends the training file validates."""
+    """The same for validation."""
 
 
 class _Text(_Files):
@@ -107,17 +114,24 @@ class _Tokens(_Files):
     """The type of a `.bin` file's numbers."""
 
 
-class _Units(Task):
+class _Units(_Own):
     mean: _Numbers = Field(default=[])
     """Of each feature, for standardising. Empty takes the training rows', and the run stores it."""
     deviation: _Numbers = Field(default=[])
     """The same for the standard deviation."""
 
 
-class _Vectors(_Units, _Files):
+class _Reals(_Units):
     origin: _Numbers = Field(default=[])
     """Subtracted in float64 before the model sees a value. It is measured with `mean`, where a
     feature lies over 10,000 deviations from 0."""
+    limits: _Numbers = Field(default=[])
+    """The least and the greatest training input. Inputs far beyond them are refused, as being in
+    other units."""
+
+
+class _Vectors(_Reals, _Files):
+    pass
 
 
 class _Series(_Units, _Files):
@@ -128,20 +142,25 @@ class _Series(_Units, _Files):
     length: PositiveInt = 12
     """The steps in which the RNN reads a history. Each reads an equal patch of rows."""
     targets: _Names = ()
-    """The columns to forecast, with commas between. Empty takes every column of numbers."""
+    """The columns to forecast, with commas between. Empty takes every measurement."""
     inputs: _Names = ()
-    """The columns read beside a target's own past. Empty takes those that are not targets."""
+    """The columns read beside a target's own past. Empty takes the other measurements."""
     horizon: PositiveInt = 24
     """The rows to forecast."""
     history: PositiveInt = 96
     """The rows that a forecast reads."""
     time: _Names = ()
-    """The column of times, or a day's and an hour's. Empty takes the first column of dates, if
-    any, and `none` takes the rows in order."""
-    series: str = ""
+    """The column of times, or several such as a year's, a month's and a day's. Empty finds them,
+    and `none` takes the rows in order."""
+    zone: Annotated[str, MEASURED] = ""
+    """The times' zone, such as `Europe/Berlin`. Empty finds any, and `none` gives times in UTC."""
+    series: Annotated[str, MEASURED] = ""
     """The column that names each row's series. Empty means one series."""
     interval: Annotated[str, MEASURED, Field(pattern=_INTERVAL)] = ""
-    """The time between rows, such as `3600 seconds` or `1 months`. Empty takes the most common."""
+    """The time between rows, such as `3600 seconds`, `1 days Mon Tue Wed Thu Fri` or `3 months`.
+    Empty takes the grid that the rows fill best."""
+    pooled: bool = False
+    """Scales and scores all series by the whole table's moments, and not each by its own."""
     season: NonNegativeInt = 0
     """The rows that the seasonal baseline repeats. 0 takes the best on the training rows."""
     train_rows: NonNegativeInt = 0
@@ -158,7 +177,7 @@ class _Series(_Units, _Files):
     """As for `strptime`, such as `%d/%m/%Y %H:%M`. Empty detects it."""
 
 
-class _Data(_Units):
+class _Data(_Reals):
     length: Annotated[NonNegativeInt, MEASURED] = 0
     """The longest sequence. 0 measures it."""
     targets_per: Annotated[Literal["", "step", "sequence", "next"], MEASURED] = ""
@@ -168,8 +187,8 @@ class _Data(_Units):
     """Inputs are ids below it. 0 measures it, and stays 0 for real inputs."""
     classes: Annotated[NonNegativeInt, MEASURED] = 0
     """The same for targets."""
-    origin: _Numbers = Field(default=[])
-    """As for `vectors`."""
+    labels: Annotated[tuple[Any, ...], MEASURED] = ()
+    """Your label for each class. Empty measures them, and stays empty if they are 0, 1, 2…"""
     target_mean: _Numbers = Field(default=[])
     """As `mean`, for real targets."""
     target_deviation: _Numbers = Field(default=[])

@@ -1,5 +1,6 @@
 """The tasks that a config can name."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import numpy as np
 from srwm_smt.config import check_range
 from srwm_smt.data import (
     arrays,
+    examples,
     folders,
     languages,
     published,
@@ -20,12 +22,12 @@ from srwm_smt.data import (
     tfds,
 )
 from srwm_smt.data.sequences import Sequences
-from srwm_smt.data.streams import Stored, Stream
-from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.data.streams import Rows, Stored, Stream
+from srwm_smt.errors import InputError, NoData, unknown_name
 from srwm_smt.registry import Registry
 from srwm_smt.run_folder import TOKENIZER_FILE
 from srwm_smt.smt import forecasts
-from srwm_smt.smt.task import Task, of_form, of_tokens, of_vectors
+from srwm_smt.smt.task import Task, of_form, of_tokens, of_vectors, unscored
 from srwm_smt.smt.task_fields import TASK_FIELDS
 
 # Past this, an embedding alone takes gigabytes, and more likely the ids were misread.
@@ -99,13 +101,14 @@ def _text(
     dataset: str = "",
     feature: str = "",
     tokenizer: str = "bytes",
+    as_given: bool = False,
     kept: Mapping[str, str] | None = None,
 ) -> Task:
     """Next-token prediction on a set of TFDS, else the text at `path`, else a published one."""
 
     @functools.cache
     def read() -> dict[str, Stream]:
-        options: dict[str, Any] = {"encoding": encoding, "feature": feature}
+        options: dict[str, Any] = {"encoding": encoding, "feature": feature, "as_given": as_given}
         options |= {"test_path": _file(test_path), "valid_path": _file(valid_path)}
         if dataset not in ("", "shakespeare"):
             return text.from_tfds(dataset, _file(path) or tfds.home(data_dir), **options)
@@ -124,7 +127,14 @@ def _text(
     coder = tokenizers.Tokenizer(saved) if saved else tokenizers.named(tokenizer, read)
     source = Stored(lambda: {split: coder.stream(split, x) for split, x in read().items()}, length)
     more |= {"encode": coder.encode, "decode": coder.decode, "kept": {TOKENIZER_FILE: coder.json}}
-    more["tokens_per_byte"] = lambda split: (len(source.parts[split]) + 1) / len(read()[split])
+
+    @functools.cache
+    def tokens_per_byte(split: str) -> float:
+        """0 for a tokenizer that lowers case or drops characters: it would seem to compress."""
+        own = read()[split]
+        return 0 if coder.loses_text(own) else (len(source.parts[split]) + 1) / len(own)
+
+    more["tokens_per_byte"] = tokens_per_byte
     return of_tokens(source, coder.vocabulary, **more)
 
 
@@ -149,6 +159,7 @@ def _tokens(
     length: int,
     valid_path: str = "",
     valid_targets_path: str = "",
+    as_given: bool = False,
 ) -> Task:
     files = [(Path(path), _file(targets_path))]
     for split, own, targets in (
@@ -166,8 +177,10 @@ def _tokens(
         vocabulary=vocabulary,
         separator=separator if separator >= 0 else None,
         bin_type=bin_type,
+        as_given=as_given,
     )
-    return of_tokens(Stored(read, length), vocabulary, answer_length=int(bool(targets_path)))
+    more: dict[str, Any] = {"answer_length": 1, "yardsticks": unscored} if targets_path else {}
+    return of_tokens(Stored(read, length), vocabulary, **more)
 
 
 def _vectors(
@@ -179,10 +192,21 @@ def _vectors(
     deviation: Sequence[float],
     valid_path: str = "",
     origin: Sequence[float] = (),
+    limits: Sequence[float] = (),
+    as_given: bool = False,
 ) -> Task:
     files = Path(path), _file(test_path), _file(valid_path)
-    read = functools.partial(arrays.vector_splits, *files, features=len(mean), origin=origin)
-    return of_vectors(Stored(read, length), mean=mean, deviation=deviation, origin=origin)
+    units = {"mean": mean, "deviation": deviation, "origin": origin, "limits": limits}
+
+    def read() -> dict[str, Rows]:
+        found = arrays.vector_splits(*files, features=len(mean), origin=origin, as_given=as_given)
+        for split, path in zip(("test", "valid"), files[1:], strict=True):
+            if path:
+                sample = found[split].pieces(length, 256)
+                examples.check_units([sample.inputs[sample.input_mask]], units, str(path))
+        return found
+
+    return of_vectors(Stored(read, length), **units)
 
 
 def _series(**task: Any) -> Task:
@@ -197,7 +221,10 @@ def _data(*, data: Any = None, **task: Any) -> Task:
     def absent() -> Any:
         raise InputError("This run's sequences came from Python. Pass them to `load` as data=.")
 
-    return of_form(data or Stored(absent, task["length"]), task)
+    found = of_form(data or Stored(absent, task["length"]), task)
+    return (
+        dataclasses.replace(found, yardsticks=unscored) if task["targets_per"] == "step" else found
+    )
 
 
 def located(task: Mapping[str, Any], data_dir: Path) -> dict[str, str]:
@@ -218,7 +245,7 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
         return {}  # Until `located` has found it.
     if task["name"] in ("tokens", "vectors", "series") and not task.get("path"):
         kind = "table" if task["name"] == "series" else "array"
-        raise InputError(f"Name your {kind}'s file with --config.task.path.")
+        raise NoData(f"Name your {kind}'s file with --config.task.path.")
     if task["name"] == "series":
         check_range("task.season", task["season"], 0, task["history"])
         check_range("task.length", task["length"], 1, task["history"])
@@ -234,7 +261,10 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
         return {"vocabulary": vocabulary}
     if task["name"] == "vectors" and task.get("mean") == []:
         held_out = (_file(task.get(name, "")) for name in ("test_path", "valid_path"))
-        return arrays.units(arrays.vector_splits(Path(task["path"]), *held_out)["train"].inputs)
+        found = arrays.vector_splits(
+            Path(task["path"]), *held_out, as_given=task.get("as_given", False)
+        )
+        return arrays.units(found["train"].inputs, found["train"].rows)
     return {}
 
 

@@ -14,7 +14,7 @@ from srwm_smt import storage
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 from srwm_smt.reports.sweep import render
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import contents, methods, resuming
+from srwm_smt.runs import contents, inheriting, methods, resuming
 from srwm_smt.runs.launch import train
 from srwm_smt.storage import PathLike, write_whole
 from srwm_smt.sweeps import grid, summary
@@ -96,10 +96,13 @@ def sweep(
     _check_is_sweep_folder(root)
     cells = grid.cells(base, over, tune, list(seeds) or [base.seed])
     # All are checked first, so that a mistake in the last does not wait for the others.
-    resolved = [methods.resolve(cell.config(base)) for cell in cells]
+    folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]
+    resolved = [
+        _resolved(cell.config(base), folder, configs.chosen(base, cell.overrides))
+        for cell, folder in zip(cells, folders, strict=True)
+    ]
     if taken := sorted({*over, *tune} & _COLUMNS):
         raise InputError(f"{taken[0]!r} is a column of the results. Rename that axis.")
-    folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]
     jobs = [
         (x, resuming.config_for(x, y, contents.digests(y)))
         for x, y in zip(folders, resolved, strict=True)
@@ -122,9 +125,17 @@ def sweep(
     for i in range(index, len(jobs), count):
         if _outcome(*jobs[i])["status"] not in ("finished", "diverged"):
             print(f"Cell {i + 1} of {len(jobs)}: {cells[i].folder}", file=sys.stderr)
-            _train(*jobs[i], data_dir)
+            _train(folders[i], cells[i].config(base), data_dir)
             summarise()
     return summarise()
+
+
+def _resolved(config: ConfigDict, folder: RunFolder, chosen: set[str]) -> ConfigDict:
+    if folder.saved_steps():
+        inheriting.from_record(config, folder.read_config(), chosen)
+    else:
+        inheriting.from_weights(config, chosen)
+    return methods.resolve(config)
 
 
 def _one_at_a_time(root: Path) -> contextlib.AbstractContextManager:

@@ -1,8 +1,8 @@
 """What a method gives `train` and `load`."""
 
 import abc
+import functools
 import types
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -41,8 +41,16 @@ class Experiment(abc.ABC):
     def check_data(self) -> None:  # noqa: B027
         """Reads any data, so that a fault in it shows before anything is written."""
 
-    def check_inputs(self, *inputs: Any) -> None:  # noqa: B027
-        """Raises unless one step of the deployed model can take these NumPy inputs [B, ...]."""
+    @abc.abstractmethod
+    def step_inputs(self, *inputs: Any) -> tuple[Any, ...]:
+        """A user's inputs [B, ...] for one step, checked and as the deployed model takes them."""
+
+    def step_outputs(self, *outputs: Any) -> tuple[Any, ...]:
+        """That step's outputs, in the user's units."""
+        return outputs
+
+    def calibrate(self, params: Params, step: int) -> None:  # noqa: B027
+        """Completes `kept` with what validation data says of the weights deployed at `step`."""
 
     @abc.abstractmethod
     def check_kernels(self) -> None:
@@ -68,9 +76,9 @@ class Experiment(abc.ABC):
     def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         """The content of each further JSON file that the report reads, by file name."""
 
-    def diagnosis(self, results: dict[str, Any]) -> list[str]:
-        """Sentences on what limits the run's `results`, and on which field to change."""
-        return []
+    def diagnosis(self, results: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+        """Sentences on what limits the run's `results`, and the overrides to try first."""
+        return [], {}
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """Where a new run starts. `read(workdir, like)` gives those parameters of another run."""
@@ -83,15 +91,11 @@ class Experiment(abc.ABC):
         """The phase of the section `name`. `optimizer` takes a rate, a decay and a clip norm."""
         section = self.config[name]
         horizon = section.schedule_steps or section.steps
-        if section.steps > horizon and section.schedule in ("cosine", "linear"):
-            message = (
-                f"The {section.schedule} schedule of {name} reaches a rate of 0 at step {horizon}, "
-                "so later steps learn nothing. A new run with init_from has a new schedule."
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-        rate = optimizers.schedule(
-            section.schedule, section.learning_rate, horizon, section.warmup_share
-        )
+        shape = functools.partial(optimizers.schedule, section.schedule, section.learning_rate)
+        rate = shape(horizon, section.warmup_share)
+        if section.steps > horizon and section.schedule in ("cosine", "linear"):  # Then at 0.
+            again = shape(section.steps - horizon, section.warmup_share)
+            rate = optax.join_schedules([rate, again], [horizon])
         regularization = {"weight_decay": section.weight_decay, "clip_norm": section.clip_norm}
         return Phase(
             name=name,

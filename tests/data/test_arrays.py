@@ -74,7 +74,7 @@ def test_separate_targets_stay_with_their_inputs_and_negative_ones_are_not_score
 
 
 def test_rows_are_documents_whose_padding_is_masked(tmp_path):
-    source = task(tmp_path, "tokens", np.asfortranarray(ROWS))[1].source
+    source = task(tmp_path, "tokens", np.asfortranarray(ROWS), as_given=True)[1].source
     test = source.held_out("test", 0)
     np.testing.assert_array_equal(test.targets[test.target_mask], ROWS[-2:, 1:][ROWS[-2:, 1:] >= 0])
     batch = source.windows(np.random.default_rng(0), np.arange(256) < 8, Window(2, 2, 1))
@@ -84,7 +84,7 @@ def test_rows_are_documents_whose_padding_is_masked(tmp_path):
 
 def test_vectors_are_measured_on_training_rows_alone_and_then_need_no_file(tmp_path):
     series = changed(SERIES.astype(float) * [100, 0] + [5, 3], np.s_[::2, 4:], np.nan)
-    section, found = task(tmp_path, "vectors", series)
+    section, found = task(tmp_path, "vectors", series, as_given=True)
     train = series[:37, :-1]
     np.testing.assert_allclose(section.mean, np.nanmean(train, (0, 1)), 1e-6)
     np.testing.assert_allclose(section.deviation, [np.nanstd(train[..., 0]), 1], 1e-6)
@@ -103,7 +103,7 @@ def test_a_test_file_leaves_all_the_rest_for_training_and_validation(tmp_path):
     for name, array in (("a.npy", SERIES), ("b.npy", SERIES[:3, :4] + 9)):
         np.save(tmp_path / name, array)
     source = Stored(lambda: arrays.vector_splits(tmp_path / "a.npy", tmp_path / "b.npy"), 1)
-    assert [len(part) for part in source.parts.values()] == [38, 2, 3]
+    assert sorted([*source.parts["train"].rows, *source.parts["valid"].rows]) == [*range(40)]
     np.testing.assert_array_equal(source.held_out("test", 0).inputs, SERIES[:3, :3] + 9)
 
 
@@ -124,6 +124,10 @@ FAULTS = [
     ("tokens", IDS, {"vocabulary": 999}, "holds the id 999"),
     ("tokens", IDS, {"targets_path": IDS[1:]}, r"\[980\], but its targets"),
     ("tokens", IDS, {"targets_path": IDS, "test_path": IDS}, "test_targets_path goes with"),
+    ("tokens", IDS, {"targets_path": IDS % 2 * 2 - 1}, "has the labels -1, 1"),
+    ("tokens", IDS, {"test_path": IDS}, "hold the same examples"),
+    ("vectors", SERIES, {"test_path": SERIES[::-1].astype(float)}, "hold the same examples"),
+    ("vectors", SERIES, {"test_path": SERIES * 255}, "Scale them alike"),
     ("tokens", "", {}, r"--config\.task\.path"),
     ("vectors", SERIES[0], {}, r"\[sequences, time, features\]"),
     ("vectors", SERIES[:2], {}, "need 3 rows"),

@@ -71,6 +71,9 @@ def test_a_learned_tokenizer_loses_nothing(name, tmp_path, monkeypatch):
     assert text_files.decode(splits["valid"].inputs).startswith(coder.decode(ids))
     assert len(coder.decode(ids)) >= len(text_files.decode(splits["valid"].inputs)) - 1
     assert coder.decode(coder.encode("A cat")[1:]) == "A cat"
+    assert not any(map(coder.loses_text, splits.values()))
+    lowering = json.loads(coder.json) | {"normalizer": {"type": "Lowercase"}}
+    assert tokenizers.Tokenizer(json.dumps(lowering)).loses_text(splits["train"])
 
 
 def test_pairs_are_learned_from_the_training_text_alone(tmp_path):

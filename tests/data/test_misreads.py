@@ -66,6 +66,7 @@ def test_vectors_far_from_zero_keep_their_signal(tmp_path):
     for offset in (0, 1e8):
         np.save(path := tmp_path / f"{offset}.npy", wave + offset)
         task = {"name": "vectors", "path": str(path), "test_path": "", "length": 9, "mean": []}
+        task["as_given"] = True  # So that both hold out the same rows.
         task |= measured_fields(task)
         built = TASKS.build("vectors", task)
         seen.append((built.source.held_out("test", 0).inputs - task["mean"]) / task["deviation"])
@@ -148,4 +149,6 @@ def test_text_in_a_csv_file_stays_text_in_one_row(tmp_path):
 def test_a_run_from_before_class_depth_keeps_its_merged_classes(tmp_path):
     config = {"experiment": "fewshot", "data": {"path": "photos"}, "second_data": {"path": ""}}
     (folder := RunFolder(tmp_path)).write("config.json", {"format_version": 1, "config": config})
-    assert folder.read_config()["config"] == config | {"data": {"path": "photos", "class_depth": 1}}
+    assert folder.read_config()["config"] == config | {
+        "data": {"path": "photos", "class_depth": 1, "columns": ["*"]}
+    }

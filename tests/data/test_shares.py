@@ -13,7 +13,12 @@ from srwm_smt.data.streams import Rows, Stored, Stream
 IDS = np.random.default_rng(0).integers(9, size=1000)
 SOURCES = {
     "stream": Stored(lambda: {"train": Stream(IDS[:-1], IDS[1:], 3)}, 8),
-    "rows": Stored(lambda: {"train": Rows(IDS.reshape(-1, 20), IDS.reshape(-1, 20) + 1)}, 8),
+    "rows": Stored(
+        lambda: {
+            "train": Rows(IDS.reshape(-1, 20), IDS.reshape(-1, 20) + 1, np.arange(len(IDS) // 20))
+        },
+        8,
+    ),
     "generated": synthetic.Generated(functools.partial(synthetic.parity, length=12), 2),
 }
 

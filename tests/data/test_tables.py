@@ -6,10 +6,11 @@ import json
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from srwm_smt import InputError
-from srwm_smt.data import series, series_files
+from srwm_smt.data import frames, series, series_files, text_files
 from srwm_smt.smt import forecast_baselines
 from srwm_smt.smt.task_fields import TASK_FIELDS
 
@@ -49,13 +50,17 @@ SAVED = {
     "a zone": lines("%Y-%m-%dT%H:%M:%SZ"),
     "newest first": lines()[:1] + lines()[:0:-1],
     "an index": [f"{i or ''},{line}," for i, line in enumerate(lines())],
+    "Windows-1252": "\r\n".join(lines()).encode("cp1252"),
+    "a row of units": [lines()[0], ",kW,°C", *lines()[1:]],
+    "a row of dashes": [lines()[0], ",-,-", *lines()[1:]],
+    "two levels of columns": ["Price,load,température", "Site,north,north", "when,,", *lines()[1:]],
     "gzip": gzip.compress("\n".join(lines()).encode()),
 }
 
 
 @pytest.mark.parametrize("name", SAVED)
 def test_a_table_reads_the_same_however_it_was_saved(name, tmp_path):
-    found = read(tmp_path, SAVED[name], encoding="" if "16" in name else "utf-8")
+    found = read(tmp_path, SAVED[name])
     np.testing.assert_allclose(found.values, VALUES, rtol=1e-12)
     assert found.fields["targets"] == ["load", "température"]
     assert found.later_times(0, 1) == [datetime.datetime(2024, 1, 13, 12)]
@@ -79,7 +84,8 @@ def test_typed_files_read_as_csv_does(name, tmp_path):
         (["x,y", "1,2", "3,oops", "5,6"], "line 3: 'oops' in column 'y' is not a finite number"),
         (["x,y", "1,2", "3,inf", "5,6"], "line 3: 'inf'"),
         (["x,y", "1,2", "3,4", "5", "6,7"], "line 4, has 1 cells"),
-        (["date,x", "2024-01-01,1", "2024-01-02,1", "Total,2"], "line 4: 'Total'.*not a time"),
+        (["date,x", "2024-01-01,1", "soon,1", "2024-01-03,2"], "line 3: 'soon'.*not a time"),
+        (["date,x", "2024-01-01,1", "2024-01-02,1"], "no measurements.*'x' \\(a constant"),
         (["date,x", "2024-01-01,1", "2024-01-01,2"], "line 2 has the same time as 3.*task.series"),
         (["x,x", "1,2"], "two columns named 'x'"),
         (["1.5,2", "3,4"], "needs a header"),
@@ -89,6 +95,69 @@ def test_typed_files_read_as_csv_does(name, tmp_path):
 def test_an_ambiguous_or_faulty_table_is_refused_with_its_line(content, message, tmp_path):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content, **{"time": ["t"]} if ";" in content[0] else {})
+
+
+@pytest.mark.parametrize(
+    "notes", [["Source: the grid"], ["Total,1,2", "", "* Provisional, see 3, 4, 5"], ["Notes,,"]]
+)
+def test_notes_below_a_table_are_left_out(notes, tmp_path):
+    with pytest.warns(UserWarning, match="line 62, starts a note"):
+        np.testing.assert_allclose(read(tmp_path, lines() + notes).values, VALUES, rtol=1e-12)
+
+
+@pytest.mark.parametrize("index", ["when", None])
+def test_two_levels_of_columns_read_alike_from_pandas_and_from_its_file(index, tmp_path):
+    names = pd.MultiIndex.from_product([["load"], ["north", "south"]], names=["kind", "site"])
+    frame = pd.DataFrame(VALUES, pd.Index(TIMES, name=index), names)
+    for path in (frames.kept(frame), frame.to_csv(tmp_path / "a.csv") or tmp_path / "a.csv"):
+        found = series_files.read(path, task(path))
+        assert found.fields["targets"] == ["load north", "load south"]
+        np.testing.assert_allclose(found.values, VALUES, rtol=1e-12)
+        assert found.later_times(0, 1) == [datetime.datetime(2024, 1, 13, 12)]
+
+
+@pytest.mark.parametrize("name", ["Temperature (°C)", "Umsatz €", "Größe", "Niño"])
+def test_a_header_from_windows_keeps_its_letters(name, tmp_path):
+    content = "\n".join([f"when,{name},x", *lines()[1:]]).encode("cp1252")
+    assert read(tmp_path, content).fields["targets"] == [name, "x"]
+
+
+def test_true_and_false_are_numbers_in_a_file_as_in_a_frame(tmp_path):
+    frame = pd.DataFrame({"x": [0.5, 2, 1], "open": [True, False, True]})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    for path in (tmp_path / "a.csv", frames.kept(frame)):
+        assert series_files.read(path, task(path)).values[:, 1].tolist() == [1, 0, 1]
+
+
+def test_a_table_larger_than_any_buffer_is_read_whole(tmp_path):
+    count = 250_000
+    rows = f"TIMESTAMP '2000-01-01' + to_minutes(i) AS ds, sqrt(i) AS y FROM range({count}) t(i)"
+    duckdb.sql(f"COPY (SELECT {rows} ORDER BY hash(i)) TO '{tmp_path}/a.csv'")
+    found = series_files.read(tmp_path / "a.csv", task(""))
+    np.testing.assert_allclose(found.values[:, 0], np.sqrt(np.arange(count)), rtol=1e-12)
+
+
+def test_wide_and_long_records_are_read(tmp_path):
+    wide = np.random.default_rng(0).normal(size=(3, 250))
+    records = [json.dumps({f"x{i}": x for i, x in enumerate(row)}) for row in wide]
+    np.testing.assert_array_equal(read(tmp_path, records, "a.jsonl").values, wide)
+    (tmp_path / "a.csv").write_text("text,n\n" + f"{'é' * 3_000_000},1\n" * 9, "utf-8")
+    assert len(text_files.read_tokens(tmp_path / "a.csv", "utf-8", "text")) == 9 * 6_000_001
+
+
+@pytest.mark.parametrize("rows", [slice(45, None), slice(0, None)])
+def test_rows_of_a_test_file_are_not_trained_on(rows, tmp_path):
+    (tmp_path / "all.csv").write_text("\n".join(lines()), "utf-8")
+    (tmp_path / "test.csv").write_text("\n".join(lines()[:1] + lines()[1:][rows]), "utf-8")
+    fields = task(tmp_path / "all.csv", test_path=tmp_path / "test.csv", history=4, horizon=2)
+    if not rows.start:
+        with pytest.raises(InputError, match="hold the same examples"):
+            series.splits(fields)
+        return
+    parts = series.splits(fields)
+    np.testing.assert_allclose(
+        np.vstack([parts[x].rows(0) for x in ("train", "valid", "test")]), VALUES
+    )
 
 
 def test_a_field_settles_an_ambiguity(tmp_path):
@@ -111,7 +180,7 @@ def test_missing_cells_and_rows_are_nan_and_series_are_cut_at_the_same_time(tmp_
     with pytest.warns(UserWarning, match="no row"):
         parts = series.splits(task(tmp_path / "table.csv", **fields))
     for split, (first, last) in {"valid": (28, 31), "test": (32, 39)}.items():
-        (windows,) = parts[split].blocks()
+        windows = parts[split][np.arange(len(parts[split]))]
         assert set(np.abs(windows[:, 4:]).ravel()) == set(range(first, last + 1))
         assert (np.abs(np.diff(windows, axis=1)) == 1).all()
     trained = [x for x in range(28) if x not in (3, 6)] + [-x for x in range(20, 28)]

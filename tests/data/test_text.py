@@ -1,6 +1,7 @@
 import codecs
 import gzip
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,7 +102,9 @@ def test_tokens_that_the_first_release_cached_are_not_served(tmp_path):
 
 def test_the_training_and_test_files_have_an_encoding_each(tmp_path):
     book = BOOKS["russian"] * 9
-    train, test = (saved(tmp_path, book.encode(x), x) for x in ("cp1251", "koi8-r"))
+    train, test = (
+        saved(tmp_path, (book * n).encode(x), x) for n, x in ((3, "cp1251"), (1, "koi8-r"))
+    )
     assert bytes(text.from_files(train, test)["test"].targets) == book.strip().encode()
     task = {"name": "text", "path": str(train), "test_path": str(test), "encoding": ""}
     assert text.encodings(task) == {str(train): "cp1251", str(test): "koi8-r"}
@@ -116,17 +119,25 @@ def test_the_training_and_test_files_have_an_encoding_each(tmp_path):
         (gzip.compress(TEXT.encode(), mtime=0)[:-9], "", "cannot be read .* cut short"),
         ("café “".encode()[:-1], "", "is not utf-8 text: unexpected end of data"),
         (b"a long enough line\0 of text " * 9, "", "holds a NUL character"),
-        ("Zoë left. ".encode("cp1252") * 99, "", r"not recognisable .*task\.encoding"),
-        (b"\xe9 " + BOOKS["russian"].encode() * 99, "", "not recognisable"),
+        (bytes(range(256)) * 9, "", r"is not text.*task\.encoding"),
         (BOOKS["french"].encode() * 99 + b"\xe9 ", "", "is not utf-8 text"),
         (b"caf\xe9", "utf-8", "is not utf-8 text"),
         (b"text", "utf-9", "Unknown text encoding 'utf-9'"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_unusable_files_are_named(tmp_path, content, encoding, message):
     with pytest.raises(InputError, match=message):
         read_tokens(saved(tmp_path, content), encoding)
+
+
+def test_a_folder_with_other_files_gets_a_pattern_that_works(tmp_path):
+    files = {"a.py": b"import b", "c/b.py": b"x = 1", "__pycache__/b.pyc": bytes(range(256))}
+    with pytest.raises(InputError, match=r"b\.pyc.*\*\*/\*\.py") as refusal:
+        read_tokens(write_files(tmp_path, files))
+    assert "encoding" not in str(refusal.value).replace(str(tmp_path), "")
+    pattern = Path(str(refusal.value).split("'")[-2])
+    assert read_tokens(pattern).tobytes() == b"\xffimport b\xffx = 1"
 
 
 def test_a_missing_file_and_a_folder_are_named(tmp_path):
@@ -213,7 +224,7 @@ def test_a_tiny_file_is_refused(tmp_path):
 def test_memory_does_not_grow_with_the_file(tmp_path):
     def peak(megabytes):
         path = saved(tmp_path, (b"word " * 2000 + b"<|endoftext|>") * 100 * megabytes)
-        source = Stored(lambda: text.from_files(path, path), 64)
+        source = Stored(lambda: text.from_files(path, saved(tmp_path, b"other words", "test")), 64)
         tracemalloc.start()
         source.held_out("test", 8)
         source.windows(np.random.default_rng(0), np.ones(8, bool), Window(4, 4, 1))

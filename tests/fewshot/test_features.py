@@ -4,6 +4,7 @@ import json
 
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 import srwm_smt
@@ -56,6 +57,43 @@ def test_faulty_features_are_refused_for_what_they_are(tmp_path):
         feature_tables.read(section(tmp_path / "gap.csv"))
 
 
+def test_what_is_no_measurement_is_no_feature(tmp_path):
+    frame = pd.DataFrame(FEATURES.reshape(-1, 16)).assign(label=np.arange(240) // 8)
+    frame[3] = 0.0  # A dead unit, which `classify` will be given too.
+    frame = frame.assign(target=frame["label"] * 3 % 31, row=np.arange(240)[::-1], version=2)
+    frame = frame.assign(photo_id=np.arange(240) * 7, year=2000 + np.arange(240) % 9)
+    frame[16] = frame["label"]
+    with pytest.warns(UserWarning, match=r"Left out .*'target'"):
+        config, _ = own_data.complete(load_config("fewshot/features"), frame, {})
+    assert config.data.columns == tuple(map(str, range(16)))
+    assert config.vision.features == 16
+
+
+def examples(classes):
+    return FEATURES[classes].reshape(-1, 16), np.repeat(classes, 8)
+
+
+def classes_of(data, tmp_path, kept=None, **fields):
+    config, given = own_data.complete(load_config("fewshot/features:smoke", fields), data, {})
+    experiment = methods.experiment(config, tmp_path, given, kept)
+    found = {k: {x.split("/")[-1] for x in sets[0].classes} for k, sets in experiment.sets.items()}
+    return found, experiment.kept
+
+
+def test_no_class_is_in_two_splits(tmp_path):
+    found, kept = classes_of(examples(np.arange(30)), tmp_path)
+    assert sorted(map(len, found.values())) == [6, 6, 18]
+    assert len(set.union(*found.values())) == 30
+    with pytest.warns(UserWarning, match="have the same examples as an earlier split's"):
+        later, _ = classes_of(examples(np.arange(30)), tmp_path, kept, **{"data.valid_classes": 9})
+    assert not (later["valid"] | later["test"]) & found["train"]
+    with pytest.raises(InputError, match="the same label, '0', in train and in test"):
+        classes_of({"train": examples(np.arange(20)), "test": examples(np.arange(5))}, tmp_path)
+    renamed = examples(np.arange(20))[0], 100 + examples(np.arange(20))[1]
+    with pytest.raises(InputError, match="the same examples"):
+        classes_of({"train": examples(np.arange(20)), "test": renamed}, tmp_path)
+
+
 def test_images_from_python_keep_their_classes_and_splits(tmp_path):
     def batches(classes):
         return (([pattern(c, i) for c in classes], classes) for i in range(6))
@@ -80,6 +118,8 @@ def test_a_run_on_features_reports_the_lookups_and_classifies_vectors(tmp_path):
     assert run.classify(examples, FEATURES[2]).probabilities.shape == (8, 2)
     with pytest.raises(InputError, match=r"\[examples, 16\]; got \[16\]"):
         run.classify(examples, FEATURES[2, 0])
+    with pytest.raises(InputError, match="NaN"):
+        run.step(np.full((1, 16), np.nan), [0])
 
 
 @pytest.mark.slow

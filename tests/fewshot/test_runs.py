@@ -109,14 +109,14 @@ def test_bad_examples_are_named(trained, examples, message):
 def test_a_delayed_run_is_shown_each_examples_label_one_step_late(tmp_path, monkeypatch):
     def answer(build, params, support, shown, owners, queries):
         classes = np.take_along_axis(owners.argmax(-1), shown[:, 1:], axis=1)
-        assert (support[..., 0] == np.array([255, 0])[classes]).all()  # Inverted, as Omniglot is.
+        assert (support[..., 0] == np.array([153, 0])[classes]).all()  # Inverted, as Omniglot is.
         return np.eye(2)[(queries[:, 0] == 0).astype(int)]
 
     experiment = FewShotExperiment(load_config("fewshot/delayed:smoke"), tmp_path)
     monkeypatch.setattr(experiment, "features_of", lambda params, images, source: images[:, 0, 0])
     monkeypatch.setattr(classify, "_answer", answer)
-    black, white = np.zeros((4, 4)), np.ones((4, 4))
-    found = classify.classify(experiment, {}, {"black": [black], "white": [white]}, [white], "")
+    grey, white = np.full((4, 4), 0.4), np.ones((4, 4))
+    found = classify.classify(experiment, {}, {"grey": [grey], "white": [white]}, [white], "")
     assert found.labels == ["white"]
 
 

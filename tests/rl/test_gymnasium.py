@@ -50,6 +50,41 @@ def test_an_environment_that_cannot_be_played_is_refused(changes, message):
         methods.resolve(load_config("rl/gymnasium", changes))
 
 
+class Mission(gymnasium.spaces.Space):
+    """As MiniGrid's."""
+
+    def sample(self, *args, **options):
+        return "get to the goal"
+
+
+class Grid(Counter):
+    observation_space = gymnasium.spaces.Dict(
+        image=gymnasium.spaces.Box(0, 9, (2, 2, 3), np.uint8),
+        mission=Mission(),
+        more=gymnasium.spaces.Tuple(
+            [gymnasium.spaces.Discrete(3, start=-1), gymnasium.spaces.MultiDiscrete([2, 3])]
+        ),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 1, action == 2, False, {}
+
+
+def test_an_agent_trains_on_the_parts_that_are_numbers_and_acts_on_raw_observations(tmp_path):
+    with pytest.warns(UserWarning, match=r"Left out observation\['mission'\]"):
+        srwm_smt.train("rl/gymnasium:smoke", tmp_path, data=Grid)
+    agent, (raw, _) = srwm_smt.load(tmp_path), Grid().reset()
+    numbers = gymnasium.spaces.Dict({x: Grid.observation_space[x] for x in ("image", "more")})
+    flat = gymnasium.spaces.flatten(numbers, raw)
+    np.testing.assert_array_equal(*(agent.step([x], [0.0], [0])[0] for x in (raw, flat)))
+    for wrong in (raw | {"more": (5, [0, 0])}, flat[1:], flat * np.nan):
+        with pytest.raises(InputError):
+            agent.step([wrong], [0.0], [0])
+
+
 def test_a_time_limit_is_worth_the_value_of_its_last_frame_and_an_end_nothing():
     config, _ = own_data.complete(load_config("rl/gymnasium:smoke"), Counter, {})
     experiment = RLExperiment(config, Counter)

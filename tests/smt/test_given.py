@@ -11,7 +11,7 @@ from flax import nnx
 
 import srwm_smt
 from srwm_smt import InputError, load_config
-from srwm_smt.data import given_sequences
+from srwm_smt.data import given_sources
 from srwm_smt.data.sequences import Window
 from srwm_smt.runs import own_data
 from srwm_smt.smt import heads
@@ -22,7 +22,8 @@ BPTT = SMALL | {"method": "bptt", "core.name": "lstm"}
 
 
 def completed(source, name="smt/sequences", **changes):
-    config, data = own_data.complete(load_config(name, changes), [source() for _ in "abc"], {})
+    config = load_config(name, {"task.as_given": True} | changes)
+    config, data = own_data.complete(config, [source() for _ in "abc"], {})
     return config.task, data
 
 
@@ -41,7 +42,7 @@ IDS, REALS = np.array([[1, 2, 3], [4, 0, -1]]), normal(0, 2, 3, 2)
     ("batch", "form", "targets", "asked"),
     [
         (IDS, ("next", 5, 5), [[2, 3], [0, 0]], [[1, 1], [1, 0]]),
-        ((IDS, [7, 8]), ("sequence", 5, 9), [[0, 0, 7], [0, 8, 0]], [[0, 0, 1], [0, 1, 0]]),
+        ((IDS, [7, 8]), ("sequence", 5, 2), [[0, 0, 0], [0, 1, 0]], [[0, 0, 1], [0, 1, 0]]),
         ((REALS, IDS), ("step", 0, 5), IDS.clip(0), IDS >= 0),
         ((REALS, REALS[..., 0]), ("step", 0, 0), REALS[..., :1], np.ones((2, 3))),
         (
@@ -69,13 +70,13 @@ def test_each_form_puts_its_targets_where_they_belong(batch, form, targets, aske
     ("source", "message"),
     [
         (lambda: (IDS, [1]), "2 inputs and 1 targets"),
-        (lambda: (IDS, ["cat", "dog"]), "must hold arrays of numbers"),
+        (lambda: ([["cat"], ["dog"]], [0, 1]), "must hold arrays of numbers"),
         (lambda: (IDS[:, ::-1], [0, 1]), "inside a sequence"),
         (lambda: (IDS, IDS[:, :2]), "2 classes for a sequence of 3 steps"),
         (lambda: ([REALS[0], REALS[1, :, :1]], [0, 1]), "1 real values.*takes 2"),
         (lambda: np.zeros((2, 3, 4, 5)), r"shape \[3, 4, 5\]"),
         (lambda: iter([]), "holds no sequences"),
-        (lambda: IDS, "one source to two splits"),
+        (lambda: IDS, "hold the same examples"),
     ],
 )
 def test_a_faulty_source_is_refused_before_training(source, message):
@@ -91,7 +92,7 @@ def test_any_config_takes_data_and_a_short_generator_repeats():
 
 
 def test_a_generator_is_read_by_one_thread_and_its_fault_costs_no_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr(given_sequences, "_SAMPLE", 10)
+    monkeypatch.setattr(given_sources, "_MOST_READ", 20)
     threads = set()
 
     def faulty():
@@ -101,7 +102,7 @@ def test_a_generator_is_read_by_one_thread_and_its_fault_costs_no_steps(tmp_path
         yield np.zeros((1, 5, 2)), [2]
 
     def train(source):
-        data = source, labelled(1), labelled(2)
+        data = source, labelled(1, 1), labelled(2, 1)
         return srwm_smt.train("smt/sequences", tmp_path, BPTT | {"bptt.steps": 20}, data=data)
 
     with pytest.raises(InputError, match=r"data\['train'\] has the id 2, and task.classes is 2"):

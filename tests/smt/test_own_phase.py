@@ -119,7 +119,8 @@ def test_a_run_streams_its_metrics_and_opens_with_overrides(tmp_path, capsys):
 def test_the_diagnosis_names_the_worst_stage_first(accuracies, future, expected):
     stages = ("teacher_decoder_", "one_step_", "rollout_", "")
     results = {f"valid/{k}accuracy": x for k, x in zip(stages, accuracies, strict=True) if x}
-    _, *lines = diagnosis.diagnose(results, load_config("smt/needle", {"smt.future": future}))
+    config = load_config("smt/needle", {"smt.future": future})
+    (_, *lines), _ = diagnosis.diagnose(results, config)
     for line, pattern in zip(lines, expected, strict=True):
         assert re.search(pattern, line)
 

@@ -29,7 +29,7 @@ def test_a_config_file_adds_a_task_and_an_updater(tmp_path):
 
 
 def test_bptt_trains_on_all_of_a_row_longer_than_its_rollout(tmp_path):
-    np.save(tmp_path / "rows.npy", np.tile(np.arange(100), (20, 1)))
+    np.save(tmp_path / "rows.npy", [[first, *range(1, 100)] for first in range(20)])
     changes = {"task.path": tmp_path / "rows.npy", "method": "bptt", "core.name": "feedforward"}
     (phase,) = SMTExperiment(resolve(load_config("smt/tokens", changes)), tmp_path).phases()
     batch = phase.draw(np.random.default_rng(0), 256)

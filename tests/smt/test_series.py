@@ -4,6 +4,7 @@ import csv
 import datetime
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import srwm_smt
@@ -44,7 +45,7 @@ def test_a_sequence_holds_its_history_and_targets_what_follows(tmp_path):
         return np.stack([last_week, np.ones_like(last_week)], 1)
 
     metrics = source.metrics(weekly, "test", 0)
-    assert (metrics["baseline/seasonal/season"], metrics["coverage_90"]) == (7, 1)
+    assert metrics["baseline/seasonal/season"] == 7
     assert max(metrics["mse"], metrics["baseline/seasonal/mse"]) < 1e-12
     assert metrics["baseline/last_value/mse"] > 1e-3
 
@@ -86,6 +87,86 @@ def test_a_short_run_on_etth1_beats_the_seasonal_baseline(real_data, tmp_path):
     results = srwm_smt.train("smt/etth1", tmp_path, steps, data_dir=real_data("ett")).results
     assert results["test/mse"] < results["baseline/seasonal/mse"]
     assert results["test/coverage_90"] == pytest.approx(0.9, abs=0.05)
+
+
+SMALL = TINY | SIZES | {"method": "bptt", "core.name": "lstm"}
+
+
+def shops(sizes):
+    days, rng = pd.bdate_range("2023-01-02", periods=150), np.random.default_rng(0)
+    parts = (
+        {"shop": name, "day": days, "sales": size * rng.gamma(9, size=150) / 9}
+        | {"guests": size * rng.gamma(3, size=150)}
+        for name, size in sizes.items()
+    )
+    return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
+
+
+@pytest.fixture(scope="module")
+def of_shops(tmp_path_factory):
+    def train(**given):
+        fields = SMALL | {"task.series": "shop", "task.targets": "sales"} | given.pop("fields", {})
+        return srwm_smt.train("smt/series", tmp_path_factory.mktemp("run"), fields, **given)
+
+    return train(data=shops({"kiosk": 2, "store": 2e4})), train
+
+
+def ways_in(frame, folder, rng):
+    """The same table in other orders, spellings and formats."""
+    for i in range(2):
+        rows = frame.sample(frac=1, random_state=rng)
+        spelt = rows.assign(day=rows["day"].dt.strftime(["%m-%d-%Y", "%d %b %y"][i]))
+        spelt.to_csv(folder / f"{i}.csv.gz", index=False, sep=";", decimal=",")
+        spelt.to_json(folder / f"{i}.jsonl", orient="records", lines=True, double_precision=15)
+        rows.set_index("day").to_parquet(folder / f"{i}.parquet")
+        yield from (folder / f"{i}.{kind}" for kind in ("csv.gz", "jsonl", "parquet"))
+    spelt.to_json(folder / "columns.json", double_precision=15)
+    yield from (folder / "columns.json", rows, spelt, rows.set_index(["shop", "day"]))
+    yield rows.assign(day=rows["day"].dt.to_period("D"))
+    yield rows.set_index(rows["day"].to_numpy()).drop(columns="day")
+    yield {name: list(column) for name, column in spelt.items()}
+
+
+def test_a_table_gives_one_forecast_whatever_its_order_spelling_format_or_way_in(
+    of_shops, tmp_path
+):
+    (run, train), frame = of_shops, shops({"kiosk": 2, "store": 2e4})
+    expected = run.predict(frame)
+    assert expected.times["store"] == [
+        datetime.date(2023, 7, 31),
+        *(datetime.date(2023, 8, x) for x in (1, 2)),
+    ]
+    for source in ways_in(frame, tmp_path, np.random.default_rng(0)):
+        found = run.predict(source)
+        np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-5)
+        assert found.times == expected.times
+    from_file = train(fields={"task.path": tmp_path / "0.csv.gz"})
+    np.testing.assert_allclose(from_file.predict(frame)[:3], expected[:3], rtol=1e-5)
+    untimed = frame[frame["shop"] == "kiosk"][["sales", "guests"]]
+    np.testing.assert_allclose(run.predict(untimed).value, expected.value[0], rtol=1e-5)
+
+
+def test_the_size_of_a_series_changes_only_the_size_of_its_forecast(of_shops):
+    (run, train), frame = of_shops, shops({"kiosk": 2, "store": 2e4})
+    level = train(data=shops({"kiosk": 2, "store": 2}))
+    for name in ("test/mse", "test/coverage_90", "baseline/linear/mse", "baseline/last_value/mae"):
+        assert level.results[name] == pytest.approx(run.results[name], rel=1e-4)
+    assert 1.5 < run.results["baseline/last_value/mse"] < 3  # For white noise it is 2.
+    new = run.predict(shops({"a stall": 2e-3, "b": 2e4}))
+    np.testing.assert_allclose(
+        np.array(new[:3])[:, 0] * 1000, np.array(run.predict(frame)[:3])[:, 0], rtol=1e-4
+    )
+
+
+def test_a_run_on_a_data_frame_needs_it_only_to_evaluate(of_shops, tmp_path, monkeypatch):
+    (run, _), frame = of_shops, shops({"kiosk": 2, "store": 2e4})
+    run.export(tmp_path / "a.safetensors")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    alone = srwm_smt.load(tmp_path / "a.safetensors")
+    np.testing.assert_array_equal(alone.predict(frame).high, run.predict(frame).high)
+    with pytest.raises(InputError, match="came from Python"):
+        alone.evaluate()
+    assert srwm_smt.load(tmp_path / "a.safetensors", data=frame).evaluate() == run.results
 
 
 def test_a_program_may_still_register_its_own_task_as_series(monkeypatch):

@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from srwm_smt.data import arrays, episodes
+from srwm_smt.data import arrays, episodes, frames
 from srwm_smt.data.episodes import Episodes
+from srwm_smt.data.given_examples import GivenExamples
 from srwm_smt.data.image_sets import SPLITS, ImageSet
 from srwm_smt.errors import InputError, check_ids, check_vectors
 from srwm_smt.fewshot import evaluation, objectives, showcase, sources
@@ -46,6 +47,23 @@ class FewShotExperiment(Experiment):
 
     Data is read on first use, so that a run classifies new images without it.
     """
+
+    @staticmethod
+    def point_at(config: ConfigDict, data: Any) -> Any:
+        if frames.is_frame(data):
+            config.data.path = str(frames.kept(data))
+            return None
+        config.data.name = GivenExamples.NAME
+        return data
+
+    @staticmethod
+    def take_data(config: ConfigDict, data: Any, began: Mapping[str, Any]) -> GivenExamples:
+        given = GivenExamples(data, config.images.size, config.images.channels)
+        if not began:
+            given.check_labels_differ()
+        if given.features:
+            config.vision.update(name="none", features=config.vision.features or given.features)
+        return given
 
     def __init__(
         self,

@@ -1,7 +1,7 @@
 """Joins a config's games, agent, actors and learner for the one training loop."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -29,8 +29,24 @@ _MOST_ANIMATED_STEPS = 150
 class RLExperiment(Experiment):
     """One agent on all games of a suite."""
 
-    def __init__(self, config: ConfigDict, factory: Any = None) -> None:
-        self.suite, self._factory = Suite(config.env, factory), factory
+    @staticmethod
+    def point_at(config: ConfigDict, data: Any) -> Any:
+        if not callable(data):
+            raise InputError(
+                f"data must be a function that returns a new environment; got {data!r}."
+            )
+        config.env.update(name=gym.FACTORY, library="gymnasium")
+        return data
+
+    @staticmethod
+    def take_data(config: ConfigDict, data: Any, began: Mapping[str, Any]) -> Any:
+        gym.measure(config.env, data)
+        return data
+
+    def __init__(
+        self, config: ConfigDict, data_dir: Any = None, data: Any = None, kept: Any = None
+    ) -> None:
+        self.suite, self._factory = Suite(config.env, data), data
         super().__init__(config, lambda: Agent(config, self.suite.spec, nnx.Rngs(config.seed)))
         self.policy = Policy(self.model)
         self._gates = jax.jit(lambda params, frames: self.model(params).write_gates(*frames))

@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt.data import folders, text
+from srwm_smt.data import folders
 from srwm_smt.errors import InputError
 from srwm_smt.reports import report
 from srwm_smt.run_folder import INTERVALS_FILE, RunFolder
@@ -27,7 +27,6 @@ from srwm_smt.runs import (
     saved,
 )
 from srwm_smt.runs.run import Run
-from srwm_smt.smt import tasks
 from srwm_smt.storage import PathLike
 from srwm_smt.training import hosts, loop, memory, parameters
 from srwm_smt.training.additions import Additions, ExtraLoss, ExtraMetrics, Optimizer
@@ -77,8 +76,8 @@ def train(
         data_dir = folders.data_dir(data_dir)
         began = folder.read_config() if folder.saved_steps() else {}
         inherited = began.get("inherited", {}) if began else inheriting.from_weights(config, chosen)
-        if "task" in config and data is None:
-            config.task.update(tasks.located(config.task.to_dict(), data_dir))
+        if data is None:
+            methods.kind(config).locate(config, data_dir)
         config, data = own_data.complete(config, data, began, chosen)
         digests = contents.digests(config, data)
         config = resuming.config_for(folder, config, digests, lambda: call.again({}))
@@ -139,9 +138,7 @@ def _kept(folder: RunFolder, config: ConfigDict) -> dict[str, str]:
     if not (source := next(filter(None, sources), "")):
         return {}
     record = saved.read_record(source)
-    was, now = (x.get("task", {}).get("tokenizer", "bytes") for x in (record["config"], config))
-    if Path(was).name != Path(now).name:
-        raise InputError(f"task.tokenizer must be {was!r}, as in {source}; got {now!r}.")
+    methods.kind(config).check_source(config, record["config"], source)
     return {name: x for name, x in record["kept"].items() if name != INTERVALS_FILE}
 
 
@@ -166,7 +163,7 @@ def _opened(
                 resuming.config_for(folder, config, digests)  # Another run may have begun there.
                 if folder.saved_steps() and not resuming.is_unchanged(folder, config):
                     (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
-                encodings = text.encodings(config.get("task", {}))
+                encodings = experiment.encodings
                 folder.write_config(
                     config.to_dict(), data_dir, additions, encodings, digests, inherited
                 )

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -23,10 +23,10 @@ from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training.experiment import Experiment
 
 # Each settings module has `schema`, `settle` and `phase_names`.
-_METHODS: dict[str, tuple[ModuleType, Callable[..., Experiment]]] = {
+_METHODS: dict[str, tuple[ModuleType, Any]] = {
     "smt": (smt_settings, SMTExperiment),
     "fewshot": (fewshot_settings, FewShotExperiment),
-    "rl": (rl_settings, lambda config, data_dir, data, kept: RLExperiment(config, data)),
+    "rl": (rl_settings, RLExperiment),
 }
 
 
@@ -35,6 +35,12 @@ def experiment(
 ) -> Experiment:
     """The model of a resolved config, given what `own_data.complete` and `Experiment.kept` gave."""
     return _METHODS[config.experiment][1](config, data_dir, data, kept)
+
+
+def kind(config: ConfigDict) -> type[Experiment]:
+    """The class of a config's experiment."""
+    schema(config)
+    return _METHODS[config.experiment][1]
 
 
 def phase_names(config: ConfigDict) -> list[str]:

@@ -13,9 +13,7 @@ from srwm_smt.errors import InputError, summary, unknown_name
 from srwm_smt.migrations import FORMAT_VERSION, upgraded
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import contents
-from srwm_smt.smt.experiment import SMTExperiment
-from srwm_smt.smt.task_fields import TASK_FIELDS
-from srwm_smt.smt.tasks import TASKS
+from srwm_smt.smt.settings import is_known_task
 from srwm_smt.storage import PathLike, as_path
 from srwm_smt.training import checkpoints
 from srwm_smt.training.checkpoints import Progress
@@ -74,9 +72,8 @@ def export(path: PathLike, experiment: Experiment, run: Saved) -> None:
     record = {"format_version": FORMAT_VERSION, "config": config.to_dict()}
     record |= {"progress": dataclasses.asdict(run.progress), "results": run.record["results"]}
     record |= {"kept": dict(experiment.kept), "digests": run.record.get("digests", {})}
-    if isinstance(experiment, SMTExperiment) and config.task.name not in TASK_FIELDS:
-        task = {"name": "data", "length": config.task.length, **experiment.task.form}
-        record["plain_task"] = task | {"answer_length": experiment.task.answer_length or 1}
+    if task := getattr(experiment, "plain_task", None):
+        record["plain_task"] = task
     tensor_files.write(path, run.params, record)
 
 
@@ -84,7 +81,7 @@ def _read_exported(path: Path) -> Saved:
     params, record = tensor_files.read(path)
     try:
         config = (record := upgraded(record, path))["config"]
-        if "plain_task" in record and config["task"]["name"] not in TASKS.factories:
+        if "plain_task" in record and not is_known_task(config["task"]["name"]):
             config["task"] = record["plain_task"]
         record = {"results": None, "kept": {}} | record
         return Saved(record, Progress(**record["progress"]), params)

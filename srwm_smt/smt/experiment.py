@@ -14,7 +14,8 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from srwm_smt import nn
-from srwm_smt.data import examples
+from srwm_smt.data import batches, examples, frames, text
+from srwm_smt.data.given_sequences import Given
 from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.errors import InputError, check_ids, check_vectors, unknown_name
 from srwm_smt.nn.cores import make_core
@@ -28,7 +29,8 @@ from srwm_smt.smt.phases import MEMORY_CORE
 from srwm_smt.smt.samples import Sampler
 from srwm_smt.smt.settings import phase_names
 from srwm_smt.smt.task import Task
-from srwm_smt.smt.tasks import TASKS
+from srwm_smt.smt.task_fields import TASK_FIELDS
+from srwm_smt.smt.tasks import TASKS, located
 from srwm_smt.smt.teacher import MemorySpace, Teacher
 from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.training import hosts, mesh, optimizers, parameters, programs
@@ -93,6 +95,41 @@ def _updater(
 class SMTExperiment(Experiment):
     """An RNN on a sequence task, trained by SMT and DMT or by BPTT."""
 
+    @staticmethod
+    def point_at(config: ConfigDict, data: Any) -> Any:
+        if config.task.name == "series":
+            sources = {"train": data} if frames.is_frame(data) else batches.by_split(data)
+            if all(map(frames.is_frame, sources.values())):
+                for split, x in sources.items():
+                    config.task[f"{split}_path".removeprefix("train_")] = str(frames.kept(x))
+                return None
+        if config.task.name != "data":
+            with config.unlocked():
+                for name in set(config.task) - {"length", "as_given"}:
+                    del config.task[name]
+                own = {**config.task, "name": "data"}
+                config.task.update(TASK_FIELDS["data"].model_dump() | own)
+        return data
+
+    @staticmethod
+    def take_data(config: ConfigDict, data: Any, began: Mapping[str, Any]) -> Given:
+        given, was = Given(data, config.task.as_given), began.get("task", {})
+        labels = config.task.labels
+        if labels and list(map(str, labels)) == list(map(str, was.get("labels", ()))):
+            config.task.labels = was["labels"]  # A flag gives them as text.
+        config.task.update(given.measure(config.task.to_dict(), was.get("name") == "data"))
+        return given
+
+    @staticmethod
+    def locate(config: ConfigDict, data_dir: Path) -> None:
+        config.task.update(located(config.task.to_dict(), data_dir))
+
+    @staticmethod
+    def check_source(config: ConfigDict, trained: Mapping[str, Any], source: str) -> None:
+        was, now = (x.get("task", {}).get("tokenizer", "bytes") for x in (trained, config))
+        if Path(was).name != Path(now).name:
+            raise InputError(f"task.tokenizer must be {was!r}, as in {source}; got {now!r}.")
+
     def __init__(
         self,
         config: ConfigDict,
@@ -122,6 +159,18 @@ class SMTExperiment(Experiment):
         self._every = mesh.mapped(lambda params, inputs: self.model(params).rnn(inputs)[0])
         self._stored = json.loads((kept or {}).get(INTERVALS_FILE, "{}"))
         self._calibration: Any = None
+
+    @property
+    def encodings(self) -> dict[str, str]:  # type: ignore[override]
+        return text.encodings(self.config.task)
+
+    @property
+    def plain_task(self) -> dict[str, Any] | None:
+        """For a registered task, the section with which an export opens without its code."""
+        if self.config.task.name in TASK_FIELDS:
+            return None
+        task = {"name": "data", "length": self.config.task.length, **self.task.form}
+        return task | {"answer_length": self.task.answer_length or 1}
 
     def phases(self) -> list[Phase]:
         return [self._phase(name) for name in self.config.phases or phase_names(self.config)]
@@ -154,13 +203,13 @@ class SMTExperiment(Experiment):
                 modules = {"/".join(x.split("/")[:depth]) for x in paths for depth in (1, 2)}
                 raise unknown_name(f"module for {name} to train", prefix[:-1], modules)
         tied = tuple(networks.TIED) if phase.ties_readout else ()
-        batches = phase.batches or Window(0, length, memories=length + 1)
+        drawn = phase.batches or Window(0, length, memories=length + 1)
 
         def draw(rng: np.random.Generator, batch_size: int) -> Any:
-            if callable(batches):
-                return mesh.own_shard(batches(rng, batch_size))
+            if callable(drawn):
+                return mesh.own_shard(drawn(rng, batch_size))
             at_start = rng.random(batch_size) < section.start_share
-            return self.task.source.windows(rng, at_start, batches, mesh.own_rows(batch_size))
+            return self.task.source.windows(rng, at_start, drawn, mesh.own_rows(batch_size))
 
         def selected(metrics: dict[str, Any]) -> float:
             if phase.select not in metrics:

@@ -186,6 +186,11 @@ def taken_fields(config: ConfigDict) -> set[str]:
     return taken
 
 
+def is_known_task(name: str) -> bool:
+    """Whether a task of this name is bundled or registered."""
+    return name in TASKS.factories
+
+
 def settle(config: ConfigDict) -> None:
     """Checks `config`, and fills in the fields that follow from the data."""
     if config.task.name == "data" and not config.task.length:  # Which other sizes follow.

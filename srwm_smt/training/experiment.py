@@ -4,6 +4,7 @@ import abc
 import functools
 import types
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import optax
@@ -28,6 +29,29 @@ class Experiment(abc.ABC):
     """The data splits whose metrics results.json holds."""
     kept: Mapping[str, str] = types.MappingProxyType({})
     """The text of each file without which the model is of no use, by name."""
+    encodings: Mapping[str, str] = types.MappingProxyType({})
+    """The encoding in which each of the user's text files is read, by path."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def point_at(config: ConfigDict, data: Any) -> Any:
+        """Makes `config` name a program's `data`. Returns that, or None if it is now in files."""
+
+    @staticmethod
+    @abc.abstractmethod
+    def take_data(config: ConfigDict, data: Any, began: Mapping[str, Any]) -> Any:
+        """Measures that `data` into `config`, and returns it as the constructor takes it.
+
+        `began` is the stored config of a run that has trained already, or empty.
+        """
+
+    @staticmethod  # noqa: B027
+    def locate(config: ConfigDict, data_dir: Path) -> None:
+        """Gives `config` the path of any published file that it needs to be measured."""
+
+    @staticmethod  # noqa: B027
+    def check_source(config: ConfigDict, trained: Mapping[str, Any], source: str) -> None:
+        """Refuses to start from the weights of `source`, whose config was `trained`."""
 
     def __init__(self, config: ConfigDict, make_model: Callable[[], Any]) -> None:
         self.config = config

@@ -87,7 +87,7 @@ def test_an_agent_trains_on_the_parts_that_are_numbers_and_acts_on_raw_observati
 
 def test_a_time_limit_is_worth_the_value_of_its_last_frame_and_an_end_nothing():
     config, _ = own_data.complete(load_config("rl/gymnasium:smoke"), Counter, {})
-    experiment = RLExperiment(config, Counter)
+    experiment = RLExperiment(config, data=Counter)
     params, copies = experiment.initial_params, gym.Copies(config.env, Counter, 32, 0)
     unroll = Actor(copies, experiment.policy, np.random.default_rng(0)).play(params, 3).unroll
     timed_out = (unroll.actions == 0).all(1)

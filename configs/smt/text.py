@@ -1,30 +1,33 @@
-"""Next-token prediction on your own text, with any tokenizer, by SMT then DMT.
+"""Next-token prediction on your own text, or on TinyStories, by SMT then DMT.
 
+    srwm-smt train --config=smt/text --workdir=runs/stories
     srwm-smt train --config=smt/text --config.task.path=books/ --workdir=runs/books
     srwm-smt train --config=smt/text --config.task.path=posts.jsonl.gz \
         --config.task.tokenizer=openai-community/gpt2 --workdir=runs/posts
 
-docs/data.md describes the files and the tokenizers.
+docs/data.md describes the files and the tokenizers, and docs/results.md has the measured loss.
+The `cpu` variant takes about 12 minutes.
 """
 
 from ml_collections import ConfigDict
 
-from srwm_smt import load_config
+from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    config = load_config(f"smt/tinystories:{variant}")
-    config.task.prompt = "The"
+    config = recipes.text(variant, length=1024 if variant == "paper" else 512)
+    if variant == "paper":
+        return config
+
+    # Half of the windows at a start open a document, and those few would be learned by heart.
+    config.smt.start_share = config.bptt.start_share = 0.05
+    config.dmt.start_share = 0.25
+    if variant == "cpu":  # Drift builds up over more steps than a short rollout has.
+        config.dmt.update(steps=600, batch_size=8, rollout=128, truncate=16, sweeps=0)
+
+    # In tokens, so that evaluation takes the same time and memory at any length.
+    sizes = (2**11, 2**11, 2**13) if variant == "smoke" else (2**14, 2**15, 2**19)
     length = config.task.get_oneway_ref("length")
-
-    def sequences(tokens: int) -> int:
-        """So that evaluation takes the same time and memory at any length."""
-        return (length + (tokens - 1)) // length
-
-    if variant != "paper":
-        held_out = 2**11 if variant == "smoke" else 2**15
-        config.eval.update(batch_size=sequences(2**11 if variant == "smoke" else 2**14))
-        config.eval.update(
-            valid_sequences=sequences(held_out), test_sequences=sequences(4 * held_out)
-        )
+    batch, valid, test = ((length + (tokens - 1)) // length for tokens in sizes)
+    config.eval.update(batch_size=batch, valid_sequences=valid, test_sequences=test)
     return config

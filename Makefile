@@ -17,7 +17,7 @@ INSTALL_NEWEST := $(NEWEST_PYTHON) $(ENVIRONMENTS) install $(NEWEST_VENV)
 NEWEST := PYTHONPATH=. JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 $(NEWEST_VENV)/bin/python
 PYTEST := -m pytest --numprocesses=2 --dist=worksteal
 
-.PHONY: install quickstart lint test test-slow test-studies test-changed test-all check-compilers
+.PHONY: install quickstart lint test test-learning test-slow test-studies test-all check-compilers
 .PHONY: lock check-bounds check-floors check-kernels check-kernels-tpu check-kernels-gpu check-steps
 
 # An environment that is up to date may still lack the extras.
@@ -46,26 +46,22 @@ lint: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python $(PYTEST) -m "not slow and not study"
 
+test-learning: $(INSTALLED)
+	$(BIN)/python $(PYTEST) -m learning
+
 test-slow: $(INSTALLED)
 	$(BIN)/python $(PYTEST) -m slow
 
 test-studies: $(INSTALLED)
 	$(BIN)/python $(PYTEST) -m study
 
-# What `test` leaves out, but only the groups whose files changed since they last passed.
-test-changed: $(INSTALLED)
-	$(BIN)/python $(PYTEST) -m "slow or study" --changed
-	if $(BIN)/python -m tests.groups | grep -qx compilers; then $(MAKE) check-compilers; fi
-	$(BIN)/python -m tests.groups --record
-
 test-all: $(INSTALLED)
 	$(BIN)/python $(PYTEST)
 	$(MAKE) check-compilers
-	$(BIN)/python -m tests.groups --record
 
 check-compilers: $(INSTALLED)
 	@if $(BIN)/python -m pip index versions libtpu >/dev/null 2>&1; then \
-	  $(MAKE) check-kernels-tpu && $(BIN)/python -m tests.groups --record compilers; \
+	  $(MAKE) check-kernels-tpu; \
 	else echo "NOT CHECKED: the package index offers no libtpu, so the TPU kernels were only lowered." >&2; fi
 
 # Keeps every pin that still fits. UPGRADE=1 takes the newest releases within the bounds.

@@ -1,10 +1,9 @@
 import os
+import re
 import signal
 from pathlib import Path
 
 import pytest
-
-from tests import groups
 
 os.environ["JAX_PLATFORMS"] = os.environ.get("SRWM_SMT_TEST_PLATFORMS") or "cpu"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
@@ -22,19 +21,34 @@ jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
+# The reasons for a skip that no installation cures: the hardware, and the JAX that is locked.
+_NOT_APPLICABLE = re.compile(
+    r"this processor has no |no avx\d+ kernels here|the default device is not a CPU"
+    r"|needs a later Mosaic GPU interpreter"
+)
+
 
 def pytest_addoption(parser):
-    text = "Leave out the slow tests of each group in tests/groups.py that is not due."
-    parser.addoption("--changed", action="store_true", help=text)
+    text = "Fail a test that would skip for want of data, a package or a program."
+    parser.addoption("--require-all", action="store_true", help=text)
 
 
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--changed"):
-        resting = groups.GROUPS.keys() - groups.due()
-        files = {file for name in resting for file in groups.files(groups.GROUPS[name].tests)}
-        left_out = {x for x in items if x.path in files and {"slow", "study"} & set(x.keywords)}
-        config.hook.pytest_deselected(items=list(left_out))
-        items[:] = [item for item in items if item not in left_out]
+def _skip_as_failure(report, config):
+    if config.getoption("--require-all") and report.skipped and not hasattr(report, "wasxfail"):
+        *_, reason = report.longrepr
+        if not _NOT_APPLICABLE.search(reason):
+            report.outcome, report.longrepr = "failed", f"--require-all forbids this. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return _skip_as_failure((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skip_as_failure((yield), collector.config)
 
 
 @pytest.fixture

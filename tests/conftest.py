@@ -100,7 +100,7 @@ def tinystories(real_data):
 def envpool():
     """The module; it skips the test unless ProcGen can run."""
     from srwm_smt import InputError
-    from srwm_smt.rl import pools
+    from srwm_smt.environments import pools
 
     try:
         pools.spec("MazeEasy-v0")

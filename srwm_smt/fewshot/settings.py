@@ -171,7 +171,6 @@ _SCHEMA = {
     ),
     "eval": _Evaluation(),
 }
-PATH_FIELDS = fields.marked(_SCHEMA, fields.PATH)
 
 
 def schema(config: Mapping[str, Any]) -> fields.Schema:

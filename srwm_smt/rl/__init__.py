@@ -1,1 +1,1 @@
-"""Reinforcement learning: IMPALA with any core, on envpool's tasks and on a test of memory."""
+"""Reinforcement learning: IMPALA with any core."""

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from srwm_smt.environments.interface import Environments, Frame
 from srwm_smt.rl.agent import Agent
-from srwm_smt.rl.environments import Environments, Frame
 from srwm_smt.rl.impala import Unroll
 from srwm_smt.training.parameters import Params
 

@@ -8,10 +8,10 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from srwm_smt import ops
+from srwm_smt.environments.interface import Spec
 from srwm_smt.nn.basic import linear
 from srwm_smt.nn.cores import make_core
 from srwm_smt.rl.encoders import PictureEncoder, VectorEncoder
-from srwm_smt.rl.environments import Spec
 
 
 class Agent(nnx.Module):

@@ -20,8 +20,8 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from srwm_smt.environments.suite import Suite
 from srwm_smt.rl.actor import Actor, Played, Policy
-from srwm_smt.rl.suite import Suite
 from srwm_smt.training import mesh
 from srwm_smt.training.batches import Batches
 from srwm_smt.training.parameters import Params

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from srwm_smt.environments.interface import Environments, Frame
+from srwm_smt.environments.suite import Suite
 from srwm_smt.rl.actor import Policy
-from srwm_smt.rl.environments import Environments, Frame
-from srwm_smt.rl.suite import Suite
 from srwm_smt.training.parameters import Params
 
 Player = Callable[[Frame], np.ndarray]

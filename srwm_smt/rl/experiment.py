@@ -9,15 +9,16 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
+from srwm_smt.environments import gym
+from srwm_smt.environments.interface import Frame
+from srwm_smt.environments.suite import Suite
 from srwm_smt.errors import InputError, check_vectors
 from srwm_smt.ops.verification import verify_kernels
-from srwm_smt.rl import animation, gym, impala
+from srwm_smt.rl import animation, impala
 from srwm_smt.rl.actor import Policy, stacked
 from srwm_smt.rl.agent import Agent
 from srwm_smt.rl.collector import Collector
-from srwm_smt.rl.environments import Frame
 from srwm_smt.rl.evaluation import Evaluation, greedy
-from srwm_smt.rl.suite import Suite
 from srwm_smt.training import mesh, programs
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params

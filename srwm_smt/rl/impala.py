@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from srwm_smt.environments.interface import Frame
 from srwm_smt.ops import sharding
 from srwm_smt.rl.agent import Agent
-from srwm_smt.rl.environments import Frame
 
 
 class Unroll(NamedTuple):

@@ -8,8 +8,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from srwm_smt import fields
 from srwm_smt.config import check_range
+from srwm_smt.environments import gym, procgen
 from srwm_smt.errors import InputError
-from srwm_smt.rl import gym, procgen
 
 
 class _Environment(fields.Section):
@@ -132,7 +132,6 @@ _SCHEMA = {
     ),
     "eval": _Evaluation(),
 }
-PATH_FIELDS = fields.marked(_SCHEMA, fields.PATH)
 
 
 def schema(config: Mapping[str, Any]) -> fields.Schema:

@@ -5,10 +5,10 @@ import pytest
 from flax import nnx
 
 from srwm_smt import load_config
+from srwm_smt.environments.interface import Spec
 from srwm_smt.rl.actor import Actor
 from srwm_smt.rl.agent import Agent
 from srwm_smt.rl.encoders import PictureEncoder
-from srwm_smt.rl.environments import Spec
 from srwm_smt.rl.experiment import RLExperiment
 from srwm_smt.training import parameters
 from tests.helpers import assert_close, normal

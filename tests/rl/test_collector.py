@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from srwm_smt import load_config
+from srwm_smt.environments.recall import Recall
+from srwm_smt.environments.suite import Suite
 from srwm_smt.rl.collector import Collector
-from srwm_smt.rl.recall import Recall
-from srwm_smt.rl.suite import Suite
 
 
 class Stamping:

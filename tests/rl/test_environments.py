@@ -6,11 +6,11 @@ import pytest
 
 import srwm_smt
 from srwm_smt import InputError, load_config
-from srwm_smt.rl import pools, procgen
-from srwm_smt.rl.environments import Environments, Frame, Joined
+from srwm_smt.environments import pools, procgen
+from srwm_smt.environments.interface import Environments, Frame, Joined
+from srwm_smt.environments.recall import Recall
+from srwm_smt.environments.suite import Suite
 from srwm_smt.rl.evaluation import Evaluation, episode_returns
-from srwm_smt.rl.recall import Recall
-from srwm_smt.rl.suite import Suite
 from srwm_smt.runs import methods
 
 

@@ -7,7 +7,8 @@ import pytest
 
 import srwm_smt
 from srwm_smt import InputError, load_config
-from srwm_smt.rl import gym, impala, pools
+from srwm_smt.environments import gym, pools
+from srwm_smt.rl import impala
 from srwm_smt.rl.actor import Actor
 from srwm_smt.rl.experiment import RLExperiment
 from srwm_smt.runs import methods, own_data

@@ -6,8 +6,8 @@ import optax
 import pytest
 
 from srwm_smt import load_config
+from srwm_smt.environments.interface import Frame
 from srwm_smt.rl import impala
-from srwm_smt.rl.environments import Frame
 from tests.helpers import assert_close, golden, normal
 
 

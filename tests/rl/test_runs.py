@@ -9,7 +9,7 @@ from PIL import Image
 
 import srwm_smt
 from srwm_smt import load_config
-from srwm_smt.rl import procgen
+from srwm_smt.environments import procgen
 from srwm_smt.rl.experiment import RLExperiment
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import checkpoints

@@ -11,9 +11,9 @@ import gymnasium
 import numpy as np
 from ml_collections import ConfigDict
 
+from srwm_smt.environments import spaces
+from srwm_smt.environments.interface import Environments, Frame, is_picture
 from srwm_smt.errors import InputError, summary
-from srwm_smt.rl import spaces
-from srwm_smt.rl.environments import Environments, Frame, is_picture
 
 Factory = Callable[[], gymnasium.Env]
 FACTORY = "python"

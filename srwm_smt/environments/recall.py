@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from srwm_smt.rl.environments import Environments, Frame, Spec
+from srwm_smt.environments.interface import Environments, Frame, Spec
 
 
 def spec(cues: int) -> Spec:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from srwm_smt.rl.environments import channels_last, is_picture
+from srwm_smt.environments.interface import channels_last, is_picture
 
 
 def _parts(space: Any) -> dict[Any, Any] | None:

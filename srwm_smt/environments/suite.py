@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from ml_collections import ConfigDict
 
-from srwm_smt.rl import gym, pools, procgen, recall
-from srwm_smt.rl.environments import Environments, Joined, Spec
+from srwm_smt.environments import gym, pools, procgen, recall
+from srwm_smt.environments.interface import Environments, Joined, Spec
 
 # Leaves envpool room to add to the seed, which it holds as a 32-bit integer.
 _SEEDS = 2**30

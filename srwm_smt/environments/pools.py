@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from srwm_smt.environments.interface import Environments, Frame, Spec, channels_last, is_picture
 from srwm_smt.errors import InputError, summary, unknown_name
-from srwm_smt.rl.environments import Environments, Frame, Spec, channels_last, is_picture
 
 _QT = "sudo apt-get install libqt5core5a libqt5gui5"
 

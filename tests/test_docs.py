@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The manual is short, its examples run, and its links lead somewhere."""
 
 import re
 import shlex
@@ -30,7 +30,7 @@ def users_folder(tmp_path, monkeypatch, real_data):
     """Has the files that the examples name. Gives a `load_config` for short smoke runs."""
     real_data("omniglot", "miniimagenet", "cifar100", "mnist", "tinystories", "ett")
     real_data("tinyshakespeare")
-    pictures = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png", "seven.png"]
+    pictures = ["alpha.png", "beta.png", "beta_2.jpg", "unknown.png"]
     write_files(tmp_path, {name: encoded(pattern(i, 0)) for i, name in enumerate(pictures)})
     write_files(tmp_path / "photos", pattern_files(15, 6))
     (tmp_path / "book.txt").write_text("Once upon a time there was a cat. " * 200)
@@ -78,8 +78,6 @@ def test_commands_run(page, users_folder, monkeypatch, request):
         suite, "run", lambda names, *_, run=suite.run: run(names, [suite.parse_shape("1x8x1x4")], 1)
     )
     for program, *words in (shlex.split(line, comments=True) for line in lines):
-        if "tfds:mnist" in "".join(words):  # A download. test_tfds.py has sets of its own.
-            continue
         if program == "srwm-smt":
             cli.main(words)
         elif program == "python":  # Benchmarks and studies take minutes to hours.
@@ -100,3 +98,9 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert not anchor or anchor in anchors
         if path.endswith(".py") and (name := re.fullmatch(r"`(\w+)`", label)):
             assert re.search(rf"(def|class) {name[1]}\b", text), label
+
+
+def test_the_written_manual_can_be_read_in_an_hour():
+    written = [page for page in PAGES if page.name not in ("CHANGELOG.md", "api.md", "fields.md")]
+    assert len(written) <= 14
+    assert sum(len(page.read_text("utf-8").split()) for page in written) <= 18_000

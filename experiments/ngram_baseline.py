@@ -11,7 +11,7 @@ from absl import app, flags
 
 from srwm_smt import load_config, smt
 
-_CONFIG = flags.DEFINE_string("config", "smt/tinystories", "Or smt/mnist, or smt/sketchy.")
+_CONFIG = flags.DEFINE_string("config", "smt/text", "Or smt/mnist, or smt/sketchy.")
 _DATA_DIR = flags.DEFINE_string("data_dir", None, "Where data sets are.")
 _LONGEST = flags.DEFINE_integer("longest", 5, "The highest order.", lower_bound=1, upper_bound=7)
 

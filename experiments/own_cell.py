@@ -1,4 +1,4 @@
-"""Teaches a plain GRU retrieval over 32 steps by SMT and DMT, with no gradient through time."""
+"""Trains a plain GRU on retrieval over 32 steps by SMT and DMT, with no gradient through time."""
 
 import json
 from collections.abc import Callable

@@ -65,7 +65,7 @@ def test_a_study_begins_with_valid_configs_of_its_seed(script, monkeypatch, tmp_
 
 
 def test_costs_follow_the_model_and_the_windows(script):
-    config, costs = load_config("smt/tinystories:paper"), script("costs")
+    config, costs = load_config("smt/text:paper"), script("costs")
     task = TASKS.build("text", {**config.task, "data_dir": None})
     core = nnx.eval_shape(lambda: build_model(config, task, nnx.Rngs(0))).rnn.core
     updater, readout = (

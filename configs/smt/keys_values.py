@@ -1,9 +1,9 @@
-"""Recalling the value of one of four keys.
+"""Recalling the value of one of four keys, with a memory token for each key that there can be.
 
     srwm-smt train --config=smt/keys_values --workdir=runs/keys_values
 
 docs/results.md has the measured accuracy.
-The `cpu` variant takes about 2 minutes.
+The `cpu` variant takes about 8 minutes.
 """
 
 from ml_collections import ConfigDict, FieldReference
@@ -21,4 +21,15 @@ def get_config(variant: str) -> ConfigDict:
         return config
 
     recipes.shrink(config)
+    recipes.every_split(config)
+    # With fewer tokens than keys, the teacher learns far more slowly which value is whose.
+    config.model.update(memory_tokens=16, head_size=16, encoder_layers=1)
+    # The memory before the question must hold every pair, so the decoder is asked from there.
+    config.pretrain.update(steps=1500, batch_size=32, splits=3, start_share=0.0, target_share=1.0)
+    config.pretrain.future = config.smt.future = 2
+    config.smt.update(dynamics_weight=0.3, step_weight=1.0, uniformity_weight=0.0)
+    config.dmt.sweeps = 0
+    for section, steps in ((config.smt, 1200), (config.dmt, 5000), (config.bptt, 12_000)):
+        section.update(steps=steps, batch_size=16, learning_rate=6e-3, eval_every=0)
+    config.log_every, config.eval.valid_sequences = 100, 2048
     return recipes.smoke(config) if variant == "smoke" else config

@@ -1,9 +1,10 @@
-"""Retrieval at T = 256, by SMT on every split and then DMT on short rollouts.
+"""Retrieval at T = 256, by SMT with a loss at every time step, then DMT on short rollouts.
 
     srwm-smt train --config=smt/needle_long --workdir=runs/needle_long
 
 docs/results.md has the measured accuracy.
-The `cpu` variant takes about 3 minutes.
+The `cpu` variant takes about 3 minutes. The `paper` variant has the paper's teacher, which encodes
+each of the 256 prefixes on its own, and so needs far more memory.
 """
 
 from ml_collections import ConfigDict
@@ -13,21 +14,17 @@ from srwm_smt.smt import recipes
 
 def get_config(variant: str) -> ConfigDict:
     config = recipes.synthetic("needle", length=256, symbols=16, label_noise=0.0)
-    if variant != "paper":
-        recipes.shrink(config)
-        config.model.update(memory_tokens=1, head_size=16, encoder_layers=1, updater="mlp")
-        config.eval.update(valid_sequences=256, test_sequences=1024)
-    recipes.every_split(config)
-    # A sequence has one target. The memory there costs a fiftieth of them all, so it learns first.
-    config.pretrain.update(steps=500, batch_size=128, splits=1, start_share=0.0, target_share=1.0)
-    config.smt.update(far_splits=1, dynamics_weight=0.3, uniformity_weight=0.0)
-    config.dmt.block = 32
     if variant == "paper":
-        for section in (config.pretrain, config.smt, config.dmt, config.bptt):
-            section.learning_rate = 1e-3
         return config
 
+    recipes.shrink(config)
+    recipes.every_split(config)
+    config.model.update(memory_tokens=1, head_size=16, encoder_layers=1, updater="mlp")
+    # A sequence has one target. The memory there costs a fiftieth of them all, so it learns first.
+    config.pretrain.update(steps=500, batch_size=128, splits=1, start_share=0.0, target_share=1.0)
     config.smt.update(steps=300, batch_size=16, learning_rate=5e-3, eval_every=0)
-    config.dmt.update(steps=1000, batch_size=16, learning_rate=6e-3, eval_every=0)
+    config.smt.update(far_splits=1, dynamics_weight=0.3, uniformity_weight=0.0)
+    config.dmt.update(steps=1000, batch_size=16, learning_rate=6e-3, block=32, eval_every=0)
     config.bptt.update(steps=4000, batch_size=16, eval_every=1000)
+    config.eval.test_sequences = 1024
     return recipes.smoke(config) if variant == "smoke" else config

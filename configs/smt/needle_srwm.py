@@ -1,4 +1,4 @@
-"""Retrieval at T = 64 by an SRWM that a teacher's memories train, with gradients cut at 8 steps.
+"""Retrieval at T = 64 by an SRWM distilled from the teacher, with gradients cut at 8 steps.
 
     srwm-smt train --config=smt/needle_srwm --workdir=runs/needle_srwm
 
@@ -13,19 +13,18 @@ from srwm_smt.smt import recipes
 
 def get_config(variant: str) -> ConfigDict:
     config = recipes.synthetic("needle", length=64, symbols=16, label_noise=0.0)
-    config.model.encoder = "one_pass"
     config.core.update(name="srwm", heads=16)
-    # With the whole future from the start, the teacher of a long sequence stays at chance.
-    config.pretrain.update(steps=15_000, batch_size=32)
+    # Only DMT trains this core, so it needs more than the paper's short, gentle schedule.
     config.dmt.update(steps=15_000, learning_rate=3e-4, truncate=8, start_share=1.0)
     if variant == "paper":
         return config
 
     recipes.shrink(config)
-    config.model.head_size = 16
+    config.model.update(encoder="one_pass", head_size=16)
     config.core.update(width=64, heads=4, ff_width=64)
-    config.pretrain.update(steps=2000, learning_rate=5e-3, weight_decay=0.5, eval_every=250)
-    config.pretrain.update(schedule="cosine", warmup_share=0.05)
+    # With the whole future from the start, the teacher of a long sequence stays at chance.
+    config.pretrain.update(steps=2000, batch_size=32, learning_rate=5e-3, weight_decay=0.5)
+    config.pretrain.update(schedule="cosine", warmup_share=0.05, eval_every=250)
     config.smt.update(steps=600, batch_size=32, learning_rate=2e-3, weight_decay=0.5)
     # A uniformity loss fills half of a memory with other inputs, which the core then chases.
     config.smt.uniformity_weight = 0.0

@@ -3,7 +3,7 @@
     srwm-smt train --config=smt/series --config.task.path=load.csv --workdir=runs/load
     srwm-smt predict --workdir=runs/load --input=recent.csv --output=forecast.csv
 
-docs/series.md describes the table, and docs/results.md has a measured example.
+docs/data.md describes the table, and docs/results.md has a measured example.
 The `cpu` variant takes about 4 minutes.
 """
 
@@ -14,14 +14,13 @@ from srwm_smt.smt import recipes
 
 def get_config(variant: str) -> ConfigDict:
     config = recipes.synthetic("series", length=12)
-    config.model.encoder = "one_pass"
     config.dmt.start_share = config.smt.start_share = 1.0
     config.eval.update(batch_size=256, valid_sequences=2048, test_sequences=2048)
     if variant == "paper":
         return config
 
     recipes.shrink(config)
-    config.model.update(width=48, head_size=24, updater_layers=1)
+    config.model.update(encoder="one_pass", width=48, head_size=24, updater_layers=1)
     config.smt.update(steps=3000, learning_rate=2e-3, splits=0, future=2, eval_every=500)
     config.smt.dynamics_weight = 1.0
     config.smt.optimizer = config.dmt.optimizer = "muon"

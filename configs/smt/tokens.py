@@ -2,16 +2,20 @@
 
     srwm-smt train --config=smt/tokens --config.task.path=ids.npy --workdir=runs/tokens
 
-docs/data.md describes the files. The sizes are those of smt/tinystories.
+docs/data.md describes the files. The recipe is that of smt/text.
 """
 
 from ml_collections import ConfigDict
 
-from srwm_smt.smt import recipes
+from srwm_smt import load_config
+from srwm_smt.smt import settings
 
 
 def get_config(variant: str) -> ConfigDict:
-    config = recipes.natural("tokens", variant, length=512)
-    # A batch's logits number sequences × length × vocabulary.
-    config.eval.update(batch_size=4, test_sequences=512)
-    return recipes.smoke(config) if variant == "smoke" else config
+    config = load_config(f"smt/text:{variant}").unlock()
+    task = settings.defaults("tokens").task
+    task.length = config.task.get_ref("length")  # The sizes of evaluation follow it.
+    config.task = task
+    config.bptt.start_share = 0.05  # Or it would see only the beginning of a long row.
+    config.eval.batch_size = 4  # A batch's logits number sequences × length × vocabulary.
+    return config

@@ -53,11 +53,11 @@ def run(study: Study) -> None:
     curves, base = {"table": [accuracy(last_told(test.inputs))]}, switching.training(study)
     answer = jax.jit(lambda rnn, inputs: rnn(inputs)[0].argmax(-1))
     for core in ["deltanet"] if is_smoke else _CORES:
-        arguments = core, "smt/needle_bptt", base | _CORES[core]
+        arguments = core, "smt/needle", base | _CORES[core]
         rates = {"bptt.learning_rate": [1e-2] if is_smoke else [3e-3, 1e-2, 3e-2]}
         (best,) = picked(study.sweep(*arguments, tune=rates, seeds=study.seeds[:1]))
         found = study.sweep(*arguments, tune={name: [best[name]] for name in rates})
-        models = [srwm_smt.load(cell["folder"]).model for cell in finished(found)]
+        models = [srwm_smt.load(x["folder"]).model for x in finished(found)]
         curves[core] = [
             accuracy(np.vstack([answer(rnn, part) for part in np.split(test.inputs, 16)]))
             for rnn in models

@@ -4,7 +4,7 @@ The control for the last phase is BPTT alone, for the FLOPs of all three.
 """
 
 import costs
-from smt_cells import SMOKE
+from smt_trials import SMOKE
 from study import Row, Study, finished, launch, over_seeds
 
 from srwm_smt import load_config
@@ -16,9 +16,9 @@ _CPU |= {"model.head_size": 16, "eval.test_sequences": 1024}
 _CPU |= {f"{phase}.eval_every": 0 for phase in ("smt", "dmt", "bptt")}
 
 
-def continued(study: Study, name: str, overrides: Row, cells: list[Row]) -> list[Row]:
-    """The finished runs that start from each of `cells`."""
-    starts = [(overrides | {"init_from": cell["folder"]}, [cell["seed"]]) for cell in cells]
+def continued(study: Study, name: str, overrides: Row, trials: list[Row]) -> list[Row]:
+    """The finished runs that start from each of `trials`."""
+    starts = [(overrides | {"init_from": trial["folder"]}, [trial["seed"]]) for trial in trials]
     return [x for start, s in starts for x in finished(study.sweep(name, _CONFIG, start, seeds=s))]
 
 
@@ -43,17 +43,17 @@ def run(study: Study) -> None:
     names = ("test/loss", "test/accuracy", "test/teacher_loss", "test/drift")
     rows = [
         {"Training": training, "Noise": noise}
-        | {name: over_seeds(cells, name) for name in names if all(name in x for x in cells)}
-        for (training, noise), cells in stages.items()
+        | {name: over_seeds(trials, name) for name in names if all(name in x for x in trials)}
+        for (training, noise), trials in stages.items()
     ]
     study.table("around_smt", rows)
     with study.plot("around_smt", ["The RNN on a stack"]) as panels:
         (panel,) = panels.values()
         for training in dict.fromkeys(training for training, _ in stages):
             points = [
-                (noise, cell["test/loss"])
+                (noise, trial["test/loss"])
                 for noise in noises
-                for cell in stages.get((training, noise), [])
+                for trial in stages.get((training, noise), [])
             ]
             panel.semilogy(*zip(*points, strict=True), "o", alpha=0.6, label=training)
         panel.set(xlabel="noise on memories", ylabel="test loss, by seed (nats)")

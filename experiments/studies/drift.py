@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 from matplotlib.axes import Axes
-from smt_cells import natural, natural_sets
+from smt_trials import config_of, natural, natural_sets
 from study import Row, Study, finished, launch, over_seeds
 
 import srwm_smt
@@ -35,31 +35,31 @@ def drift_by_step(run: srwm_smt.Run) -> np.ndarray:
 
 def measure(study: Study, data: str, along: Axes, across: Axes) -> list[Row]:
     # One validation, so that a run deploys SMT's last weights and not an earlier step's.
-    base, config = natural(study, data) | {"smt.eval_every": 0}, f"smt/{data}"
+    base, config = natural(study, data) | {"smt.eval_every": 0}, config_of(data)
     over = {"smt.dynamics_weight": [0.01, 0.1, 1.0], "smt.uniformity_weight": [0.001, 0.1]}
     if study.size == "smoke":
         over = {name: [value] for name, value in _USUAL.items()}
     found = study.sweep(f"{data}/smt", config, base | {"dmt.steps": 0}, over=over)
     stages = {"before DMT": finished(found, **_USUAL), "after DMT": []}
-    for cell in stages["before DMT"]:
-        start = base | {"init_from": cell["folder"]}
+    for trial in stages["before DMT"]:
+        start = base | {"init_from": trial["folder"]}
         stages["after DMT"] += finished(
-            study.sweep(f"{data}/dmt", config, start, seeds=[cell["seed"]])
+            study.sweep(f"{data}/dmt", config, start, seeds=[trial["seed"]])
         )
 
-    for colour, (stage, cells) in enumerate(stages.items()):
-        for cell in cells:
-            curve = drift_by_step(srwm_smt.load(cell["folder"]))
-            label = stage if cell is cells[0] else ""
+    for colour, (stage, trials) in enumerate(stages.items()):
+        for trial in trials:
+            curve = drift_by_step(srwm_smt.load(trial["folder"]))
+            label = stage if trial is trials[0] else ""
             along.plot(range(1, len(curve) + 1), curve, color=f"C{colour}", label=label)
     along.set(xlabel="inputs read", ylabel="drift (1 − R²)")
-    x, y = ([cell[f"test/{k}"] for cell in finished(found)] for k in ("one_step_drift", "drift"))
+    x, y = ([trial[f"test/{k}"] for trial in finished(found)] for k in ("one_step_drift", "drift"))
     across.loglog(x, y, "o")
     across.set(xlabel="one-step drift", ylabel="rollout drift")
 
     rows: list[Row] = [
-        {"Data": data, "Stage": stage} | {name: over_seeds(cells, name) for name in _METRICS}
-        for stage, cells in stages.items()
+        {"Data": data, "Stage": stage} | {name: over_seeds(trials, name) for name in _METRICS}
+        for stage, trials in stages.items()
     ]
     if len(x) > 2:
         rows[0] |= {"Correlation": float(np.corrcoef(x, y)[0, 1]), "Over runs": len(x)}

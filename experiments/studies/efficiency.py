@@ -5,13 +5,13 @@ loss is that of its first validation after it has spent their serial compute.
 """
 
 import costs
-from smt_cells import fields, logged, natural, natural_sets, stored_config
+from smt_trials import config_of, fields, logged, natural, natural_sets, stored_config
 from study import Row, Study, finished, launch, over_seeds
 
 from srwm_smt import load_config
 
 _METHODS = {"smt": "-", "bptt": "--"}
-_EVERY_SPLIT = (
+_EVERY_STEP = (
     fields("model", encoder="one_pass", short_convolution=True, context=32, memory_tokens=1)
     | fields("smt dmt bptt", optimizer="muon", schedule="linear", warmup_share=0.03)
     | fields("smt bptt", learning_rate=1e-2, weight_decay=0.1, batch_size=16)
@@ -30,25 +30,25 @@ _COLUMNS = {
 }
 
 
-def add_curve(cell: Row, serial_budget: int) -> None:
-    """Adds to a cell its validation losses, each with the training cost up to it."""
-    config, log = stored_config(cell), logged(cell)
-    cell["curve"] = [(costs.until(config, line["step"]), line["valid/loss"]) for line in log]
-    later = (loss for cost, loss in cell["curve"] if cost.serial_flops >= serial_budget)
-    cell["early_loss"] = next(later, cell["valid/loss"])
+def add_curve(trial: Row, serial_budget: int) -> None:
+    """Adds to a trial its validation losses, each with the training cost up to it."""
+    config, log = stored_config(trial), logged(trial)
+    trial["curve"] = [(costs.until(config, line["step"]), line["valid/loss"]) for line in log]
+    later = (loss for cost, loss in trial["curve"] if cost.serial_flops >= serial_budget)
+    trial["early_loss"] = next(later, trial["valid/loss"])
 
 
 def compare(study: Study, data: str) -> None:
     updaters = ["mlp"] if study.size == "smoke" else ["transformer", "mlp", "gru"]
-    base = natural(study, data) | study.choose(smoke={}, cpu=_EVERY_SPLIT, paper={})
-    config = load_config(f"smt/{data}:{study.size}", base)
+    base = natural(study, data) | study.choose(smoke={}, cpu=_EVERY_STEP, paper={})
+    config = load_config(f"{config_of(data)}:{study.size}", base)
     budget = costs.until(config, config.smt.steps + config.dmt.steps)
     steps = max(budget.tokens // costs.of_step(config, "bptt").tokens, 1)
     base = base | {"bptt.steps": steps, "bptt.eval_every": steps // 8}
     over = {"model.updater": updaters, "method": list(_METHODS)}
-    found = study.sweep(data, f"smt/{data}", base, over=over)
-    for cell in finished(found):
-        add_curve(cell, budget.serial_flops)
+    found = study.sweep(data, config_of(data), base, over=over)
+    for trial in finished(found):
+        add_curve(trial, budget.serial_flops)
 
     def seeds(updater: str, method: str) -> list[Row]:
         return finished(found, method=method, **{"model.updater": updater})
@@ -61,10 +61,10 @@ def compare(study: Study, data: str) -> None:
     study.table(data, rows)
     with study.plot(data, ("tokens", "serial_flops")) as panels:
         for name, panel in panels.items():
-            for cell in finished(found):
-                updater, method = cell["model.updater"], cell["method"]
-                spent, losses = zip(*cell["curve"], strict=True)
-                label = f"{updater}, {method}" if cell["seed"] == study.seeds[0] else ""
+            for trial in finished(found):
+                updater, method = trial["model.updater"], trial["method"]
+                spent, losses = zip(*trial["curve"], strict=True)
+                label = f"{updater}, {method}" if trial["seed"] == study.seeds[0] else ""
                 look = f"C{updaters.index(updater)}.{_METHODS[method]}"
                 panel.semilogx([getattr(cost, name) for cost in spent], losses, look, label=label)
             panel.set(xlabel=name.replace("_", " "), ylabel="the RNN's validation loss (nats)")

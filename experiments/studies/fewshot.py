@@ -45,7 +45,7 @@ def run(study: Study) -> None:
 
     rows = []
     for column, entries in found.items():
-        row = {core: over_seeds(cells, "test/accuracy") for core, cells in entries.items()}
+        row = {core: over_seeds(trials, "test/accuracy") for core, trials in entries.items()}
         nearest = over_seeds(entries["srwm"], "test/nearest_mean_accuracy")
         rows.append({"Accuracy": column, "nearest mean": nearest} | row)
     study.table("fewshot", rows)
@@ -53,18 +53,18 @@ def run(study: Study) -> None:
     names = [f"{segment}/accuracy" for segment in _SEGMENTS]
     names += [f"miniimagenet_second/occurrence_{n}" for n in (1, 10)]
     rows = [
-        {"Core": core} | {name: over_seeds(cells, f"test/{name}") for name in names}
-        for core, cells in delayed.items()
+        {"Core": core} | {name: over_seeds(trials, f"test/{name}") for name in names}
+        for core, trials in delayed.items()
     ]
     study.table("delayed", rows)
 
     with study.plot("delayed", _SEGMENTS) as panels:
         occurrences = (1, 2, 3, 5, 10)
         for segment, panel in panels.items():
-            for core, cells in delayed.items():
-                for cell in cells:
-                    curve = [cell[f"test/{segment}/occurrence_{n}"] for n in occurrences]
-                    panel.plot(occurrences, curve, ".-", label=f"{core}, seed {cell['seed']}")
+            for core, trials in delayed.items():
+                for trial in trials:
+                    curve = [trial[f"test/{segment}/occurrence_{n}"] for n in occurrences]
+                    panel.plot(occurrences, curve, ".-", label=f"{core}, seed {trial['seed']}")
             panel.set(xlabel="occurrence of the class", ylabel="accuracy", ylim=(0, 1))
 
 

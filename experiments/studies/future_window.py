@@ -1,9 +1,9 @@
 """Retrieval against the teacher's future window, with joint and with detached training."""
 
-from smt_cells import SMOKE
+from smt_trials import SMOKE
 from study import Study, finished, launch, over_seeds, picked
 
-# Every split is trained, as in the paper. Each step draws two, to predict past their targets.
+# A loss at every time step, as in the paper. Two prefixes a step also predict past their targets.
 _CPU = {"model.encoder": "one_pass", "model.head_size": 32, "eval.test_sequences": 1024}
 _CPU |= {"smt.splits": 0, "smt.far_splits": 2, "smt.batch_size": 32, "smt.steps": 1200}
 _CPU |= {"dmt.steps": 200, "smt.eval_every": 0, "dmt.eval_every": 0}
@@ -19,9 +19,9 @@ def run(study: Study) -> None:
     rows = [{"Future": future} for future in futures]
     for row in rows:
         for mode in modes:
-            cells = finished(found, mode=mode, **{"smt.future": row["Future"]})
-            row[f"Accuracy, {mode}"] = over_seeds(cells, "test/accuracy")
-            row[f"Its teacher, {mode}"] = over_seeds(cells, "test/teacher_accuracy")
+            trials = finished(found, mode=mode, **{"smt.future": row["Future"]})
+            row[f"Accuracy, {mode}"] = over_seeds(trials, "test/accuracy")
+            row[f"Its teacher, {mode}"] = over_seeds(trials, "test/teacher_accuracy")
     study.table("future_window", rows)
     with study.plot("future_window", ["Retrieval"]) as panels:
         for mode in modes:

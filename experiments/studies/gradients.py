@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from smt_cells import SMOKE
+from smt_trials import SMOKE
 from study import Study, finished, launch
 
 import srwm_smt
@@ -44,8 +44,8 @@ def gradient_sizes(rnn: Any, teacher: smt.Teacher, batch: smt.Sequences) -> dict
 def run(study: Study) -> None:
     length = study.choose(smoke=8, cpu=256, paper=256)
     base = (SMOKE if study.size == "smoke" else {}) | {"task.length": length, "dtype": "float32"}
-    cells = finished(study.sweep("untrained", "smt/needle", base | _UNTRAINED))
-    runs = [srwm_smt.load(cell["folder"]) for cell in cells]
+    trials = finished(study.sweep("untrained", "smt/needle", base | _UNTRAINED))
+    runs = [srwm_smt.load(trial["folder"]) for trial in trials]
     batch = smt.task_sequences(runs[0].config, "test", 32)
     found = [gradient_sizes(x.model, x.teacher, batch) for x in runs]
     sizes = {method: np.median([x[method] for x in found], axis=0) for method in found[0]}

@@ -12,7 +12,7 @@ from study import Row, Study, launch
 _LANGUAGES = ("parity", "aa", "abab", "anbn", "anbncn", "dyck1", "reset_dyck1", "shuffle2", "s3")
 _CORES: dict[str, Row] = {
     "SRWM": {},
-    "SRWM, later start": {"core.query_scale": 0.01, "core.gate_mean": -1.0},
+    "SRWM, 2023 initialisation": {"core.query_scale": 0.01, "core.gate_mean": -1.0},
     "SRWM, y alone": {"core.writes": "y"},
     "DeltaNet": {"core.name": "deltanet"},
     "Gated DeltaNet": {"core.name": "gated_deltanet"},
@@ -26,17 +26,17 @@ _RATE = "bptt.learning_rate"
 def accuracies(study: Study, language: str, core: str) -> list[float]:
     """Each seed's on the longer words. A run that diverges scores 0."""
 
-    def cells(rate: float, seeds: Sequence[int]) -> list[Row]:
+    def trials(rate: float, seeds: Sequence[int]) -> list[Row]:
         name, changes = f"{language}/{core}", {"task.language": language} | _CORES[core]
         return study.sweep(name, "formal/parity", changes, tune={_RATE: [rate]}, seeds=seeds).cells
 
     losses = {}
     for rate in study.choose(smoke=[2e-2], cpu=[2e-2, 5e-3], paper=[2e-2, 5e-3, 1e-3]):
-        (first,) = cells(rate, study.seeds[:1])
+        (first,) = trials(rate, study.seeds[:1])
         losses[rate] = first.get("valid/loss", np.inf)
         if first.get("valid/accuracy") == 1:
             break
-    return [x.get("test/accuracy", 0.0) for x in cells(min(losses, key=losses.get), study.seeds)]
+    return [x.get("test/accuracy", 0.0) for x in trials(min(losses, key=losses.get), study.seeds)]
 
 
 def run(study: Study) -> None:

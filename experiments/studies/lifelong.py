@@ -51,9 +51,9 @@ def growth(radius: float, seed: int, segments: int) -> np.ndarray:
     return np.where(np.isfinite(ratios), ratios, np.inf)
 
 
-def accuracies(cell: Row, segments: int) -> dict[str, float]:
+def accuracies(trial: Row, segments: int) -> dict[str, float]:
     """On a new stretch of the task: at the start, and after `segments` of the task or of noise."""
-    rnn, rng = srwm_smt.load(cell["folder"]).model, np.random.default_rng(cell["seed"])
+    rnn, rng = srwm_smt.load(trial["folder"]).model, np.random.default_rng(trial["seed"])
     test, fresh = swaps(rng, _STREAMS, _SEGMENT), rnn.core.initial_state(_STREAMS)
 
     def task(key: jax.Array) -> jax.Array:
@@ -62,7 +62,7 @@ def accuracies(cell: Row, segments: int) -> dict[str, float]:
     def noise(key: jax.Array) -> jax.Array:
         return jax.random.normal(key, (*test.inputs.shape, _TRAINING["model.width"]))
 
-    keys, states = jax.random.split(jax.random.key(cell["seed"]), segments), {"At first": fresh}
+    keys, states = jax.random.split(jax.random.key(trial["seed"]), segments), {"At first": fresh}
     for name, draw in {"After the task": task, "After noise": noise}.items():
         states[name], _ = jax.lax.scan(
             lambda state, key, draw=draw: (rnn.core(draw(key), state)[1], None), fresh, keys
@@ -76,9 +76,9 @@ def run(study: Study) -> None:
     smt.register_task("swaps", swap_task)
     budget = study.choose(smoke=(8, 4), cpu=(256, 1000), paper=(1024, 20_000))
     overrides = _TRAINING | dict(zip(("task.length", "bptt.steps"), budget, strict=True))
-    overrides |= {"task.name": "swaps"}
+    overrides |= {"task.name": "swaps", "method": "bptt"}
     found = study.sweep(
-        "swaps", "smt/needle_bptt", overrides, over={"core.radius": list(_RADII.values())}
+        "swaps", "smt/needle", overrides, over={"core.radius": list(_RADII.values())}
     )
     rows = []
     with study.plot("growth", ["The worst of 32 random heads"]) as panels:
@@ -94,8 +94,8 @@ def run(study: Study) -> None:
             tests = [accuracies(x, segments) for x in finished(found, **{"core.radius": radius})]
             row |= {when: mean_and_spread([x[when] for x in tests]) for when in tests[0]}
             if study.size != "smoke":  # The few-shot study's smoke size covers this.
-                cells = train_fewshot(study, "Omniglot 1-shot", "srwm", {"core.radius": radius})
-                row["Omniglot"] = over_seeds(cells, "test/accuracy")
+                trials = train_fewshot(study, "Omniglot 1-shot", "srwm", {"core.radius": radius})
+                row["Omniglot"] = over_seeds(trials, "test/accuracy")
             rows.append(row)
         panel.set(xlabel="steps", ylabel="max|W| / max|W0|")
     study.table("lifelong", rows)

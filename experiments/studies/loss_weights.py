@@ -3,25 +3,25 @@
 import statistics
 
 import numpy as np
-from smt_cells import logged, natural
+from smt_trials import config_of, logged, natural
 from study import Row, Study, finished, launch, over_seeds
 
 _DYNAMICS, _UNIFORMITY = "smt.dynamics_weight", "smt.uniformity_weight"
 _METRICS = ("test/loss", "test/teacher_loss", "test/memory_variance", "L_unif")
 
 
-def final_uniformity(cell: Row) -> float:
+def final_uniformity(trial: Row) -> float:
     """L_unif over the last ten logged training batches."""
-    return statistics.fmean(x["smt/uniformity_loss"] for x in logged(cell, "smt/loss")[-10:])
+    return statistics.fmean(x["smt/uniformity_loss"] for x in logged(trial, "smt/loss")[-10:])
 
 
 def grid(study: Study, data: str) -> None:
     dynamics = study.choose(smoke=[0.1], cpu=[0.01, 0.1, 10.0], paper=[0.01, 0.1, 1.0, 10.0])
     uniformity = study.choose(smoke=[0.001], cpu=[0.0, 0.001, 0.1], paper=[0.0, 0.001, 0.003, 0.1])
     over = {_DYNAMICS: dynamics, _UNIFORMITY: uniformity}
-    found = study.sweep(data, f"smt/{data}", natural(study, data), over=over)
-    for cell in finished(found):
-        cell["L_unif"] = final_uniformity(cell)
+    found = study.sweep(data, config_of(data), natural(study, data), over=over)
+    for trial in finished(found):
+        trial["L_unif"] = final_uniformity(trial)
 
     places = [{_DYNAMICS: y, _UNIFORMITY: x} for y in dynamics for x in uniformity]
     rows = [x | {name: over_seeds(finished(found, **x), name) for name in _METRICS} for x in places]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from matplotlib.collections import LineCollection
 from scipy.cluster.hierarchy import fclusterdata
-from smt_cells import SMOKE
+from smt_trials import SMOKE
 from study import Row, Study, finished, launch
 
 import srwm_smt
@@ -22,8 +22,8 @@ _CPU |= {"smt.steps": 2500, "smt.learning_rate": 3e-3, "smt.weight_decay": 0.01,
 _MAP = "Memories, by inputs read"
 
 
-def draw(study: Study, task: str, cell: Row) -> Row:
-    run = srwm_smt.load(cell["folder"])
+def draw(study: Study, task: str, trial: Row) -> Row:
+    run = srwm_smt.load(trial["folder"])
     batch = smt.task_sequences(run.config, "test", 256)
     memories = jax.jit(smt.Teacher.encode)(run.teacher, batch.inputs, batch.input_mask)
     paths = np.asarray(memories)[:, :, 0]
@@ -34,7 +34,7 @@ def draw(study: Study, task: str, cell: Row) -> Row:
     update = jax.jit(lambda rnn, x: rnn(x[:, None], grid[:, None])[1][:, 0])
 
     fields = {f"Update on input {x}": x for x in np.unique(batch.inputs)}
-    with study.plot(f"{task}_seed{cell['seed']}", [_MAP, *fields]) as panels:
+    with study.plot(f"{task}_seed{trial['seed']}", [_MAP, *fields]) as panels:
         panels[_MAP].add_collection(LineCollection(paths, color="grey", linewidth=0.2, zorder=0))
         times = np.tile(np.arange(1, paths.shape[1] + 1), len(paths))
         panels[_MAP].figure.colorbar(panels[_MAP].scatter(*points.T, c=times, s=12))
@@ -45,8 +45,8 @@ def draw(study: Study, task: str, cell: Row) -> Row:
 
     clusters = fclusterdata(points, np.ptp(points, axis=0).max() / 50, "distance").max()
     prefixes = len({tuple(x[: t + 1]) for x in batch.inputs for t in range(len(x))})
-    row = {"Task": task, "Seed": cell["seed"], "Prefixes": prefixes, "Clusters": int(clusters)}
-    return row | {name: cell[name] for name in ("test/accuracy", "test/teacher_accuracy")}
+    row = {"Task": task, "Seed": trial["seed"], "Prefixes": prefixes, "Clusters": int(clusters)}
+    return row | {name: trial[name] for name in ("test/accuracy", "test/teacher_accuracy")}
 
 
 def run(study: Study) -> None:
@@ -54,7 +54,7 @@ def run(study: Study) -> None:
     for task in ["copy"] if study.size == "smoke" else _TASKS:
         base = study.choose(smoke=SMOKE, cpu=_CPU, paper={}) | _TASKS[task]
         found = study.sweep(task, f"smt/{task}", base | {"model.bottleneck": 2})
-        rows += [draw(study, task, cell) for cell in finished(found)]
+        rows += [draw(study, task, trial) for trial in finished(found)]
     study.table("memory_maps", rows)
 
 

@@ -1,6 +1,6 @@
 """RNNs trained by the one-pass teacher against those trained by the windowed teacher."""
 
-from smt_cells import SMOKE, natural
+from smt_trials import SMOKE, config_of, natural
 from study import Study, finished, launch, over_seeds
 
 _ENCODERS = ("windowed", "one_pass")
@@ -16,12 +16,12 @@ def run(study: Study) -> None:
     encoders, rows = _ENCODERS[study.size == "smoke" :], []
     with study.plot("losses", tasks) as panels:
         for task, overrides in tasks.items():
-            found = study.sweep(task, f"smt/{task}", overrides, over={"model.encoder": encoders})
+            found = study.sweep(task, config_of(task), overrides, over={"model.encoder": encoders})
             for encoder in encoders:
-                cells = finished(found, **{"model.encoder": encoder})
-                metrics = {name: over_seeds(cells, name) for name in _METRICS}
+                trials = finished(found, **{"model.encoder": encoder})
+                metrics = {name: over_seeds(trials, name) for name in _METRICS}
                 rows.append({"Task": task, "Teacher": encoder} | metrics)
-                panels[task].plot([encoder] * len(cells), [x["test/loss"] for x in cells], "o")
+                panels[task].plot([encoder] * len(trials), [x["test/loss"] for x in trials], "o")
             panels[task].set(ylabel="test loss, by seed (nats)", xmargin=0.5)
     study.table("one_pass", rows)
 

@@ -39,21 +39,21 @@ def train(
     return {name: finished(found, agent=name) for name in chosen}
 
 
-def tested(cells: list[Row], metric: str) -> str:
+def tested(trials: list[Row], metric: str) -> str:
     """Over seeds and the three test splits."""
-    values = [cell[f"test/{metric}_{split}"] for cell in cells for split in (1, 2, 3)]
+    values = [trial[f"test/{metric}_{split}"] for trial in trials for split in (1, 2, 3)]
     return mean_and_spread(values, digits=1)
 
 
 def core_rows(agents: dict[str, list[Row]]) -> list[Row]:
     rows = []
-    for name, cells in agents.items():
-        first = cells[0] if cells else {}
+    for name, trials in agents.items():
+        first = trials[0] if trials else {}
         games = [x.split("/")[1] for x in first if x.startswith("test/") and x.endswith("/return")]
         row = {"Core": name, "Parameters": first.get("parameters")}
-        row["Train score"] = mean_and_spread([cell["train/score"] for cell in cells], digits=1)
-        row["Test score"] = tested(cells, "score")
-        rows.append(row | {game: tested(cells, f"{game}/return") for game in games})
+        row["Train score"] = mean_and_spread([trial["train/score"] for trial in trials], digits=1)
+        row["Test score"] = tested(trials, "score")
+        rows.append(row | {game: tested(trials, f"{game}/return") for game in games})
     return rows
 
 
@@ -66,15 +66,15 @@ def run(study: Study) -> None:
     rows = []
     for game in _EXPERT_GAMES[:1] if study.size == "smoke" else _EXPERT_GAMES:
         # An expert sees as many frames of its game as the agent of six games did.
-        for core, cells in train(study, "expert", _EXPERTS, _CPU_STEPS // 6, game).items():
-            row = {"Game": game, "Core": core, "Expert": tested(cells, f"{game}/return")}
+        for core, trials in train(study, "expert", _EXPERTS, _CPU_STEPS // 6, game).items():
+            row = {"Game": game, "Core": core, "Expert": tested(trials, f"{game}/return")}
             rows.append(row | {"One agent": tested(easy[core], f"{game}/return")})
     study.table("experts", rows)
 
     with study.plot("scores", ["easy", "memory"]) as panels:
         for panel, agents in zip(panels.values(), (easy, memory), strict=True):
-            for name, cells in agents.items():
-                scores = [cell[f"test/score_{split}"] for cell in cells for split in (1, 2, 3)]
+            for name, trials in agents.items():
+                scores = [trial[f"test/score_{split}"] for trial in trials for split in (1, 2, 3)]
                 panel.plot(scores, [name] * len(scores), "o", alpha=0.6)
             panel.set(xlabel="test score, by seed and split")
 

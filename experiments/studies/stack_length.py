@@ -4,7 +4,7 @@ The teacher either sees the whole sequence, or keeps the window that it was trai
 """
 
 import numpy as np
-from smt_cells import SMOKE
+from smt_trials import SMOKE
 from study import Row, Study, finished, launch, over_seeds
 
 import srwm_smt
@@ -12,12 +12,12 @@ import srwm_smt
 _READERS = ("RNN", "Teacher, whole", "Teacher, window")
 
 
-def losses(cell: Row, length: int, trained: int, sequences: int) -> Row:
+def losses(trial: Row, length: int, trained: int, sequences: int) -> Row:
     results = {}
     for context in {length, trained}:
         changes = {"task.length": length, "model.context": context, "eval.batch_size": 16}
         changes |= {"eval.valid_sequences": 1, "eval.test_sequences": sequences}
-        results[context] = srwm_smt.load(cell["folder"], overrides=changes).evaluate()
+        results[context] = srwm_smt.load(trial["folder"], overrides=changes).evaluate()
     teachers = (results[x]["test/teacher_loss"] for x in (length, trained))
     return dict(zip(_READERS, (results[trained]["test/loss"], *teachers), strict=True))
 
@@ -25,9 +25,9 @@ def losses(cell: Row, length: int, trained: int, sequences: int) -> Row:
 def run(study: Study) -> None:
     trained, sequences = study.choose(smoke=(8, 16), cpu=(16, 256), paper=(64, 1024))
     base = (SMOKE if study.size == "smoke" else {}) | {"task.length": trained}
-    cells = finished(study.sweep("stack", "smt/stack", base))
+    trials = finished(study.sweep("stack", "smt/stack", base))
     lengths = [trained * times for times in ((2,) if study.size == "smoke" else (1, 2, 8))]
-    found = {x: [losses(cell, x, trained, sequences) for cell in cells] for x in lengths}
+    found = {x: [losses(trial, x, trained, sequences) for trial in trials] for x in lengths}
 
     rows = [{"Length": x} | {k: over_seeds(found[x], k) for k in _READERS} for x in lengths]
     study.table("stack_length", rows)

@@ -42,7 +42,7 @@ class Study:
         return {"smoke": smoke, "cpu": cpu, "paper": paper}[self.size]
 
     def sweep(self, name: str, config: str, overrides: Mapping[str, Any], **axes: Any) -> Sweep:
-        """Sweeps this size's variant of `config`. Each cell's "folder" is a full path.
+        """Sweeps this size's variant of `config`. Each trial's "folder" is a full path.
 
         An SRWM is the published layer, unless `overrides` or an axis gives it a radius.
         """
@@ -51,10 +51,10 @@ class Study:
             self.folder / name,
             **{"seeds": self.seeds, "shard": self.shard} | axes,
         )
-        if any(cell["status"] in ("waiting", "unfinished") for cell in found.cells):
+        if any(trial["status"] in ("waiting", "unfinished") for trial in found.cells):
             raise SystemExit(f"Other shards are still on {name}. Launch again when they are done.")
-        for cell in found.cells:
-            cell["folder"] = self.folder / name / cell["folder"]
+        for trial in found.cells:
+            trial["folder"] = self.folder / name / trial["folder"]
         return found
 
     def table(self, name: str, rows: Sequence[Row]) -> None:
@@ -91,14 +91,14 @@ def picked(found: Sweep, **place: Any) -> list[Row]:
 
 
 def finished(found: Sweep, **place: Any) -> list[Row]:
-    """The finished cells that match `place`."""
+    """The finished trials that match `place`."""
     place["status"] = "finished"
-    return [cell for cell in found.cells if place.items() <= cell.items()]
+    return [trial for trial in found.cells if place.items() <= trial.items()]
 
 
-def over_seeds(cells: Sequence[Row], name: str) -> str:
+def over_seeds(trials: Sequence[Row], name: str) -> str:
     """The `mean_and_spread` of one metric."""
-    return mean_and_spread([cell[name] for cell in cells])
+    return mean_and_spread([trial[name] for trial in trials])
 
 
 def mean_and_spread(values: Sequence[float], digits: int = 3) -> str:
@@ -120,7 +120,7 @@ def launch(run: Callable[[Study], None]) -> None:
         srwm_smt.bench.keep_freed_memory()
         matplotlib.rcParams["axes.prop_cycle"] = cycler(color=_COLOURS)
         logging.set_verbosity(logging.WARNING)
-        if not jax.config.jax_compilation_cache_dir:  # Many cells compile the same programs.
+        if not jax.config.jax_compilation_cache_dir:  # Many trials compile the same programs.
             cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
             jax.config.update("jax_compilation_cache_dir", f"{cache}/srwm_smt/compiled")
         folder, shard = Path(_WORKDIR.value).expanduser(), (_SHARD.value, _SHARDS.value)

@@ -48,9 +48,10 @@ def _task(*, length: int) -> object:
 
 
 def training(study: Study) -> Row:
-    """The overrides of smt/needle_bptt that train a core on five visits to three tasks."""
+    """The overrides of smt/needle that train a core by BPTT on five visits to three tasks."""
     smt.register_task("switching", _task)
     overrides = {"task.name": "switching", "task.length": _TRAINING_VISITS * VISIT_TOKENS}
+    overrides |= {"method": "bptt"}
     overrides |= {"core.name": "srwm", "core.layers": 1, "core.heads": 4, "model.width": 64}
     overrides |= {"bptt.steps": study.choose(smoke=4, cpu=1000, paper=20_000)}
     overrides |= {"bptt.batch_size": 8, "bptt.learning_rate": 1e-2, "bptt.eval_every": 0}

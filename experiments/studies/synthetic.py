@@ -8,7 +8,7 @@ import functools
 import itertools
 import statistics
 
-from smt_cells import SMOKE, fields, logged, stored_config
+from smt_trials import SMOKE, config_of, fields, logged, stored_config
 from study import Row, Study, finished, launch, mean_and_spread, over_seeds, picked
 
 _LENGTHS = (4, 8, 16, 32, 64, 128, 256)
@@ -75,15 +75,15 @@ _COLUMNS = {
 }
 
 
-def steps_per_second(cell: Row) -> float:
+def steps_per_second(trial: Row) -> float:
     """The speed of a BPTT run's last logged steps."""
-    name, bptt = "speed/tokens_per_second", stored_config(cell).bptt
-    return logged(cell, name)[-1][name] / (bptt.batch_size * bptt.rollout)
+    name, bptt = "speed/tokens_per_second", stored_config(trial).bptt
+    return logged(trial, name)[-1][name] / (bptt.batch_size * bptt.rollout)
 
 
 def compare(study: Study, task: str, place: Row) -> dict[str, list[Row]]:
-    """Each method's cells, one for each seed."""
-    folder, config = "/".join([task, *map(str, place.values())]), f"smt/{task}"
+    """Each method's trials, one for each seed."""
+    folder, config = "/".join([task, *map(str, place.values())]), config_of(task)
     recipe = _SMALL | _RECIPES[task] | (_REVERSED if place.get("task.reverse") else {})
     base = study.choose(smoke=SMOKE, cpu=recipe, paper={}) | place
     taught, first_seed = finished(study.sweep(f"{folder}/smt", config, base)), study.seeds[:1]
@@ -91,7 +91,7 @@ def compare(study: Study, task: str, place: Row) -> dict[str, list[Row]]:
     bptt = base | {"method": "bptt"}
     short = bptt | {"bptt.steps": 60, "log_every": 30}
     timed = study.sweep(f"{folder}/timing", config, short, seeds=first_seed)
-    seconds = statistics.fmean(cell["train_seconds"] for cell in taught)
+    seconds = statistics.fmean(trial["train_seconds"] for trial in taught)
     if study.size != "smoke":
         bptt["bptt.steps"] = round(seconds * steps_per_second(finished(timed)[0]))
 
@@ -122,20 +122,20 @@ def run(study: Study) -> None:
             found[", ".join([task, *settings])] = compare(study, task, place)
     rows = [
         {"Task": label}
-        | {title: over_seeds(cells[x], name) for title, (x, name) in _COLUMNS.items()}
-        | {f"Loss, {x}": over_seeds(cells[x], "test/loss") for x in cells}
+        | {title: over_seeds(trials[x], name) for title, (x, name) in _COLUMNS.items()}
+        | {f"Loss, {x}": over_seeds(trials[x], "test/loss") for x in trials}
         | {
-            f"Seconds, {x}": mean_and_spread([y["train_seconds"] for y in cells[x]], 0)
-            for x in cells
+            f"Seconds, {x}": mean_and_spread([y["train_seconds"] for y in trials[x]], 0)
+            for x in trials
         }
-        for label, cells in found.items()
+        for label, trials in found.items()
     ]
     study.table("synthetic", rows)
     with study.plot("synthetic", ["Generated tasks"]) as panels:
         panel = panels["Generated tasks"]
         panel.figure.set_size_inches(8, 2 + len(found) / 5)
         for title, (method, name) in _COLUMNS.items():
-            points = [(x[name], label) for label, cells in found.items() for x in cells[method]]
+            points = [(x[name], label) for label, trials in found.items() for x in trials[method]]
             panel.plot(*zip(*points, strict=True), ".", label=title)
         panel.set(xlabel="test accuracy of each seed", xlim=(0, 1.02))
 

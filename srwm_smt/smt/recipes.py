@@ -1,4 +1,8 @@
-"""The starting points of SMT configs, for the bundled ones and for your own."""
+"""The starting points of SMT configs, for the bundled ones and for your own.
+
+A config begins with the paper's settings: `synthetic` for a generated task, and `natural` for
+stored data. It then states what it changes for a CPU, and `smoke` shrinks that to seconds.
+"""
 
 from typing import Any
 
@@ -50,9 +54,7 @@ def synthetic(name: str, **task: Any) -> ConfigDict:
     Returns:
         An unlocked config.
     """
-    config = settings.defaults(name)
-    config.dtype, config.core.radius = "bfloat16", 0.0
-    config.task.update(task)
+    config = _defaults(name, "paper", task)
     # References, so that overriding task.length moves these too.
     length = config.task.get_oneway_ref("length")
     config.model.context = length + 0
@@ -75,7 +77,7 @@ def shrink(config: ConfigDict) -> None:
     config.model.update(encoder_layers=2, decoder_layers=1, updater_layers=2)
     for section in (config.smt, config.dmt, config.bptt):
         section.update(batch_size=64, schedule="cosine", weight_decay=0.1)
-    # More sequences teach more than more cut points in each.
+    # More sequences teach more than more prefix lengths in each.
     config.smt.update(steps=2000, learning_rate=5e-3, splits=1, warmup_share=0.05, eval_every=200)
     # A heavier dynamics loss merges symbols. With no uniformity loss, memories can collapse.
     config.smt.update(dynamics_weight=0.03, uniformity_weight=0.0003)
@@ -119,12 +121,10 @@ def natural(name: str, variant: str, **task: Any) -> ConfigDict:
     Returns:
         An unlocked config.
     """
-    config = settings.defaults(name)
-    config.task.update(task)
+    config = _defaults(name, variant, task)
     config.eval.test_sequences = 2048
     config.bptt.start_share = 0.05  # Or it would see only the beginning of a long image or row.
     if variant == "paper":
-        config.dtype, config.core.radius = "bfloat16", 0.0
         return config
 
     config.model.update(width=64, memory_tokens=4, context=16, heads=2, head_size=32)
@@ -140,10 +140,10 @@ def natural(name: str, variant: str, **task: Any) -> ConfigDict:
 
 
 def every_split(config: ConfigDict) -> None:
-    """Trains every cut point of a window in one pass of a convolved teacher, all by Muon.
+    """Gives a loss at every time step, from one pass of a convolved teacher. Muon trains all.
 
     Args:
-        config: from `synthetic` or `natural`. It is changed in place.
+        config: any SMT config. It is changed in place.
     """
     config.model.update(encoder="one_pass", short_convolution=True)
     for section in (config.pretrain, config.smt, config.dmt, config.bptt):
@@ -163,19 +163,20 @@ def text(variant: str, **task: Any) -> ConfigDict:
     Returns:
         An unlocked config.
     """
-    config = natural("text", variant, **task)
-    config.bptt.start_share = 1.0
+    config = _defaults("text", variant, task)
     if variant == "paper":
+        config.eval.test_sequences = 2048
         return config
 
     every_split(config)
-    config.model.update(width=96, memory_tokens=1, context=64, heads=3, updater="mlp")
+    config.model.update(width=96, memory_tokens=1, context=64, heads=3, head_size=32)
+    config.model.update(encoder_layers=2, decoder_layers=1, updater="mlp", updater_layers=2)
     # The teacher must give up what no updater could follow. Uniformity keeps it from collapsing.
     config.smt.update(dynamics_weight=3.0, uniformity_weight=0.1, step_weight=1.0)
     config.smt.update(steps=1800, batch_size=16, splits=64, future=1, eval_every=0)
     config.dmt.update(steps=300, batch_size=16, rollout=64, learning_rate=2e-3, eval_every=0)
     config.bptt.update(steps=3000, batch_size=16, rollout=64, eval_every=0)
-    config.log_every, config.eval.test_sequences = 50, 0
+    config.log_every, config.eval.valid_sequences = 50, 64
     return smoke(config) if variant == "smoke" else config
 
 
@@ -219,4 +220,13 @@ def smoke(config: ConfigDict) -> ConfigDict:
     config.pretrain.steps = min(config.pretrain.steps, 4)
     count = 128 if config.task.length <= 64 else 4
     config.eval.update(batch_size=count, valid_sequences=count, test_sequences=count)
+    return config
+
+
+def _defaults(name: str, variant: str, task: dict[str, Any]) -> ConfigDict:
+    """Every field at its default, but that "paper" has bfloat16 and the unbounded SRWM."""
+    config = settings.defaults(name)
+    config.task.update(task)
+    if variant == "paper":
+        config.dtype, config.core.radius = "bfloat16", 0.0
     return config

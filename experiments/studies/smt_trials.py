@@ -1,6 +1,7 @@
-"""Small model sizes for the SMT studies, and readers of a trained cell's files."""
+"""The SMT studies' configs and small sizes, and readers of a finished trial's files."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -20,6 +21,12 @@ SMOKE |= {f"model.{part}_layers": 1 for part in ("encoder", "decoder", "updater"
 SMOKE |= {"eval.batch_size": 4, "eval.valid_sequences": 4, "eval.test_sequences": 4}
 
 
+def config_of(task: str) -> str:
+    """The config that the studies of `task` start from: one in configs/, or else smt/TASK."""
+    own = Path(__file__).with_name("configs") / f"{task}.py"
+    return str(own) if own.exists() else f"smt/{task}"
+
+
 def fields(sections: str, **values: object) -> Row:
     """Overrides of the same fields in each of the `sections`, which have spaces between."""
     return {f"{x}.{name}": value for x in sections.split() for name, value in values.items()}
@@ -31,17 +38,17 @@ def natural_sets(study: Study) -> list[str]:
 
 
 def natural(study: Study, data: str) -> dict[str, Any]:
-    """Overrides of smt/DATA, under which a `cpu` cell trains in a minute or two."""
+    """Overrides of `config_of(data)`, under which a `cpu` trial trains in a minute or two."""
     paper = {"smt.eval_every": 10_000, "dmt.eval_every": 500}
     return study.choose(smoke=SMOKE, cpu=_SMALL | _NATURAL[data], paper=paper)
 
 
-def stored_config(cell: Row) -> ConfigDict:
-    """The config that a cell was trained with."""
-    return ConfigDict(json.loads((cell["folder"] / "config.json").read_text("utf-8"))["config"])
+def stored_config(trial: Row) -> ConfigDict:
+    """The config that a trial was trained with."""
+    return ConfigDict(json.loads((trial["folder"] / "config.json").read_text("utf-8"))["config"])
 
 
-def logged(cell: Row, metric: str = "valid/loss") -> list[Row]:
-    """The lines of a cell's metrics.jsonl that have `metric`."""
-    lines = (cell["folder"] / "metrics.jsonl").read_text("utf-8").splitlines()
+def logged(trial: Row, metric: str = "valid/loss") -> list[Row]:
+    """The lines of a trial's metrics.jsonl that have `metric`."""
+    lines = (trial["folder"] / "metrics.jsonl").read_text("utf-8").splitlines()
     return [line for line in map(json.loads, lines) if metric in line]

@@ -1,11 +1,12 @@
 """Loads configs by name or path, and overrides their fields."""
 
 import ast
+import contextlib
+import copy
 import csv
 import inspect
 import io
 import math
-import numbers
 import os
 import re
 import runpy
@@ -13,28 +14,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from absl import flags
+import pydantic
 from ml_collections import ConfigDict
 
 from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.migrations import REPLACED_CONFIGS
 
 VARIANTS = ("smoke", "cpu", "paper")
 _DEFAULT_VARIANT = "cpu"
 NO_VALUE: Any = object()
 """The override of a bare flag, which only a bool may be."""
-
-
-def _whole_number(text: str) -> int:
-    is_scientific = re.fullmatch(r"[-+]?[\d.]+[eE][-+]?\d+", text) and float(text).is_integer()
-    return int(float(text)) if is_scientific else flags.IntegerParser().parse(text)
-
-
-_PARSERS: dict[type, tuple[Any, str]] = {
-    bool: (flags.BooleanParser().parse, "true or false"),
-    int: (_whole_number, "a whole number"),
-    float: (flags.FloatParser().parse, "a number"),
-    str: (str, "text"),
-}
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_PARSERS: dict[type, pydantic.TypeAdapter] = {kind: pydantic.TypeAdapter(kind) for kind in _KINDS}
 
 
 def _is_names(value: Any) -> bool:
@@ -47,8 +38,6 @@ class Config(ConfigDict):
     def __setitem__(self, name: str, value: Any) -> None:
         if isinstance(value, float) and value.is_integer() and type(self.get(name)) is int:
             value = int(value)
-        if name == "phases" and "experiment" in self and isinstance(value, str):
-            value = value.replace(",", " ").split()
         if _is_names(self.get(name)) and isinstance(value, str):
             value = [x.strip() for x in next(csv.reader([value], skipinitialspace=True), [])]
         if isinstance(self.get(name), tuple) and isinstance(value, list):
@@ -57,15 +46,22 @@ class Config(ConfigDict):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        object.__setattr__(self, "_origin", state.get("_origin"))
+        _set_origin(self, state.get("_origin"))
 
 
 class Origin(NamedTuple):
-    """What `load_config` was given as a `name`, the `values` there, and the fields it overrode."""
+    """Who gave a config its values. It is kept beside the fields, and not among them."""
 
-    name: str
-    values: dict[str, Any]
-    overridden: tuple[str, ...]
+    name: str = ""
+    """What `load_config` was given."""
+    recipe: str = ""
+    """The bundled "name:variant" that it is, or that a user's file loaded and returned."""
+    set_in_file: frozenset[str] = frozenset()
+    """The fields that such a file changed."""
+    overridden: frozenset[str] = frozenset()
+    """The fields that were set after loading, up to the last `override`."""
+    values: Mapping[str, Any] = {}
+    """Every field's value after that `override`, by which a later assignment shows."""
 
 
 def bundled() -> dict[str, Path]:
@@ -100,10 +96,13 @@ def load_config(
     if not colon or os.sep in variant:
         name, variant = name + colon + variant, ""
     variant, file = variant or _DEFAULT_VARIANT, Path(name).expanduser()
-    if name in bundled():
+    if is_bundled := name in bundled():
         file = bundled()[name]
         if variant not in VARIANTS:
             raise unknown_name("variant", variant, VARIANTS)
+    elif name in REPLACED_CONFIGS:
+        replacement = " ".join(REPLACED_CONFIGS[name]).strip()
+        raise InputError(f"The config {name} has been removed. Use {replacement}.")
     elif not file.is_file():
         if file.suffix == ".py":
             raise InputError(f"The config file {file} does not exist.")
@@ -118,19 +117,29 @@ def load_config(
         raise InputError(
             f"get_config in {file} returned {type(config).__name__}, not a ConfigDict."
         )
-    source = Origin(given, flatten(config), tuple(overrides or ()))
-    object.__setattr__(config, "_origin", source)  # Beside its fields, and not among them.
+    recipe = f"{name}:{variant}" if is_bundled else origin(config).recipe
+    set_in_file = frozenset() if is_bundled else origin(config).set_in_file.union(changes(config))
+    _set_origin(config, Origin(given, recipe, set_in_file, values=flatten(config)))
     return override(config.lock(), overrides or {})
 
 
-def origin(config: ConfigDict) -> Origin | None:
-    """Where `load_config` got this config, or a config of which it is a copy."""
-    return vars(config).get("_origin")
+def origin(config: ConfigDict) -> Origin:
+    """That of this config, or of the config of which it is a copy."""
+    return vars(config).get("_origin") or Origin(values=flatten(config))
 
 
-def chosen(config: ConfigDict, more: Iterable[str]) -> set[str]:
-    """The fields that `load_config` was asked to set, and `more`."""
-    return {*more, *getattr(origin(config), "overridden", ())}
+def _set_origin(config: ConfigDict, source: Origin | None) -> None:
+    object.__setattr__(config, "_origin", source)
+
+
+def changes(config: ConfigDict) -> dict[str, Any]:
+    """The fields that were set after loading, without those that only follow an override."""
+    source = origin(config)
+    return {
+        name: x
+        for name, x in flatten(config).items()
+        if name in source.overridden or x != source.values.get(name)
+    }
 
 
 def as_flag(value: Any) -> str:
@@ -152,14 +161,21 @@ def flatten(config: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[st
 
 def override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
     """Sets fields in place, by dotted name. Text is parsed as the field's type."""
+    fields, overridden = flatten(config), frozenset({*changes(config), *overrides})
     for name, value in overrides.items():
-        config.update_from_flattened_dict({name: parsed(config, name, value)})
+        config.update_from_flattened_dict({name: parsed(fields, name, value)})
+    _set_origin(config, origin(config)._replace(overridden=overridden, values=flatten(config)))
     return config
 
 
-def parsed(config: ConfigDict, name: str, value: Any) -> Any:
-    """`value` as the type of the field `name`."""
-    fields = flatten(config)
+def copied(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """As `override`, on a copy."""
+    _set_origin(twin := copy.deepcopy(config), origin(config))
+    return override(twin, overrides)
+
+
+def parsed(fields: Mapping[str, Any], name: str, value: Any) -> Any:
+    """`value` as the type of the field `name`, which is one of a flattened config's `fields`."""
     if name not in fields:
         raise _unknown_field(name, fields)
     if value is NO_VALUE:
@@ -187,20 +203,13 @@ def _as_type_of(old: Any, name: str, value: Any) -> Any:
         if isinstance(value, str) or _is_names(old) or is_no_list:
             raise InputError(f"{name} is a {type(old).__name__}, and cannot be set to {value!r}.")
         return value
-    parse, expected = _PARSERS[type(old)]
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    value = (
-        int(value) if type(old) is int and isinstance(value, float) and value % 1 == 0 else value
-    )
-    kind = {int: numbers.Integral, float: numbers.Real}.get(type(old), type(old))
-    try:
-        if isinstance(value, str):
-            return parse(value)
-        if isinstance(value, kind) and isinstance(value, bool) == isinstance(old, bool):
-            return type(old)(value)
-    except ValueError:
-        pass
-    raise InputError(f"{name} must be {expected}, got {value!r}.")
+    kind, value = type(old), os.fspath(value) if isinstance(value, os.PathLike) else value
+    with contextlib.suppress(ValueError):
+        if kind is int and isinstance(value, str) and "e" in value.lower():
+            return _PARSERS[int].validate_python(float(value))  # As in 1e5.
+        if kind is bool or not isinstance(value, bool):  # pydantic would take True for 1.
+            return _PARSERS[kind].validate_python(value)
+    raise InputError(f"{name} must be {_KINDS[kind]}, got {value!r}.")
 
 
 def profiled_steps(config: ConfigDict) -> range:

@@ -1,23 +1,36 @@
 """Brings the record of a stored run or an export to today's format. It computes what it did."""
 
 import copy
+import re
 from typing import Any
 
 from srwm_smt.errors import InputError
 
 FORMAT_VERSION = 2
 
-# Defaults that have changed since format 1, which a run of that format does not take on resuming.
-_NEW_DEFAULTS = {
-    "core.radius": 16.0,
-    "eval.calibrate": True,
-    "task.as_given": False,
-    "task.pooled": False,
+REPLACED_CONFIGS = {
+    "smt/keys_values_slots": ("smt/keys_values", ""),
+    "smt/needle_bptt": ("smt/needle", "with method=bptt"),
+    "smt/parity": ("formal/parity", "(with method=smt for SMT; its labels are the opposite)"),
+    "smt/stories": ("smt/text", ""),
+    "smt/tinystories": ("smt/text", ""),
+    "smt/tinystories_bptt": ("smt/text", "with method=bptt"),
 }
-_NEW_DEFAULTS_BY_TASK: dict[str, dict[str, Any]] = {
-    "data": {"eval.test_sequences": 0},
-    "series": {"smt.optimizer": "muon", "dmt.optimizer": "muon"},
-}
+"""For each removed config, the one under which its runs resume, and what else to say of that."""
+
+ANY_RECIPE = "unknown"
+"""Format 1 did not note from which config a run began."""
+# Nor did it note what the caller chose. No release changes these fields of a recipe, so they count.
+_NEVER_KEPT = re.compile(
+    r"experiment|method|seed|shard_state|profile_steps|\w+_seconds"
+    r"|.*(path|_from|\.name|\.implementation)"
+)
+
+
+def current_recipe(recipe: str) -> str:
+    """Today's name for a stored "name:variant"."""
+    name, colon, variant = recipe.partition(":")
+    return REPLACED_CONFIGS[name][0] + colon + variant if name in REPLACED_CONFIGS else recipe
 
 
 def upgraded(record: dict[str, Any], where: object) -> dict[str, Any]:
@@ -32,8 +45,14 @@ def upgraded(record: dict[str, Any], where: object) -> dict[str, Any]:
     config = copy.deepcopy(dict(record["config"]))
     for section, fields in _lacking(config).items():
         config[section] = fields | config[section]
-    own = _NEW_DEFAULTS_BY_TASK.get(config.get("task", {}).get("name"), {})
-    return record | {"config": config, "inherited": _NEW_DEFAULTS | own}
+    return record | {"config": config, "recipe": ANY_RECIPE, "chosen": _chosen(config)}
+
+
+def _chosen(config: dict[str, Any]) -> list[str]:
+    names = [f"{k}.{field}" for k, x in config.items() if isinstance(x, dict) for field in x]
+    if config.get("task", {}).get("name") == "parity":  # Its replacement has another task and core.
+        names = [name for name in names if not name.endswith(".name")]
+    return list(filter(_NEVER_KEPT.fullmatch, [*config, *names]))
 
 
 def _lacking(config: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -4,13 +4,15 @@ import importlib.metadata
 import itertools
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+import pydantic
+
 from srwm_smt import storage
-from srwm_smt.errors import InputError
+from srwm_smt.errors import InputError, summary
 from srwm_smt.migrations import FORMAT_VERSION, upgraded
 from srwm_smt.storage import PathLike
 
@@ -29,6 +31,37 @@ _NAMES = (
 )
 _SHARING_SECONDS = 60
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+class Record(pydantic.BaseModel):
+    """What config.json holds, and an exported file in part; docs/runs.md describes each entry."""
+
+    format_version: pydantic.StrictInt = FORMAT_VERSION
+    versions: dict[str, str] = {}
+    data_dir: str = ""
+    workdir: str = ""
+    additions: list[str] = []
+    encodings: dict[str, str] = {}
+    digests: dict[str, str] = {}
+    recipe: str = ""
+    """The bundled config from which the run began, if any."""
+    chosen: list[str] = []
+    """The fields whose values were the caller's, and not the library's."""
+    config: dict[str, Any]
+    """Resolved."""
+
+    @classmethod
+    def parse(cls, content: Any, where: Path) -> "Record":
+        """From what this release or an earlier one wrote."""
+        try:
+            return cls.model_validate(upgraded(content, where))
+        except pydantic.ValidationError as errors:
+            fault = "{loc[0]}: {msg}".format(**errors.errors()[0])
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            fault = f"{type(error).__name__}: {summary(error)}"
+        raise InputError(f"{where} is not a run folder or an exported run ({fault}).")
 
 
 class RunFolder:
@@ -51,10 +84,6 @@ class RunFolder:
         """Locks the folder or raises. Yields a function that raises if the lock has been lost."""
         refusal = f"Another run is training in {self.path}. Stop it, or use another folder."
         return storage.lock(self.path / ".lock", refusal)
-
-    def holds_run_files(self) -> bool:
-        """Whether anything here has a name that training would write."""
-        return any((self.path / name).exists() for name in _NAMES)
 
     def saved_steps(self) -> list[int]:
         """The steps whose save has finished, in order."""
@@ -84,41 +113,29 @@ class RunFolder:
             time.sleep(1)
         raise InputError(f"All hosts must share {self.path}: use gs:// or a shared file system.")
 
-    def read_config(self) -> dict[str, Any]:
-        """Returns config.json, after checking that this release can read the folder."""
-        record = self.read("config.json")
-        if record is None:
+    def read_record(self) -> Record:
+        """Reads config.json, and refuses a folder that this release cannot read."""
+        if (content := self.read("config.json")) is None:
             problem = "has no config.json" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} is not a run folder: it {problem}.")
-        if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
-            raise InputError(f"{self.path} is not a run folder: its config.json is not a run's.")
-        is_newer = record["format_version"] > FORMAT_VERSION
-        if not is_newer and not isinstance(record.get("config"), dict):
-            raise InputError(f"{self.path / 'config.json'} has no config section.")
-        return upgraded(record, self.path)
+        return Record.parse(content, self.path)
 
-    def write_config(
-        self,
-        config: dict[str, Any],
-        data_dir: Path,
-        additions: Sequence[str] = (),
-        encodings: Mapping[str, str] | None = None,
-        digests: Mapping[str, str] | None = None,
-        inherited: Mapping[str, Any] | None = None,
-    ) -> None:
-        """Writes config.json: the resolved config, and the versions, data and code it used."""
-        record = {
-            "format_version": FORMAT_VERSION,
-            "versions": {x: installed(x) or "not installed" for x in ("srwm_smt", *LIBRARIES)},
-            "data_dir": str(data_dir),
-            "additions": list(additions),
-            "encodings": dict(encodings or {}),
-            "digests": dict(digests or {}),
-            "inherited": dict(inherited or {}),
-            "workdir": str(storage.absolute(self.path)),
-            "config": config,
-        }
-        self.write("config.json", record)
+    def read_config(self) -> dict[str, Any]:
+        """`read_record`, as a dictionary."""
+        return self.read_record().model_dump()
+
+    def began(self) -> Record | None:
+        """The record of the run to resume, if any. It refuses a folder with someone's files."""
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file, not a folder.")
+        record = self.read_record() if any((self.path / x).exists() for x in _NAMES) else None
+        return record if self.saved_steps() else None
+
+    def write_record(self, record: Record) -> None:
+        """Writes config.json, with the versions in use and the folder's present place."""
+        versions = {x: installed(x) or "not installed" for x in ("srwm_smt", *LIBRARIES)}
+        here = {"versions": versions, "workdir": str(storage.absolute(self.path))}
+        self.write("config.json", record.model_dump() | here)
 
     def read_kept(self) -> dict[str, str]:
         """The text of the files that the model needs beside its weights, by name."""

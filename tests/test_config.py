@@ -1,15 +1,18 @@
-import copy
+import functools
 
 import pytest
 
 from srwm_smt import InputError, config, load_config, train
 from srwm_smt.fewshot import experiment as fewshot
+from srwm_smt.migrations import REPLACED_CONFIGS
 from srwm_smt.nn.cores import CORES
 from srwm_smt.rl import experiment as rl
 from srwm_smt.runs import methods, resuming
 from srwm_smt.smt import experiment as smt
 from srwm_smt.smt import register_task
 from tests.helpers import own_files
+
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize("variant", config.VARIANTS)
@@ -18,18 +21,15 @@ def test_every_bundled_config_passes_its_checks(name, variant, tmp_path):
     resolved = methods.resolve(load_config(f"{name}:{variant}", own_files(name, tmp_path)))
     folder = name.partition("/")[0]
     assert resolved.experiment == folder.replace("formal", "smt")
-    assert (resolved.get("method") == "bptt") == (name.endswith("_bptt") or folder == "formal")
+    assert (resolved.get("method") == "bptt") == (folder == "formal")
 
 
-@pytest.mark.parametrize("variant", config.VARIANTS)
-@pytest.mark.parametrize("name", ["smt/needle", "smt/tinystories"])
-def test_a_baseline_has_the_same_model_and_task(name, variant):
-    ours, baseline = (load_config(f"{name}{suffix}:{variant}") for suffix in ("", "_bptt"))
-    for section in ("model", "task", "eval"):
-        assert ours[section].to_dict() == baseline[section].to_dict()
+def test_each_removed_config_is_gone_and_its_replacement_is_not():
+    assert not REPLACED_CONFIGS.keys() & config.bundled()
+    assert {name for name, _ in REPLACED_CONFIGS.values()} <= config.bundled().keys()
 
 
-@pytest.mark.parametrize("name", ["needle", "copy", "stack", "keys_values", "modular", "parity"])
+@pytest.mark.parametrize("name", ["needle", "copy", "stack", "modular"])
 def test_bptt_sees_as_many_sequences_as_smt_and_dmt(name):
     found = load_config(f"smt/{name}")
     smt, dmt, bptt = (x.steps * x.batch_size for x in (found.smt, found.dmt, found.bptt))
@@ -56,6 +56,7 @@ def test_sizes_follow_the_length_unless_set():
     ("name", "overrides", "message"),
     [
         ("smt/neddle", {}, "Unknown config 'smt/neddle'. Did you mean 'smt/needle'"),
+        ("smt/needle_bptt:smoke", {}, "has been removed. Use smt/needle with method=bptt"),
         ("needle", {}, "Did you mean 'smt/needle'"),
         ("smt/needle:smok", {}, "Did you mean 'smoke'"),
         ("mine.py:cpu", {}, "mine.py does not exist"),
@@ -86,7 +87,11 @@ def test_mistakes_are_named(name, overrides, message):
 
 
 @pytest.mark.parametrize(
-    "name", ["smt/needle_srwm", "smt/keys_values", "fewshot/delayed", "rl/procgen_easy"]
+    "name",
+    [
+        "smt/needle_srwm",
+        *(slow(name) for name in ("smt/keys_values", "fewshot/delayed", "rl/procgen_easy")),
+    ],
 )
 def test_every_field_refuses_an_absurd_value_before_a_model_is_built(
     name, tmp_path, monkeypatch, request
@@ -106,7 +111,7 @@ def test_every_field_refuses_an_absurd_value_before_a_model_is_built(
         names_data |= field.endswith(("data.encoding", "data.columns"))  # Checked with the table.
         for bad in [] if names_data else absurd[type(value)]:
             try:
-                changed = config.override(copy.deepcopy(base), {field: bad})
+                changed = config.copied(base, {field: bad})
                 methods.experiment(methods.resolve(changed), tmp_path)
             except InputError:
                 continue
@@ -152,7 +157,7 @@ def test_a_whole_number_may_be_written_with_an_exponent():
         ("rl/recall", {"core": {"name": "deltanet", "radius": 2.0}}, "Leave it at 16.0"),
         ("smt/needle", {"core": {"gates": 1}}, "The core 'memory' does not use core.gates"),
         ("smt/needle_srwm", {"model": {"updater": "gru"}}, "'srwm' does not use model.updater"),
-        ("smt/tinystories", {"task": {"encodign": "gbk"}}, "Did you mean 'task.encoding'"),
+        ("smt/text", {"task": {"encodign": "gbk"}}, "Did you mean 'task.encoding'"),
         ("smt/needle", {"task": {"depth": 3}}, "The task 'needle' does not use task.depth"),
         ("smt/needle", {"task": {"name": "own", "dealy": 3}}, "Did you mean 'task.delay'"),
     ],

@@ -13,6 +13,7 @@ from srwm_smt import InputError, allocator, cli, config, load_config
 from srwm_smt.cli import cores
 from tests.helpers import TINY
 
+BPTT = TINY | {"method": "bptt"}
 FLAGS = "# A comment\n--config=smt/needle:smoke\n\n--config.seed=3\n--config.smt.steps=5\n"
 
 
@@ -56,22 +57,23 @@ def test_jaxs_flags_take_effect():
 NAN_LOSS = """
 import jax.numpy as jnp
 from srwm_smt import cli
-from srwm_smt.smt import core_objectives
-
-core_objectives.bptt_loss = lambda rnn, batch, *_: (jnp.log(-1.0 - batch.inputs.sum()), {})
+from srwm_smt.training.additions import Additions
+to, nan = Additions.to, Additions(extra_loss=lambda _, x, __: jnp.log(-1.0 - x.inputs.sum()))
+Additions.to = lambda _, *phase: to(nan, *phase)
 cli.main()
 """
 
 
+@pytest.mark.slow
 def test_a_command_uses_every_core_and_jax_debug_nans_finds_the_operation(tmp_path):
-    flags = ["--config=smt/needle_bptt", *(f"--config.{k}={v}" for k, v in TINY.items())]
+    flags = ["--config=smt/needle", *(f"--config.{k}={v}" for k, v in BPTT.items())]
     flags += [f"--workdir={tmp_path}", "--jax_debug_nans", "--jax_disable_most_optimizations"]
     command = [sys.executable, "-c", NAN_LOSS, "train", *flags]
     printed = subprocess.run(command, capture_output=True, text=True).stderr
-    count = cores.device_count([load_config("smt/needle_bptt", TINY)], len(os.sched_getaffinity(0)))
+    count = cores.device_count([load_config("smt/needle", BPTT)], len(os.sched_getaffinity(0)))
     assert f"Devices: {count} × CPU" in printed
     assert "FloatingPointError" in printed
-    assert 'File "<string>", line 6' in printed
+    assert 'File "<string>", line 5' in printed
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,9 @@ def project(tmp_path, monkeypatch):
     return path
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "a.pdf")) for x in WRITERS]
+)
 def test_an_output_replaces_only_its_own_kind(name, project):
     (project / name).write_bytes(OWN)
     with pytest.raises(InputError):

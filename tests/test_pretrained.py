@@ -31,6 +31,7 @@ def test_they_and_the_bundled_configs_are_bounded_but_for_the_papers():
 
 
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.slow
 def test_parity_makes_no_error_in_a_million_steps():
     bits = np.random.default_rng(0).random((4, 10**6)) < np.array([[0.5], [0.5], [0], [1]])
     logits, _ = jax.jit(srwm_smt.load("pretrained:parity").model.__call__)(bits.astype(np.int32))
@@ -38,6 +39,7 @@ def test_parity_makes_no_error_in_a_million_steps():
 
 
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.slow
 def test_omniglot_still_knows_its_classes_after_ten_thousand_examples(real_data):
     run, rng = (
         srwm_smt.load("pretrained:omniglot", data_dir=real_data("omniglot")),

@@ -1,5 +1,6 @@
 """Streaming, exported files, a user's additions to training, and cores outside NNX."""
 
+import functools
 import json
 import shutil
 
@@ -14,15 +15,16 @@ from flax import nnx
 
 import srwm_smt
 from srwm_smt import InputError, cli, nn, tensor_files
-from srwm_smt.run_folder import RunFolder
+from srwm_smt.run_folder import Record, RunFolder
 from srwm_smt.training.additions import Additions
 from tests.helpers import ROOT, TINY, assert_close, damaged, normal
 from tests.training import regression
 
 FORMAT_1 = ROOT / "tests/formats/1"
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("method", ["smt", "fewshot", "rl"])
+@pytest.mark.parametrize("method", ["smt", slow("fewshot"), slow("rl")])
 def test_an_exported_model_streams_across_a_saved_state_to_the_same_outputs(method, tmp_path):
     file, saved = tmp_path / "model.safetensors", tmp_path / "state.safetensors"
     cli.main(["export", f"--workdir={FORMAT_1 / method}", f"--output={file}"])
@@ -40,7 +42,7 @@ def test_an_exported_model_streams_across_a_saved_state_to_the_same_outputs(meth
     assert_close(np.stack(outputs, 1), np.array(recorded["outputs"]))
     with pytest.raises(InputError, match="another model's or batch's state"):
         nn.load_state(saved, run.model.initial_state(7))
-    with pytest.raises(InputError, match="not an exported run"):
+    with pytest.raises(InputError, match="or an exported run"):
         srwm_smt.load(saved)
     with pytest.raises(InputError, match="a batch of inputs"):
         run.step(3)
@@ -74,14 +76,15 @@ def test_an_optimiser_a_loss_and_a_metric_join_training_and_are_needed_to_resume
         "extra_loss": lambda model, batch, phase: 1e6 * weights(model),
         "extra_metrics": lambda model, batch, phase: {f"sum_{phase}": weights(model)},
     }
-    changes = TINY | {"bptt.schedule": "constant", "bptt.learning_rate": 0.01}
-    run = srwm_smt.train("smt/needle_bptt", tmp_path, changes, **own)
+    changes = TINY | {"method": "bptt", "core.name": "lstm", "core.layers": 1}
+    changes |= {"bptt.schedule": "constant", "bptt.learning_rate": 0.01}
+    run = srwm_smt.train("smt/needle", tmp_path, changes, **own)
     lines = RunFolder(tmp_path).read_metrics()[:3]
     sums = [line["bptt/sum_bptt"] for line in lines]
     assert_close(np.diff(sums), np.full(2, -0.01 * run.model.head.linear.kernel.size))
     assert_close([line["bptt/extra_loss"] / 1e6 for line in lines], sums)
     with pytest.raises(InputError, match="began with optimizer and extra_loss, and now has neit"):
-        srwm_smt.train("smt/needle_bptt", tmp_path, changes)
+        srwm_smt.train("smt/needle", tmp_path, changes)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def test_a_mistake_in_an_addition_is_named(tmp_path, additions, message):
         regression.train(tmp_path, phases=[Additions(**additions).to(regression.FIRST, dict)])
 
 
-@pytest.mark.parametrize("core", [nn.SRWM, nn.LSTM, nn.CausalTransformer])
+@pytest.mark.parametrize("core", [nn.SRWM, *(slow(x) for x in (nn.LSTM, nn.CausalTransformer))])
 def test_a_core_computes_the_same_from_linen_and_as_functions(core):
     settings = {"layers": 1} | ({} if core is nn.LSTM else {"heads": 2})
     settings |= {"window": 4} if core is nn.CausalTransformer else {}
@@ -122,7 +125,7 @@ def test_a_comparison_gives_the_spread_of_runs_that_differ_in_their_seed(tmp_pat
     for i, (seed, dtype) in enumerate([(0, "float32"), (1, "float32"), (2, "bfloat16")]):
         folder = RunFolder(shutil.copytree(FORMAT_1 / "smt", tmp_path / str(i)))
         changes = {"seed": seed, "dtype": dtype, "log_every": i}
-        folder.write_config(folder.read_config()["config"] | changes, tmp_path)
+        folder.write_record(Record(config=folder.read_record().config | changes))
         folder.write("results.json", {"finished": True, "test/loss": 1.0 + 2 * i})
         folder.metrics.unlink()
     page = srwm_smt.report(sorted(tmp_path.iterdir()), tmp_path).read_text("utf-8")

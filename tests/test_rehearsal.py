@@ -1,5 +1,6 @@
 """What happens before the first step: tracing, compiling and refusing what cannot fit."""
 
+import functools
 import resource
 import subprocess
 import sys
@@ -18,6 +19,8 @@ from srwm_smt.smt import evaluation
 from srwm_smt.smt import experiment as smt
 from srwm_smt.training import memory
 from tests.helpers import TINY, pattern_files, write_files
+
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
 
 @pytest.fixture
@@ -42,14 +45,14 @@ def smoke(tmp_path):
     [
         ("smt/needle", "model.width", 10**6, "The model"),
         ("smt/needle", "smt.batch_size", 10**8, "A step of smt"),
-        ("smt/needle", "dmt.batch_size", 10**8, "A step of dmt"),
-        ("smt/needle", "task.length", 10**5, "A step of smt"),
-        ("smt/needle", "eval.batch_size", 10**8, "The evaluation"),
+        slow("smt/needle", "dmt.batch_size", 10**8, "A step of dmt"),
+        slow("smt/needle", "task.length", 10**5, "A step of smt"),
+        slow("smt/needle", "eval.batch_size", 10**8, "The evaluation"),
         ("fewshot/fc100", "model.width", 2**20, "The model"),
-        ("fewshot/fc100", "train.batch_size", 10**9, "A step of train"),
-        ("fewshot/fc100", "eval.batch_size", 10**9, "The evaluation"),
+        slow("fewshot/fc100", "train.batch_size", 10**9, "A step of train"),
+        slow("fewshot/fc100", "eval.batch_size", 10**9, "The evaluation"),
         ("rl/recall", "model.features", 10**9, "The model"),
-        ("rl/recall", "train.batch_size", 10**9, "A step of train"),
+        slow("rl/recall", "train.batch_size", 10**9, "A step of train"),
     ],
 )
 def test_what_plainly_cannot_fit_is_refused_with_nothing_written(
@@ -70,6 +73,7 @@ def test_the_compilers_count_refuses_what_the_shapes_let_through(smoke, tmp_path
     assert not (tmp_path / "run/checkpoints").exists()
 
 
+@pytest.mark.slow
 def test_a_limit_on_the_process_counts_and_the_command_prints_one_line(tmp_path):
     limited = f"import resource; resource.setrlimit({resource.RLIMIT_AS}, (8 * 10**9,) * 2)"
     program = f"{limited}; from srwm_smt import cli; cli.main()"
@@ -100,18 +104,19 @@ def test_a_module_that_reads_its_own_random_numbers_is_still_built():
     np.testing.assert_allclose(w @ w.T, np.eye(3), atol=1e-5)
 
 
-@pytest.mark.parametrize(("module", "name"), [(evaluation, "batch_sums"), (smt, "generate")])
+@pytest.mark.parametrize(("module", "name"), [(evaluation, "batch_sums"), slow(smt, "generate")])
 def test_a_fault_at_the_end_of_a_run_shows_at_its_start(smoke, tmp_path, monkeypatch, module, name):
     monkeypatch.setattr(module, name, lambda *_, **__: 1 / 0)
     # This task continues a prompt, so its report samples.
     (tmp_path / "book.txt").write_text("the cat sat on the mat. " * 100)
-    changes = {"task.path": tmp_path / "book.txt", "model.context": 4, "dmt.rollout": 5}
+    changes = {"task.path": tmp_path / "book.txt", "model.context": 4, "smt.splits": 2}
+    changes |= {"dmt.rollout": 5, "dmt.truncate": 2}
     with pytest.raises(ZeroDivisionError):
-        srwm_smt.train("smt/tinystories", tmp_path / "run", TINY | changes)
+        srwm_smt.train("smt/text", tmp_path / "run", TINY | changes)
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("name", ["smt/needle", "fewshot/fc100", "rl/recall"])
+@pytest.mark.parametrize("name", ["smt/needle", slow("fewshot/fc100"), slow("rl/recall")])
 def test_the_model_is_not_compiled_again_after_the_rehearsal(
     smoke, tmp_path, monkeypatch, caplog, capsys, name
 ):

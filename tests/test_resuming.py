@@ -12,7 +12,10 @@ import pytest
 
 import srwm_smt
 from srwm_smt import InputError, cli, load_config, storage
+from srwm_smt import config as configs
 from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs.preparing import prepare
+from srwm_smt.training import checkpoints
 from tests.bucket import bucket  # noqa: F401
 from tests.helpers import TINY, assert_close, logged
 
@@ -64,6 +67,7 @@ def test_a_disk_with_no_locks_refuses_a_second_run_but_not_a_killed_one(tmp_path
     assert not (tmp_path / ".lock").exists()
 
 
+@pytest.mark.slow
 def test_muon_resumes_with_its_state_sharded(tmp_path):
     muon = {"smt.optimizer": "muon", "smt.schedule": "constant", "smt.warmup_share": 0.0}
     muon |= {"smt.steps": 4, "smt.eval_every": 0, "dmt.steps": 0, "shard_state": True}
@@ -72,6 +76,7 @@ def test_muon_resumes_with_its_state_sharded(tmp_path):
     assert_close(resumed._params, whole._params, 1e-6)
 
 
+@pytest.mark.slow
 def test_the_current_phase_grows_under_the_schedule_that_it_began_with(tmp_path):
     long = {"smt.schedule": "inverse_sqrt", "smt.warmup_share": 0.5, "smt.eval_every": 0}
     long |= {"smt.steps": 6, "dmt.steps": 0}
@@ -98,6 +103,98 @@ def test_any_other_change_of_length_is_refused(copy, changes, message):
     assert (copy / "results.json").exists()
 
 
+RECIPE = """
+from srwm_smt.smt import recipes
+
+def get_config(variant):
+    config = recipes.own_task("needle", variant, length=8, symbols=4)
+    config.model.context = config.task.get_oneway_ref("length") // {0}
+    config.smt.learning_rate = {0}e-3
+    return config
+"""
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Replaces the bundled configs by one, whose recipe depends on a version."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(checkpoints, "read_progress", lambda _: checkpoints.Progress(phase="smt"))
+
+    def install(version, name="smt/old"):
+        (tmp_path / "recipe.py").write_text(RECIPE.format(version))
+        monkeypatch.setattr(configs, "bundled", lambda: {name: tmp_path / "recipe.py"})
+
+    install(1)
+    return install
+
+
+def launch(config, **changes):
+    """The config that `train` would use. It leaves a record, and the mark of a checkpoint."""
+    folder = RunFolder.at("run")
+    config = load_config(config, changes) if isinstance(config, str) else config
+    config, _, record = prepare(config, folder, folder.path)
+    folder.write_record(record)
+    (folder.checkpoints / "1").mkdir(parents=True, exist_ok=True)
+    return config.to_dict()
+
+
+def test_a_run_keeps_its_settings_under_a_new_or_renamed_recipe(release, monkeypatch):
+    own = {"task.length": 16, "seed": 1}
+    began = launch("smt/old", **own, time_budget_seconds=1)
+    release(2)
+    with pytest.warns(UserWarning, match=r"model\.context=16, smt\.learning_rate=0\.001\.$"):
+        assert launch("smt/old", **own) == began | {"time_budget_seconds": 0}
+    release(4, "smt/new")
+    monkeypatch.setitem(configs.REPLACED_CONFIGS, "smt/old", ("smt/new", ""))
+    with pytest.warns(UserWarning, match="keeps what it began with"):
+        assert launch("smt/new", **own) == began | {"time_budget_seconds": 0}
+
+
+@pytest.mark.usefixtures("release")
+def test_the_callers_own_changes_are_refused():
+    launch("smt/old", seed=1)
+    edited = load_config("smt/old", {"seed": 1})
+    edited.model.width = 16
+    for config, message in [
+        (load_config("smt/old"), "seed was 1 and is now 0"),
+        (load_config("smt/old", {"seed": 2}), "seed was 1 and is now 2"),
+        (load_config("smt/old:paper", {"seed": 1}), "model.width was 32 and is now 256"),
+        (edited, "model.width was 32 and is now 16"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            launch(config)
+
+
+def test_an_edit_to_ones_own_file_is_refused(release):
+    launch("recipe.py")
+    release(2)
+    with pytest.raises(InputError, match=r"smt\.learning_rate was 0\.001 and is now 0\.002"):
+        launch("recipe.py")
+
+
+def test_a_file_that_loads_a_bundled_config_owns_what_it_sets(release, tmp_path):
+    text = "import srwm_smt\nget_config = lambda _: srwm_smt.load_config('smt/old', {})"
+    (tmp_path / "mine.py").write_text(text.format({"model.width": 16}))
+    began = launch("mine.py")
+    release(2)
+    with pytest.warns(UserWarning, match="keeps what it began with"):
+        assert launch("mine.py") == began
+    (tmp_path / "mine.py").write_text(text.format({}))
+    release(1)
+    with pytest.raises(InputError, match=r"model\.width was 16 and is now 32"):
+        launch("mine.py")
+
+
+@pytest.mark.filterwarnings("error:The run keeps")
+def test_a_phase_grows_with_one_that_it_follows(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(checkpoints, "read_progress", lambda _: checkpoints.Progress(phase="bptt"))
+    was = launch("smt/needle", method="bptt", **{"smt.steps": 10})["bptt"]["steps"]
+    for _ in range(2):
+        now = launch("smt/needle", method="bptt", **{"smt.steps": 15})["bptt"]
+        assert (now["steps"], now["schedule_steps"]) == (was + 5, was)
+
+
 def test_steps_past_the_end_of_a_decay_train(copy):
     before = srwm_smt.load(copy)
     longer = train(copy, **{"dmt.steps": 9})
@@ -105,6 +202,7 @@ def test_steps_past_the_end_of_a_decay_train(copy):
     assert longer.results["valid/drift"] < before.results["valid/drift"]
 
 
+@pytest.mark.slow
 def test_a_refused_change_comes_with_a_command_that_trains_it(copy):
     with pytest.raises(InputError, match="To start afresh: srwm-smt train") as refusal:
         train(copy, **{"smt.steps": 4})
@@ -121,6 +219,7 @@ def test_the_diagnosis_ends_with_a_command_that_follows_its_advice(tmp_path):
     assert second["smt"]["steps"] == 6
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket_resumes_and_opens_as_a_local_one(finished, bucket):  # noqa: F811
     workdir = f"{bucket}/runs/a"
     assert not train(workdir, time_budget_seconds=1e-9).results["finished"]

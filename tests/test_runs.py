@@ -16,6 +16,7 @@ from srwm_smt import InputError, cli, load_config
 from srwm_smt.ops import cpu, dispatch, selection
 from tests.helpers import TINY, logged
 
+BPTT = TINY | {"method": "bptt"}
 PROMPT = "<script>alert(1)</script> é"
 
 
@@ -37,13 +38,14 @@ def overrides(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "book.txt"
     path.write_text("the cat sat on the mat. " * 100)
     windows = {"model.context": 4, "smt.splits": 2, "dmt.rollout": 5, "bptt.rollout": 5}
+    windows |= {"smt.future": 2, "dmt.truncate": 2}
     return TINY | windows | {"task.path": path, "task.prompt": PROMPT}
 
 
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory, overrides):
     path = tmp_path_factory.mktemp("runs") / "<b>whole"
-    srwm_smt.train(load_config("smt/tinystories", overrides), path)
+    srwm_smt.train(load_config("smt/text", overrides), path)
     return path
 
 
@@ -85,7 +87,7 @@ def test_sample_continues_a_prompt_by_its_seed(workdir, capsys):
 def test_a_run_stopped_in_smt_resumes_through_dmt_to_the_same_weights(
     workdir, overrides, tmp_path, capsys
 ):
-    train = ("train", "--config=smt/tinystories", f"--workdir={tmp_path}")
+    train = ("train", "--config=smt/text", f"--workdir={tmp_path}")
     stopped = command(capsys, *train, **overrides, time_budget_seconds=1e-9)
     assert "time budget ran out at step 1" in stopped.err
     assert "has not finished" in (tmp_path / "report.html").read_text()
@@ -103,7 +105,7 @@ def test_a_run_stopped_in_smt_resumes_through_dmt_to_the_same_weights(
 
 def test_dmt_from_a_shared_teacher_is_the_same_dmt(workdir, overrides, tmp_path):
     def train(name, **changes):
-        return srwm_smt.train(load_config("smt/tinystories", overrides | changes), tmp_path / name)
+        return srwm_smt.train(load_config("smt/text", overrides | changes), tmp_path / name)
 
     train("teacher", **{"dmt.steps": 0})
     student = train("student", init_from=tmp_path / "teacher")
@@ -117,7 +119,7 @@ def test_dmt_from_a_shared_teacher_is_the_same_dmt(workdir, overrides, tmp_path)
 @pytest.mark.slow
 def test_an_srwm_trains_in_bfloat16_and_logs_its_norm(workdir, tmp_path, capsys):
     changes = {"core.name": "srwm", "core.layers": 1, "dtype": "bfloat16", "bptt.accumulate": 2}
-    run = srwm_smt.train(load_config("smt/needle_bptt", TINY | changes), tmp_path / "srwm")
+    run = srwm_smt.train(load_config("smt/needle", BPTT | changes), tmp_path / "srwm")
     lines = logged(tmp_path / "srwm")
     assert [line["bptt/max_fast_weight_norm"] > 1 for line in lines[:3]] == [True] * 3
     assert re.fullmatch(r"3 0 7 0 → \d+", run.sample("3 0 7 0"))
@@ -131,6 +133,7 @@ def test_an_srwm_trains_in_bfloat16_and_logs_its_norm(workdir, tmp_path, capsys)
     assert "bptt/max_fast_weight_norm" in page
 
 
+@pytest.mark.slow
 def test_training_falls_back_from_a_wrong_kernel(tmp_path, monkeypatch):
     if cpu.missing():
         pytest.skip("the CPU kernel is not built")
@@ -138,10 +141,10 @@ def test_training_falls_back_from_a_wrong_kernel(tmp_path, monkeypatch):
     monkeypatch.setattr(cpu, "srwm", lambda x, *rest, **options: kernel(2 * x, *rest, **options))
     monkeypatch.setattr(selection, "failed", {})
     monkeypatch.setattr(dispatch, "_compiled", dispatch._compiled.__wrapped__)
-    changes = TINY | {"core.name": "srwm", "core.layers": 1}
+    changes = BPTT | {"core.name": "srwm", "core.layers": 1}
     with pytest.warns(RuntimeWarning, match="falls back to `scan`"):
-        run = srwm_smt.train(load_config("smt/needle_bptt", changes), tmp_path / "auto")
-    config = load_config("smt/needle_bptt", changes | {"core.implementation": "scan"})
+        run = srwm_smt.train(load_config("smt/needle", changes), tmp_path / "auto")
+    config = load_config("smt/needle", changes | {"core.implementation": "scan"})
     expected = srwm_smt.train(config, tmp_path / "scan").results["test/loss"]
     assert run.results["test/loss"] == pytest.approx(expected, rel=1e-5)
 
@@ -175,7 +178,7 @@ class Leaky(nn.Core):
 nn.register_core("leaky", Leaky)
 
 def get_config(variant):
-    config = srwm_smt.load_config(f"smt/needle_bptt:{variant}").unlock()
+    config = srwm_smt.load_config(f"smt/needle:{variant}", {"method": "bptt"}).unlock()
     config.core.update(name="leaky", keep=0.5)
     return config
 """
@@ -201,7 +204,7 @@ def test_a_users_core_trains_and_a_new_process_needs_its_config(tmp_path, capsys
 
 def test_a_changed_config_is_refused_by_field(workdir, overrides, capsys):
     before = (workdir / "config.json").read_bytes()
-    train = ("train", "--config=smt/tinystories", f"--workdir={workdir}")
+    train = ("train", "--config=smt/text", f"--workdir={workdir}")
     assert "seed was 0 and is now 1" in failure(capsys, *train, **overrides, seed=1)
     assert (workdir / "config.json").read_bytes() == before
 
@@ -215,7 +218,7 @@ def test_someone_elses_files_are_left_alone(tmp_path, capsys):
 
 def test_missing_data_says_where_it_goes_and_writes_nothing(tmp_path, capsys):
     flags = (f"--workdir={tmp_path / 'run'}", f"--data_dir={tmp_path}")
-    message = failure(capsys, "train", "--config=smt/tinystories:smoke", *flags)
+    message = failure(capsys, "train", "--config=smt/text:smoke", *flags)
     assert str(tmp_path / "tinystories") in message
     assert "--config.task.path" in message
     assert not list(tmp_path.iterdir())
@@ -255,4 +258,4 @@ def test_help_lists_commands_flags_and_configs(capsys):
     assert "sample" in command(capsys, "--help").out
     assert "--temperature" in command(capsys, "sample", "--help").out
     assert "`srwm-smt configs`" in command(capsys, "train", "--help").out
-    assert "smt/needle_bptt" in command(capsys, "configs").out
+    assert "smt/needle" in command(capsys, "configs").out

@@ -8,6 +8,9 @@ import numpy as np
 import pytest
 
 import srwm_smt
+from srwm_smt.config import flatten
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs.preparing import prepare
 from tests.helpers import ROOT, assert_close
 from tests.stored import CASES
 
@@ -24,6 +27,7 @@ def test_the_first_folders_answer_as_they_did(method, tmp_path):
     assert "has not finished" in srwm_smt.report(copy).read_text()
 
 
+@pytest.mark.slow
 def test_one_of_the_first_folders_resumes(tmp_path, capsys):
     copy = shutil.copytree(FIRST / "smt", tmp_path / "smt")
     config = srwm_smt.load(copy).config
@@ -59,18 +63,55 @@ def test_a_stored_run_does_not_take_a_changed_field_in_silence():
         CASES["formal"].train("formal", **{"core.radius": 16})
 
 
+def prepared(name, overrides, path, data=None):
+    return prepare(srwm_smt.load_config(name, overrides), RunFolder.at(path), ROOT, data).config
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.parametrize("name", CASES)
+def test_the_same_command_gives_a_stored_run_its_own_config(name):
+    case = CASES[name]
+    with pytest.warns(UserWarning, match=r"keeps what it began with: .*core\.radius=0\.0"):
+        config = flatten(prepared(case.config, case.overrides, name, case.data()))
+    stored = flatten(json.loads((SECOND / name / "config.json").read_text())["config"])
+    found = json.loads(json.dumps({field: config[field] for field in stored}))
+    differing = {field for field in stored if found[field] != stored[field]}
+    assert differing - {"task.path"} == {"time_budget_seconds"}
+
+
+@pytest.mark.filterwarnings("ignore:The run keeps")
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("formal/parity", "task.name was 'needle'"), ("rl/recall", "experiment was 'smt'")],
+)
+def test_another_config_does_not_take_over_a_stored_run(name, message):
+    with pytest.raises(srwm_smt.InputError, match=message):
+        prepared(name, {}, FIRST / "smt")
+
+
+def test_a_run_of_a_removed_config_resumes_under_its_replacement(tmp_path):
+    folder = RunFolder(shutil.copytree(FIRST / "smt", tmp_path / "run"))
+    content = folder.read("config.json")
+    content["config"]["task"] = task = {"name": "parity", "length": 8}
+    folder.write("config.json", content)
+    with pytest.warns(UserWarning, match=r"task\.name='parity'"):
+        config = prepared("formal/parity", {"method": "smt"}, folder.path)
+    assert (config.task.to_dict(), config.core.name) == (task, "memory")
+
+
 @pytest.mark.usefixtures("project")
 def test_weights_bring_their_radius_to_a_new_run():
     start = {"init_from": "formal.safetensors"}
+    case = CASES["formal"]
     with pytest.warns(UserWarning, match=r"core\.radius is 0\.0"):
-        CASES["formal"].train("tuned", **start, time_budget_seconds=1e-9)
-    assert CASES["formal"].train("tuned", **start).config.core.radius == 0
+        case.train("tuned", **start, time_budget_seconds=1e-9)
+    with pytest.warns(UserWarning, match=r"keeps what it began with: core\.radius=0\.0\.$"):
+        assert prepared(case.config, case.overrides | start, "tuned").core.radius == 0
     with pytest.raises(srwm_smt.InputError, match=r"trained with core\.radius=0\.0"):
         CASES["formal"].train("bounded", **start, **{"core.radius": 16})
     srwm_smt.load("formal", overrides={"core.radius": 16}).export("bounded.safetensors")
-    assert (
-        CASES["formal"].train("bounded", init_from="bounded.safetensors").config.core.radius == 16
-    )
+    bounded = case.overrides | {"init_from": "bounded.safetensors"}
+    assert prepared(case.config, bounded, "bounded").core.radius == 16
 
 
 @pytest.mark.usefixtures("project")
@@ -81,7 +122,10 @@ def test_a_stored_agent_acts_on_its_environments_own_observations():
 
 
 @pytest.mark.usefixtures("project")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:The run keeps")
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "text")) for x in CASES]
+)
 def test_the_same_command_resumes_with_the_settings_that_it_began_with(name):
     began = srwm_smt.load(name).config.to_dict()
     CASES[name].train(name, time_budget_seconds=1e-9)  # Which writes its record again.

@@ -5,11 +5,13 @@ import pytest
 
 import srwm_smt
 from srwm_smt import DivergenceError, InputError, cli, load_config
+from srwm_smt.config import copied
 from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs.preparing import prepare
 from srwm_smt.sweeps import grid, launch
 from tests.helpers import TINY
 
-CONFIG = "smt/needle_bptt"
+CONFIG = "formal/parity"
 RATE = "bptt.learning_rate"
 
 
@@ -21,7 +23,7 @@ def trained(monkeypatch):
     def train(config, workdir, data_dir):
         configs.append(config)
         folder, rate = RunFolder(workdir), config[RATE]
-        folder.write_config(config.to_dict(), workdir)
+        folder.write_record(prepare(copied(config, {}), folder, workdir).record)
         if rate == 0.5 and config.seed:
             raise DivergenceError("Too fast.")
         (folder.checkpoints / "1").mkdir(parents=True, exist_ok=True)
@@ -35,6 +37,12 @@ def trained(monkeypatch):
     return configs
 
 
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing takes most of a sweep's time here."""
+    monkeypatch.setattr("srwm_smt.reports.plots.dots", lambda *_: "")
+
+
 def table(folder):
     with (folder / "results.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -43,6 +51,7 @@ def table(folder):
 GRID = {"over": {"task.length": [8, 16]}, "tune": {RATE: [0.1, 0.2, 0.5]}, "seeds": [0, 1]}
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_validation_picks_among_the_settings_that_never_diverged(trained, tmp_path):
     found = srwm_smt.sweep(CONFIG, tmp_path, **GRID, success=0.9)
     picked = [row for row in found.settings if row["picked"]]
@@ -60,6 +69,7 @@ def test_validation_picks_among_the_settings_that_never_diverged(trained, tmp_pa
     assert len(trained) == 12
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_shards_share_the_cells_and_new_values_add_to_them(trained, tmp_path, capsys):
     command = ["sweep", f"--config={CONFIG}", f"--workdir={tmp_path}", "--seeds=0,1"]
     cli.main([*command, f"--tune={RATE}=1e-1,2e-1", "--shard=1/3"])

@@ -12,6 +12,8 @@ import pytest
 
 import srwm_smt
 from srwm_smt import InputError, smt
+from srwm_smt.run_folder import RunFolder
+from srwm_smt.runs.preparing import prepare
 from srwm_smt.smt import recipes
 from srwm_smt.smt.tasks import TASKS
 from tests.helpers import TINY
@@ -48,6 +50,15 @@ def test_a_renamed_project_evaluates_and_resumes(project, trained):
     assert srwm_smt.train("smt/text:smoke", "run", OWN | {"bptt.steps": 4}).results["step"] == 4
 
 
+def test_other_data_is_refused_and_the_same_data_may_move(project):
+    shutil.copy("stories.jsonl", "kept.jsonl")
+    write_stories(project / "stories.jsonl", STORIES[::-1])
+    with pytest.raises(InputError, match=r"stories\.jsonl is not the data"):
+        srwm_smt.train("smt/text:smoke", "run", OWN)
+    moved = srwm_smt.load_config("smt/text:smoke", OWN | {"task.path": "kept.jsonl"})
+    assert prepare(moved, RunFolder.at("run"), project).config.task.path.endswith("kept.jsonl")
+
+
 def test_bits_per_byte_count_the_bytes_of_the_tokens(project):
     run = srwm_smt.load("run", overrides={"eval.test_sequences": 0})
     results, test = run.evaluate(), smt.task_sequences(run.config, "test")
@@ -57,6 +68,7 @@ def test_bits_per_byte_count_the_bytes_of_the_tokens(project):
     assert results["test/bits_per_byte"] == pytest.approx(bits / size, rel=0.02)
 
 
+@pytest.mark.slow
 def test_other_data_is_refused_in_training_and_named_in_evaluation(project):
     shutil.copy("stories.jsonl", "kept.jsonl")
     srwm_smt.train("smt/text:smoke", "run", OWN)
@@ -68,6 +80,7 @@ def test_other_data_is_refused_in_training_and_named_in_evaluation(project):
     assert srwm_smt.train("smt/text:smoke", "run", OWN | {"task.path": "kept.jsonl"}).results
 
 
+@pytest.mark.slow
 def test_an_exported_file_needs_nothing_else_and_starts_another_run(project, trained):
     run = srwm_smt.train("smt/text:smoke", "run", OWN)
     run.export(file := project.parent / "model.safetensors")

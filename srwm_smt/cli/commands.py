@@ -7,6 +7,7 @@ import collections
 import functools
 import re
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -14,7 +15,6 @@ import srwm_smt
 from srwm_smt import doctor
 from srwm_smt.allocator import keep_freed_memory
 from srwm_smt.cli.parsing import Arguments, Command, Flag
-from srwm_smt.config import Config
 from srwm_smt.errors import InputError
 from srwm_smt.run_folder import RunFolder, to_json
 from srwm_smt.storage import absolute, check_replaceable, write_csv
@@ -35,6 +35,12 @@ _RUN = [
 ]
 
 
+def _as_begun(config: Any, workdir: str) -> Any:
+    """The stored config of a run that resumes, since it keeps its batch sizes, or else `config`."""
+    folder = RunFolder.at(workdir)
+    return folder.read_record().config if folder.saved_steps() else config
+
+
 def _train(arguments: Arguments) -> None:
     given = arguments.flags
     from srwm_smt.cli import cores
@@ -44,7 +50,7 @@ def _train(arguments: Arguments) -> None:
     if given.distributed or any(x is not None for x in place):
         hosts.join(*place, given.host_timeout)  # Before a config file can start JAX's backend.
     config = srwm_smt.load_config(given.config, arguments.overrides)
-    cores.use_all([config])
+    cores.use_all([_as_begun(config, given.workdir)])
     run = srwm_smt.train(config, given.workdir, data_dir=given.data_dir)
     if hosts.is_lead():
         print(to_json(run.results, indent=2))
@@ -70,7 +76,8 @@ def _sweep(arguments: Arguments) -> None:
 
     config = srwm_smt.load_config(given.config, arguments.overrides)
     over, tune = _axes(given.over), _axes(given.tune)
-    cores.use_all(cell.config(config) for cell in grid.cells(config, over, tune, [0]))
+    cells = grid.cells(config, over, tune, given.seeds or [config.seed])
+    cores.use_all(_as_begun(x.config(config), f"{given.workdir}/cells/{x.folder}") for x in cells)
     found = srwm_smt.sweep(
         config,
         given.workdir,
@@ -95,7 +102,7 @@ def _load(arguments: Arguments) -> "srwm_smt.Run":
     if arguments.flags.config:
         srwm_smt.load_config(arguments.flags.config)
     # As in training, so that sums round alike.
-    cores.use_all([Config(saved.read_record(workdir)["config"])])
+    cores.use_all([saved.read_record(workdir).config])
     return srwm_smt.load(workdir, data_dir=arguments.flags.data_dir, overrides=arguments.overrides)
 
 

@@ -20,7 +20,7 @@ from srwm_smt.runs import methods
 _MOST_DEVICES = 8
 
 
-def device_count(configs: Iterable[ConfigDict], cores: int) -> int:
+def device_count(configs: Iterable[ConfigDict | dict], cores: int) -> int:
     """The most devices, up to one a core, that divide every micro-batch of these configs."""
     resolved = [methods.completed(config) for config in configs]
     if any(config.experiment != "smt" for config in resolved):
@@ -36,7 +36,7 @@ def device_count(configs: Iterable[ConfigDict], cores: int) -> int:
     return max(n for n in range(1, min(cores, _MOST_DEVICES) + 1) if common % n == 0)
 
 
-def use_all(configs: Iterable[ConfigDict]) -> None:
+def use_all(configs: Iterable[ConfigDict | dict]) -> None:
     """Tunes the allocator, and splits the CPU unless the user chose a count or JAX has started."""
     is_chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if not is_chosen and jax.config.values["jax_num_cpu_devices"] < 0:

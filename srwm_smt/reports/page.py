@@ -72,7 +72,7 @@ def report(workdirs: PathLike | Sequence[PathLike], output: PathLike | None = No
 
 
 def _render(folders: Sequence[RunFolder]) -> str:
-    settings = [flatten(folder.read_config()["config"]) for folder in folders]
+    settings = [flatten(folder.read_record().config) for folder in folders]
     results = [folder.read("results.json") or {} for folder in folders]
     logs = [folder.read_metrics() for folder in folders]
     analyses = [folder.read("analysis.json") or {} for folder in folders]

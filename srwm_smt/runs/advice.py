@@ -2,11 +2,9 @@
 
 import itertools
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
-
-from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt import storage
@@ -16,26 +14,18 @@ class Call(NamedTuple):
     """How `train` was called.
 
     Attributes:
-        origin: where its config came from.
+        name: what `load_config` was given for its config, if anything.
         changes: the fields that it set beyond that.
         workdir: the run folder.
         data_dir: "" unless it was named.
         objects: the names of the arguments that only Python can pass.
     """
 
-    origin: configs.Origin | None
+    name: str
     changes: Mapping[str, Any]
     workdir: Path
     data_dir: str
     objects: Sequence[str]
-
-    @classmethod
-    def of(cls, config: ConfigDict, chosen: Collection[str], *rest: Any) -> "Call":
-        """From the config as `train` got it, the fields that were named, and the rest."""
-        origin, values = configs.origin(config), configs.flatten(config)
-        before = origin.values if origin else values
-        changes = {k: x for k, x in values.items() if k in chosen or x != before.get(k)}
-        return cls(origin, changes, *rest)
 
     def again(self, changes: Mapping[str, Any], *, resumes: bool = False) -> str:
         """A line for the shell, or else for Python. Unless it `resumes`, it takes a new folder."""
@@ -45,15 +35,11 @@ class Call(NamedTuple):
         others = (here.with_name(f"{here.name}-{i}") for i in itertools.count(2))
         workdir = str(here if resumes else next(x for x in others if not x.exists()))
         changes = {**self.changes, **changes}
-        if self.origin and not self.objects:
-            flags = {"config": self.origin.name, "workdir": workdir, "data_dir": self.data_dir}
+        if self.name and not self.objects:
+            flags = {"config": self.name, "workdir": workdir, "data_dir": self.data_dir}
             words = [f"--{name}={x}" for name, x in flags.items() if x]
             words += [f"--config.{name}={configs.as_flag(x)}" for name, x in changes.items()]
             return shlex.join(["srwm-smt", "train", *words])
-        arguments = [
-            repr(self.origin.name) if self.origin else "config",
-            repr(workdir),
-            repr(changes),
-        ]
+        arguments = [repr(self.name) if self.name else "config", repr(workdir), repr(changes)]
         arguments += [f"data_dir={self.data_dir!r}"] * bool(self.data_dir)
         return f"srwm_smt.train({', '.join([*arguments, *(f'{x}={x}' for x in self.objects)])})"

@@ -12,14 +12,14 @@ from srwm_smt import config as configs
 from srwm_smt import fields, storage
 from srwm_smt.data import files, folders, frames, images, tfds
 from srwm_smt.errors import InputError
+from srwm_smt.run_folder import Record
 from srwm_smt.runs import methods
 
 
 def paths(config: Any) -> dict[str, str]:
     """The fields that hold a path, and their values."""
     values = configs.flatten(config)
-    names = fields.marked(methods.schema(config), fields.PATH)
-    return {name: values[name] for name in names if values.get(name)}
+    return {name: values[name] for name in methods.marked(config, fields.PATH) if values.get(name)}
 
 
 def _digest(field: str, path: Path) -> str:
@@ -50,29 +50,27 @@ def digests(config: ConfigDict, data: Any = None) -> dict[str, str]:
     return found
 
 
-def changed(record: Mapping[str, Any], config: ConfigDict, now: Mapping[str, str]) -> list[str]:
+def changed(record: Record, config: ConfigDict, now: Mapping[str, str]) -> list[str]:
     """The paths, or the names, of the data whose digests differ from those in a run's `record`."""
-    was = record.get("digests", {})
+    was = record.digests
     return [paths(config).get(name, name) for name in now if was.get(name, now[name]) != now[name]]
 
 
-def relocated(record: Mapping[str, Any], source: Path) -> dict[str, Any]:
+def relocated(record: Record, source: Path) -> ConfigDict:
     """The config of the run at `source`, with the present place of any data that has moved.
 
     It looks where the file would be had it moved with the run, and where it was last seen.
     """
-    config = ConfigDict(record["config"])
+    config = ConfigDict(record.config)
     for field, text in paths(config).items():
-        path, digest = Path(text), record.get("digests", {}).get(field)
+        path, digest = Path(text), record.digests.get(field)
         if not digest or (path.is_absolute() and path.exists()):
             continue
         places = [path]
-        if "workdir" in record and not storage.is_remote(source):
-            places += [
-                Path(os.path.normpath(source.resolve() / os.path.relpath(path, record["workdir"])))
-            ]
-        elif not storage.is_remote(source):
-            places += [source.parent / path]
+        if not storage.is_remote(source):
+            # An export holds only the file's name, and looks beside itself.
+            way = os.path.relpath(path, record.workdir) if record.workdir else ".." / path
+            places += [Path(os.path.normpath(source.resolve() / way))]
         if _last_seen(digest).is_file():
             places += [Path(os.fsdecode(_last_seen(digest).read_bytes()))]
         for place in places:
@@ -80,4 +78,4 @@ def relocated(record: Mapping[str, Any], source: Path) -> dict[str, Any]:
                 if _digest(field, place) == digest:
                     config.update_from_flattened_dict({field: str(place)})
                     break
-    return config.to_dict()
+    return config

@@ -4,55 +4,79 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from flax.traverse_util import unflatten_dict
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
-from srwm_smt import fields
+from srwm_smt import fields, migrations
 from srwm_smt.errors import InputError
 from srwm_smt.nn.cores import CORES
-from srwm_smt.runs import methods, saved
+from srwm_smt.run_folder import Record
+from srwm_smt.runs import methods
 
 
-def from_record(config: ConfigDict, record: Mapping[str, Any], chosen: Collection[str]) -> None:
-    """For a run that resumes, in place: what it measured, and the defaults that it began with.
+def chosen(config: ConfigDict) -> set[str]:
+    """The fields that have the caller's values, and not a bundled config's or the defaults."""
+    origin = configs.origin(config)
+    ours = {**methods.default_values(config), **(origin.values if origin.recipe else {})}
+    other = {name for name, x in configs.flatten(config).items() if x != ours.get(name)}
+    return other | origin.set_in_file | origin.overridden
 
-    An iterator, or a later release, might measure other values. `chosen` fields stay as they are.
+
+def from_record(config: ConfigDict, began: Record) -> ConfigDict:
+    """The config with which a run resumes. `config` is changed.
+
+    What was measured keeps its value, since an iterator or a later release might measure another.
+    Under the recipe that it began with, so does each field that the caller chose neither then nor
+    now, whatever this release would give it.
     """
-    now, was = configs.flatten(config), configs.flatten(record["config"])
-    measured, defaults = (
-        fields.marked(methods.schema(config), fields.MEASURED),
-        record.get("inherited", {}),
-    )
-    for name in now.keys() & was.keys():
-        is_default = name in defaults and now[name] == defaults[name] and name not in chosen
-        if is_default or (name in measured and not now[name] and was[name]):
-            configs.override(config, {name: was[name]})
+    if config.experiment != began.config.get("experiment"):
+        return config
+    own, was = chosen(config) | set(began.chosen), configs.flatten(methods.completed(began.config))
+    measured = methods.marked(config, fields.MEASURED)
+    unset = [name for name, x in configs.flatten(config).items() if name in measured and not x]
+    configs.override(config, {name: was[name] for name in unset if was.get(name)})
+    recipe = migrations.current_recipe(began.recipe)
+    if recipe not in (configs.origin(config).recipe, migrations.ANY_RECIPE):
+        return config
+
+    now = configs.flatten(config)
+    own |= _following_steps(config, was, own)
+    kept = {name: x for name, x in was.items() if name not in own}
+    news = [
+        f"{name}={x!r}"
+        for name, x in kept.items()
+        if now.get(name, x) != x and name not in measured and not name.endswith(".schedule_steps")
+    ]
+    if news:
+        warnings.warn(f"The run keeps what it began with: {', '.join(news)}.", stacklevel=5)
+    values = kept | {name: x for name, x in now.items() if name in own}
+    return methods.completed(unflatten_dict(values, sep="."))
 
 
-def from_weights(config: ConfigDict, chosen: Collection[str]) -> dict[str, Any]:
-    """Gives a new run the update rule that the weights of `init_from` trained with, in place.
+def _following_steps(config: ConfigDict, was: Mapping[str, Any], own: Collection[str]) -> set[str]:
+    """The fields that have moved, by a reference, because the caller has lengthened a phase."""
+    now = configs.flatten(config)
+    steps = {name: was[name] for name in now.keys() & was & own if name.endswith(".steps")}
+    before = configs.flatten(configs.copied(config, steps))
+    return {name for name in now if now[name] != before[name]}
 
-    Returns:
-        The defaults that this replaced, by field.
-    """
-    if not config.get("init_from") or config.core.name not in CORES.factories:
-        return {}
-    source, schema = config.init_from, methods.schema(config)
-    usual, was = (
-        configs.flatten(x) for x in (fields.defaults(schema), saved.read_record(source)["config"])
-    )
-    taken = [f"core.{x}" for x in CORES.taken(config.core.name, config.core)]
-    replaced = {}
-    for name in fields.marked(schema, fields.RULE) if was["core.name"] == config.core.name else ():
-        if name not in taken or (trained := was.get(name, usual[name])) == (asked := config[name]):
+
+def from_weights(config: ConfigDict, trained: Mapping[str, Any]) -> None:
+    """Gives a new run the update rule of `init_from`, whose config was `trained`, in place."""
+    source, core, was = config.init_from, config.core, configs.flatten(trained)
+    if core.name not in CORES.factories or core.name != was["core.name"]:
+        return
+    usual, own = methods.default_values(config), chosen(config)
+    taken = [f"core.{x}" for x in CORES.taken(core.name, core)]
+    for name in methods.marked(config, fields.RULE):
+        if name not in taken or (rule := was.get(name, usual[name])) == (asked := config[name]):
             continue
-        if name in chosen or asked != usual[name]:
+        if name in own or asked != usual[name]:
             raise InputError(
-                f"The weights of {source} trained with {name}={trained!r}, and this run has "
-                f"{asked!r}. Set {name}={trained!r}. Or start from a copy with the other value: "
+                f"The weights of {source} trained with {name}={rule!r}, and this run has "
+                f"{asked!r}. Set {name}={rule!r}. Or start from a copy with the other value: "
                 f"srwm_smt.load({source!r}, overrides={{{name!r}: {asked!r}}}).export(FILE)."
             )
-        warnings.warn(f"{name} is {trained!r}, as the weights of {source} trained.", stacklevel=3)
-        configs.override(config, {name: trained})
-        replaced[name] = asked
-    return replaced
+        warnings.warn(f"{name} is {rule!r}, as the weights of {source} trained.", stacklevel=4)
+        configs.override(config, {name: rule})

@@ -1,12 +1,10 @@
 """Trains a config into a run folder."""
 
 import contextlib
-import copy
 import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -15,17 +13,9 @@ from srwm_smt import config as configs
 from srwm_smt.data import folders
 from srwm_smt.errors import InputError
 from srwm_smt.reports import report
-from srwm_smt.run_folder import INTERVALS_FILE, RunFolder
-from srwm_smt.runs import (
-    advice,
-    contents,
-    inheriting,
-    methods,
-    own_data,
-    rehearsal,
-    resuming,
-    saved,
-)
+from srwm_smt.run_folder import INTERVALS_FILE, Record, RunFolder
+from srwm_smt.runs import advice, contents, methods, rehearsal, resuming, saved
+from srwm_smt.runs.preparing import prepare
 from srwm_smt.runs.run import Run
 from srwm_smt.storage import PathLike
 from srwm_smt.training import hosts, loop, memory, parameters
@@ -69,20 +59,15 @@ def train(
     additions = Additions(optimizer, extra_loss, extra_metrics)
     with hosts.together():
         config = config if isinstance(config, ConfigDict) else configs.load_config(config)
-        config = configs.override(copy.deepcopy(config), overrides or {})
-        folder, chosen = RunFolder.at(workdir), configs.chosen(config, overrides or ())
+        config, folder = configs.copied(config, overrides or {}), RunFolder.at(workdir)
+        name, changes = configs.origin(config).name, configs.changes(config)
         objects = [*additions.names, *["data"] * (data is not None)]
-        call = advice.Call.of(config, chosen, folder.path, str(data_dir or ""), objects)
+        call = advice.Call(name, changes, folder.path, str(data_dir or ""), objects)
         data_dir = folders.data_dir(data_dir)
-        began = folder.read_config() if folder.saved_steps() else {}
-        inherited = began.get("inherited", {}) if began else inheriting.from_weights(config, chosen)
-        if data is None:
-            methods.kind(config).locate(config, data_dir)
-        config, data = own_data.complete(config, data, began, chosen)
-        digests = contents.digests(config, data)
-        config = resuming.config_for(folder, config, digests, lambda: call.again({}))
+        config, data, record = prepare(
+            config, folder, data_dir, data, additions.names, lambda: call.again({})
+        )
         experiment = methods.experiment(config, data_dir, data, _kept(folder, config))
-        resuming.check_additions(folder, additions.names)
         phases = [additions.to(phase, experiment.deployed) for phase in experiment.phases()]
         if not any(phase.steps for phase in phases):
             names = " and ".join(f"{phase.name}.steps" for phase in phases)
@@ -103,10 +88,7 @@ def train(
             )
 
     sizes = [*(f"{phase.name}.batch_size" for phase in phases), *experiment.size_fields("eval")]
-    with (
-        _opened(folder, experiment, data_dir, additions.names, digests, inherited) as check_lock,
-        memory.explained(config, sizes),
-    ):
+    with _opened(folder, experiment, record) as check_lock, memory.explained(config, sizes):
         rehearsed.compile()
         rehearsal.announce_phases(phases, params)
         plan = loop.Plan(
@@ -130,26 +112,16 @@ def _kept(folder: RunFolder, config: ConfigDict) -> dict[str, str]:
     """The files that go with the weights to start from, such as their tokenizer."""
     if folder.saved_steps():
         return folder.read_kept()
-    sources = (
-        config.init_from,
-        config.get("teacher_from"),
-        config.get("vision", {}).get("init_from"),
-    )
-    if not (source := next(filter(None, sources), "")):
+    sources = (x for name, x in contents.paths(config).items() if name.endswith("_from"))
+    if not (source := next(sources, "")):
         return {}
-    record = saved.read_record(source)
-    methods.kind(config).check_source(config, record["config"], source)
-    return {name: x for name, x in record["kept"].items() if name != INTERVALS_FILE}
+    methods.kind(config).check_source(config, saved.read_record(source).config, source)
+    return {name: x for name, x in saved.read_kept(source).items() if name != INTERVALS_FILE}
 
 
 @contextlib.contextmanager
 def _opened(
-    folder: RunFolder,
-    experiment: Experiment,
-    data_dir: Path,
-    additions: list[str],
-    digests: dict[str, str],
-    inherited: dict[str, Any],
+    folder: RunFolder, experiment: Experiment, record: Record
 ) -> Iterator[Callable[[], None]]:
     """Locks the folder and writes config.json. Yields `Plan.check_lock`."""
     config = experiment.config
@@ -160,13 +132,12 @@ def _opened(
         with hosts.together():
             if hosts.is_lead():
                 check_lock = stack.enter_context(folder.locked())
-                resuming.config_for(folder, config, digests)  # Another run may have begun there.
-                if folder.saved_steps() and not resuming.is_unchanged(folder, config):
-                    (folder.path / "results.json").unlink(missing_ok=True)  # It says "finished".
-                encodings = experiment.encodings
-                folder.write_config(
-                    config.to_dict(), data_dir, additions, encodings, digests, inherited
-                )
+                if began := folder.began():  # Another run may have begun there meanwhile.
+                    resuming.check(folder, began, record)
+                    if not resuming.is_unchanged(began, record):  # The results say "finished".
+                        (folder.path / "results.json").unlink(missing_ok=True)
+                record.encodings = dict(experiment.encodings)
+                folder.write_record(record)
                 folder.write_kept(experiment.kept)
         with hosts.together():
             folder.check_is_shared()
@@ -181,7 +152,8 @@ def _finish(
         run = Run(folder.path, experiment, saved.read(folder.path))
     run._calibrate()
     test_metrics = experiment.evaluate(run._params, "test")
-    results = run._record["results"] = run._results(test_metrics)
+    results = run._results(test_metrics)
+    run._found = run._found._replace(results=results)
     files = experiment.report_files(run._params, test_metrics) | {"results.json": results}
     diagnosis, changes = experiment.diagnosis(results)
     if changes and results["finished"]:

@@ -55,15 +55,25 @@ def schema(config: Any) -> fields.Schema:
     return _METHODS[config["experiment"]][0].schema(config)
 
 
-def completed(given: ConfigDict) -> ConfigDict:
+def marked(config: Any, mark: str) -> tuple[str, ...]:
+    """The names of a config's fields that are `FREE`, a `PATH`, `MEASURED` or a `RULE`."""
+    return fields.marked(schema(config), mark)
+
+
+def default_values(config: Any) -> dict[str, Any]:
+    """The default of each of a config's fields, by dotted name."""
+    return configs.flatten(fields.defaults(schema(config)))
+
+
+def completed(given: ConfigDict | Mapping[str, Any]) -> ConfigDict:
     """A copy with plain values, absolute paths and no field missing. It reads no data."""
     try:
-        plain = json.loads(json.dumps(given.to_dict()))
+        plain = json.loads(json.dumps(given.to_dict() if isinstance(given, ConfigDict) else given))
     except TypeError as error:
         raise InputError(f"A config holds only numbers, text and tuples: {error}.") from None
     sections = schema(plain)
     config = fields.defaults(sections)
-    known = configs.flatten(config)
+    known, declared = configs.flatten(config), {}
     for name, value in configs.flatten(plain).items():
         section, _, field = name.partition(".")
         is_open = section in sections and sections[section].model_config.get("extra") == "allow"
@@ -72,15 +82,16 @@ def completed(given: ConfigDict) -> ConfigDict:
                 raise InputError(f"{name} lies too deep: the section {section} takes no sections.")
             config[section][field] = value
         else:
-            configs.override(config, {name: value})
+            declared[name] = value
+    configs.override(config, declared)
     for name in filter(config.get, fields.marked(sections, fields.PATH)):
         if storage.is_remote(config[name]) and not name.endswith("_from"):
             raise InputError(f"{name} must be a local path. Copy or mount {config[name]}.")
-        configs.override(config, {name: storage.absolute(config[name])})
+        config.update_from_flattened_dict({name: str(storage.absolute(config[name]))})
     return config
 
 
-def resolve(given: ConfigDict, *, needs_data: bool = True) -> ConfigDict:
+def resolve(given: ConfigDict | Mapping[str, Any], *, needs_data: bool = True) -> ConfigDict:
     """A `completed` copy as a run folder stores it: checked, and with its data measured."""
     config = completed(given)
     sections = schema(config)
@@ -115,8 +126,7 @@ def unused_fields(config: ConfigDict) -> dict[str, InputError]:
     These are a `RULE` that differs from its default, and a name that nothing declares, where the
     chosen core, task or phase does not take them. A stored run keeps any that it has.
     """
-    sections, core = schema(config), config.core
-    usual, rules = configs.flatten(fields.defaults(sections)), fields.marked(sections, fields.RULE)
+    core, usual, rules = config.core, default_values(config), marked(config, fields.RULE)
     taken = {"model.updater"}
     if not _has_updater(config):
         taken = {f"core.{x}" for x in (*CORES.parameters(core.name), *CORES.taken(core.name, core))}

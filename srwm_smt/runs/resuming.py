@@ -1,49 +1,40 @@
 """Which configs may resume in a folder that holds a run."""
 
-import copy
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt import fields, storage
 from srwm_smt.errors import InputError
-from srwm_smt.run_folder import RunFolder
+from srwm_smt.run_folder import Record, RunFolder
 from srwm_smt.runs import contents, methods
 from srwm_smt.training import checkpoints
 
 
-def config_for(
-    folder: RunFolder,
-    config: ConfigDict,
-    digests: Mapping[str, str],
-    elsewhere: Callable[[], str] | None = None,
-) -> ConfigDict:
-    """The resolved `config`, in which a lengthened phase keeps the schedule that it began with.
+def keep_schedules(folder: RunFolder, began: Record, config: ConfigDict) -> None:
+    """Gives a lengthened phase the schedule that it began with, in place."""
+    for name, was, now in _shared_phases(methods.completed(began.config), config):
+        is_longer = now.steps > was.steps and name == checkpoints.read_progress(folder).phase
+        now.schedule_steps = now.schedule_steps or was.schedule_steps or was.steps * is_longer
 
-    It refuses to overwrite someone's files, or to resume a run under another config or on data
-    whose `digests` differ. `elsewhere` gives the command that trains it in a new folder.
+
+def check(
+    folder: RunFolder, began: Record, asked: Record, elsewhere: Callable[[], str] | None = None
+) -> None:
+    """Refuses to resume a run on other data, under another config or with other code.
+
+    `elsewhere` gives the command that trains it in a new folder.
     """
-    if folder.path.is_file():
-        raise InputError(f"{folder.path} is a file, not a folder.")
-    record = folder.read_config() if folder.holds_run_files() else {}
-    if not (record and folder.saved_steps()):
-        for error in methods.unused_fields(config).values():
-            raise error
-        return config
-    stored, config = _stored(record, config, digests), copy.deepcopy(config)
-    for name in contents.changed(record, config, digests):
+    stored, config = _comparable(began, asked)
+    for name in contents.changed(began, config, asked.digests):
         raise InputError(
             f"{name} is not the data that the run in {folder.path} trained on. Put that back, or "
             "choose another folder; init_from starts it from this run's weights."
         )
     may_differ = []
-    for name in set(methods.phase_names(stored)) & set(methods.phase_names(config)):
-        was, now = stored[name], config[name]
-        now.schedule_steps = now.schedule_steps or was.schedule_steps
+    for name, was, now in _shared_phases(stored, config):
         if now.steps > was.steps and name == checkpoints.read_progress(folder).phase:
-            now.schedule_steps = now.schedule_steps or was.steps
             may_differ.append(f"{name}.steps")
             if now.schedule_steps == (was.schedule_steps or was.steps):
                 may_differ.append(f"{name}.schedule_steps")
@@ -53,37 +44,38 @@ def config_for(
             "Choose another folder; init_from starts it from this run's weights."
             + (f" To start afresh: {elsewhere()}" if elsewhere else "")
         )
-    return config
-
-
-def check_additions(folder: RunFolder, names: list[str]) -> None:
-    """A folder stores no code, so it can tell only which arguments of `train` were given."""
-    began = folder.read_config().get("additions", []) if folder.saved_steps() else names
-    if began != names:
-        was, now = (" and ".join(map(str, x)) or "neither" for x in (began, names))
+    if began.additions != asked.additions:  # A folder stores no code, and only its names.
+        then, since = (" and ".join(x.additions) or "neither" for x in (began, asked))
         raise InputError(
-            f"Of train's optimizer and extra_loss, the run in {folder.path} began with {was}, "
-            f"and now has {now}. Pass the same again, or choose another folder."
+            f"Of train's optimizer and extra_loss, the run in {folder.path} began with {then}, "
+            f"and now has {since}. Pass the same again, or choose another folder."
         )
 
 
-def is_unchanged(folder: RunFolder, config: ConfigDict) -> bool:
-    """Whether the resolved `config` computes what the folder's own does."""
-    record, digests = folder.read_config(), contents.digests(config)
-    is_same_data = not contents.changed(record, config, digests)
-    return is_same_data and not changes(_stored(record, config, digests), config)
+def is_unchanged(began: Record, asked: Record) -> bool:
+    """Whether two runs compute the same."""
+    stored, config = _comparable(began, asked)
+    return not (contents.changed(began, config, asked.digests) or changes(stored, config))
 
 
-def _stored(record: Mapping[str, Any], asked: ConfigDict, digests: Mapping[str, str]) -> ConfigDict:
-    """A folder's config, with the `asked` path of each file that has only moved."""
-    stored, now = methods.resolve(ConfigDict(record["config"])), configs.flatten(asked)
+def _shared_phases(
+    stored: ConfigDict, asked: ConfigDict
+) -> Iterator[tuple[str, ConfigDict, ConfigDict]]:
+    for name in set(methods.phase_names(stored)) & set(methods.phase_names(asked)):
+        yield name, stored[name], asked[name]
+
+
+def _comparable(began: Record, asked: Record) -> tuple[ConfigDict, ConfigDict]:
+    """Both configs. The first takes the paths of files that only moved, and any new measurement."""
+    stored, config = methods.completed(began.config), methods.completed(asked.config)
+    had, now = configs.flatten(began.config), configs.flatten(config)
+    taken = [name for name in methods.marked(stored, fields.MEASURED) if name not in had]
     for name, path in contents.paths(stored).items():
-        is_known = name in digests and name in record.get("digests", ())
         was, moved = storage.as_path(path), now.get(name)
         is_renamed = moved and moved != path and was.name == storage.as_path(moved).name
-        if is_known or (is_renamed and not was.exists()):
-            configs.override(stored, {name: moved})
-    return stored
+        if name in asked.digests.keys() & began.digests or (is_renamed and not was.exists()):
+            taken.append(name)
+    return configs.override(stored, {name: now[name] for name in taken if name in now}), config
 
 
 def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> list[str]:
@@ -92,8 +84,8 @@ def changes(stored: ConfigDict, asked: ConfigDict, but: Sequence[str] = ()) -> l
     # The length of a phase that neither runs may follow that of one which they do.
     used = {*methods.phase_names(stored), *methods.phase_names(asked)}
     unused = {f"{x}.steps" for x in stored if f"{x}.schedule" in was and x not in used}
-    free = fields.marked(methods.schema(asked), fields.FREE)
-    free += tuple(x for x in fields.marked(methods.schema(asked), fields.MEASURED) if not now[x])
+    free = methods.marked(asked, fields.FREE)
+    free += tuple(x for x in methods.marked(asked, fields.MEASURED) if not now[x])
     if methods.phase_names(stored) == methods.phase_names(asked):
         free += ("phases",)
     return [

@@ -18,6 +18,7 @@ from srwm_smt.data import folders
 from srwm_smt.errors import InputError
 from srwm_smt.fewshot.classify import Classification, classify
 from srwm_smt.fewshot.experiment import FewShotExperiment
+from srwm_smt.run_folder import Record
 from srwm_smt.runs import contents, methods, own_data, saved
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.predictions import Prediction, predict
@@ -35,12 +36,12 @@ class Run:
     """A run's deployed model, read from its newest checkpoint. Get one from `train` or `load`."""
 
     def __init__(
-        self, path: Path, experiment: Experiment, found: saved.Saved, data: Any = None
+        self, path: Path, experiment: Experiment, found: saved.Deployed, data: Any = None
     ) -> None:
         self._path, self._experiment, self._data = path, experiment, data
-        self._record, self._progress = found.record, found.progress
         params = parameters.fitted(found.params, experiment.initial_params, str(path))
-        self._params = jax.device_put(params, mesh.replicated())
+        self._params, self._progress = jax.device_put(params, mesh.replicated()), found.progress
+        self._found = found._replace(params=self._params)
 
     @property
     def config(self) -> ConfigDict:
@@ -71,7 +72,7 @@ class Run:
     @property
     def results(self) -> dict[str, Any] | None:
         """What results.json holds, if training has written it."""
-        return self._record["results"]
+        return self._found.results
 
     def step(self, *inputs: Any, state: Any = None) -> tuple[Any, ...]:
         """`model`, compiled, on one input of each stream: no argument or result has the axis T.
@@ -113,9 +114,7 @@ class Run:
         """
         with contextlib.suppress(InputError):  # An interrupted run may not have its data.
             self._calibrate()
-        saved.export(
-            path, self._experiment, saved.Saved(self._record, self._progress, self._params)
-        )
+        saved.export(path, self._experiment, self._found)
 
     def evaluate(self) -> dict[str, Any]:
         """Evaluates the deployed model again. It warns if the data has changed since training.
@@ -124,7 +123,7 @@ class Run:
             What results.json holds: the progress, and metrics such as "test/loss".
         """
         digests = contents.digests(self.config, self._data)
-        for name in contents.changed(self._record, self.config, digests):
+        for name in contents.changed(self._found.record, self.config, digests):
             warnings.warn(f"The data changed: this run did not train with {name}.", stacklevel=2)
         self._calibrate()
         return self._results(self._experiment.evaluate(self._params, "test"))
@@ -276,14 +275,15 @@ def load(
     """
     path = saved.located(workdir)
     found = saved.read(path)
-    config = methods.resolve(ConfigDict(contents.relocated(found.record, path)))
+    config = methods.resolve(contents.relocated(found.record, path))
     if overrides:
-        stored, found.record["results"] = methods.unused_fields(config), None
+        stored, found = methods.unused_fields(config), found._replace(results=None)
         config = methods.resolve(configs.override(config, overrides))
         for name, error in methods.unused_fields(config).items():
             if name not in stored:
                 raise error
     if data is not None:
-        config, data = own_data.complete(config, data, {"config": config.to_dict()})
-    data_dir = folders.data_dir(data_dir, fallback=found.record.get("data_dir", ""))
-    return Run(path, methods.experiment(config, data_dir, data, found.record["kept"]), found, data)
+        began = Record(config=config.to_dict(), chosen=list(configs.flatten(config)))
+        config, data = own_data.complete(config, data, began)
+    data_dir = folders.data_dir(data_dir, fallback=found.record.data_dir)
+    return Run(path, methods.experiment(config, data_dir, data, found.kept), found, data)

@@ -9,9 +9,8 @@ from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt import tensor_files
-from srwm_smt.errors import InputError, summary, unknown_name
-from srwm_smt.migrations import FORMAT_VERSION, upgraded
-from srwm_smt.run_folder import RunFolder
+from srwm_smt.errors import unknown_name
+from srwm_smt.run_folder import Record, RunFolder
 from srwm_smt.runs import contents
 from srwm_smt.smt.settings import is_known_task
 from srwm_smt.storage import PathLike, as_path
@@ -22,10 +21,12 @@ from srwm_smt.training.experiment import Experiment
 _PRETRAINED = "pretrained:"
 
 
-class Saved(NamedTuple):
-    """`record` is config.json's content, with the "results" and the "kept" files."""
+class Deployed(NamedTuple):
+    """All that `load` reads. `kept` is `Experiment.kept`, and `results` is results.json."""
 
-    record: dict[str, Any]
+    record: Record
+    kept: Mapping[str, str]
+    results: dict[str, Any] | None
     progress: Progress
     params: Mapping[str, Any]
 
@@ -41,49 +42,47 @@ def located(source: PathLike) -> Path:
     return files[source]
 
 
-def read(source: PathLike) -> Saved:
+def read(source: PathLike) -> Deployed:
     """Opens a run folder or an exported file."""
     folder = RunFolder(located(source))
     if folder.path.is_file():
         return _read_exported(folder.path)
-    return Saved(read_record(source), *checkpoints.read_deployed(folder))
+    record, kept, results = folder.read_record(), folder.read_kept(), folder.read("results.json")
+    return Deployed(record, kept, results, *checkpoints.read_deployed(folder))
 
 
-def read_record(source: PathLike) -> dict[str, Any]:
+def read_record(source: PathLike) -> Record:
     """`read(source).record`. It does not start JAX's devices."""
     folder = RunFolder(located(source))
-    if folder.path.is_file():
-        return _read_exported(folder.path).record
-    return folder.read_config() | {
-        "results": folder.read("results.json"),
-        "kept": folder.read_kept(),
-    }
+    return _read_exported(folder.path).record if folder.path.is_file() else folder.read_record()
 
 
-def export(path: PathLike, experiment: Experiment, run: Saved) -> None:
+def read_kept(source: PathLike) -> Mapping[str, str]:
+    """`read(source).kept`, likewise."""
+    folder = RunFolder(located(source))
+    return _read_exported(folder.path).kept if folder.path.is_file() else folder.read_kept()
+
+
+def export(path: PathLike, experiment: Experiment, run: Deployed) -> None:
     """As `Run.export`."""
     config = ConfigDict(experiment.config.to_dict())
+    paths = contents.paths(config)
     for name, value in configs.flatten(config).items():
-        is_path = (
-            name in ("task.tokenizer", "vision.backbone") and Path(value).expanduser().exists()
-        )
-        if is_path or name in contents.paths(config):
+        may_be_path = name in ("task.tokenizer", "vision.backbone")
+        if name in paths or (may_be_path and Path(value).expanduser().exists()):
             config.update_from_flattened_dict({name: Path(value).name})
-    record = {"format_version": FORMAT_VERSION, "config": config.to_dict()}
-    record |= {"progress": dataclasses.asdict(run.progress), "results": run.record["results"]}
-    record |= {"kept": dict(experiment.kept), "digests": run.record.get("digests", {})}
+    content = Record(config=config.to_dict(), digests=run.record.digests).model_dump()
+    content |= {"progress": dataclasses.asdict(run.progress), "results": run.results}
+    content |= {"kept": dict(experiment.kept)}
     if task := getattr(experiment, "plain_task", None):
-        record["plain_task"] = task
-    tensor_files.write(path, run.params, record)
+        content["plain_task"] = task
+    tensor_files.write(path, run.params, content)
 
 
-def _read_exported(path: Path) -> Saved:
-    params, record = tensor_files.read(path)
-    try:
-        config = (record := upgraded(record, path))["config"]
-        if "plain_task" in record and not is_known_task(config["task"]["name"]):
-            config["task"] = record["plain_task"]
-        record = {"results": None, "kept": {}} | record
-        return Saved(record, Progress(**record["progress"]), params)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path} is not an exported run: it lacks {summary(error)}.") from None
+def _read_exported(path: Path) -> Deployed:
+    params, content = tensor_files.read(path)
+    record = Record.parse(content, path)
+    if "plain_task" in content and not is_known_task(record.config["task"]["name"]):
+        record.config["task"] = content["plain_task"]
+    progress = Progress(**content["progress"])
+    return Deployed(record, content.get("kept", {}), content.get("results"), progress, params)

@@ -1,6 +1,5 @@
 """From axes to cells, each with the overrides and the folder name of one run."""
 
-import copy
 import hashlib
 import itertools
 import re
@@ -27,7 +26,7 @@ class Cell(NamedTuple):
 
     def config(self, base: ConfigDict) -> ConfigDict:
         """A copy of `base`, with the overrides."""
-        return configs.override(copy.deepcopy(base), self.overrides)
+        return configs.copied(base, self.overrides)
 
 
 def cells(config: ConfigDict, over: Axes, tune: Axes, seeds: Sequence[Any]) -> list[Cell]:
@@ -35,7 +34,7 @@ def cells(config: ConfigDict, over: Axes, tune: Axes, seeds: Sequence[Any]) -> l
     axes = [*over.items(), *tune.items(), ("seed", seeds)]
     _check_once([name for name, _ in axes], "is an axis twice (seeds make the axis `seed`)")
     found = []
-    for points in itertools.product(*(_points(config, *axis) for axis in axes)):
+    for points in itertools.product(*(_points(configs.flatten(config), *axis) for axis in axes)):
         changes = [change for _, overrides in points for change in overrides.items()]
         _check_once([name for name, _ in changes], "is set by two axes")
         labels = {name: label for (name, _), (label, _) in zip(axes, points, strict=True)}
@@ -43,7 +42,7 @@ def cells(config: ConfigDict, over: Axes, tune: Axes, seeds: Sequence[Any]) -> l
     return found
 
 
-def _points(config: ConfigDict, name: str, values: Any) -> list[tuple[Any, Mapping[str, Any]]]:
+def _points(fields: Mapping[str, Any], name: str, values: Any) -> list[tuple[Any, Any]]:
     """Each point's label and overrides."""
     if isinstance(values, Mapping):
         points = list(values.items())
@@ -53,7 +52,7 @@ def _points(config: ConfigDict, name: str, values: Any) -> list[tuple[Any, Mappi
         raise InputError(f"The axis {name} must be a list of values, got {values!r}.")
     else:
         # Parsed first, so that 1e-3 and 0.001 are one cell.
-        points = [(x, {name: x}) for x in (configs.parsed(config, name, y) for y in values)]
+        points = [(x, {name: x}) for x in (configs.parsed(fields, name, y) for y in values)]
     if not points:
         raise InputError(f"The axis {name} has no values.")
     _check_once([str(label) for label, _ in points], f"is on the axis {name} twice")

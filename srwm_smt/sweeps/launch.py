@@ -11,11 +11,13 @@ from ml_collections import ConfigDict
 
 from srwm_smt import config as configs
 from srwm_smt import storage
+from srwm_smt.data import folders as data_folders
 from srwm_smt.errors import DivergenceError, InputError, unknown_name
 from srwm_smt.reports.sweep import render
-from srwm_smt.run_folder import RunFolder
-from srwm_smt.runs import contents, inheriting, methods, resuming
+from srwm_smt.run_folder import Record, RunFolder
+from srwm_smt.runs import resuming
 from srwm_smt.runs.launch import train
+from srwm_smt.runs.preparing import prepare
 from srwm_smt.storage import PathLike, write_whole
 from srwm_smt.sweeps import grid, summary
 from srwm_smt.sweeps.summary import Row
@@ -95,17 +97,13 @@ def sweep(
         raise InputError("A sweep cannot run under jax.distributed. Give each host a shard.")
     _check_is_sweep_folder(root)
     cells = grid.cells(base, over, tune, list(seeds) or [base.seed])
-    # All are checked first, so that a mistake in the last does not wait for the others.
-    folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]
-    resolved = [
-        _resolved(cell.config(base), folder, configs.chosen(base, cell.overrides))
-        for cell, folder in zip(cells, folders, strict=True)
-    ]
     if taken := sorted({*over, *tune} & _COLUMNS):
         raise InputError(f"{taken[0]!r} is a column of the results. Rename that axis.")
+    folders = [RunFolder(root / "cells" / cell.folder) for cell in cells]
+    # All are checked first, so that a mistake in the last does not wait for the others.
     jobs = [
-        (x, resuming.config_for(x, y, contents.digests(y)))
-        for x, y in zip(folders, resolved, strict=True)
+        (folder, prepare(cell.config(base), folder, data_folders.data_dir(data_dir)).record)
+        for cell, folder in zip(cells, folders, strict=True)
     ]
 
     def summarise() -> Sweep:
@@ -128,14 +126,6 @@ def sweep(
             _train(folders[i], cells[i].config(base), data_dir)
             summarise()
     return summarise()
-
-
-def _resolved(config: ConfigDict, folder: RunFolder, chosen: set[str]) -> ConfigDict:
-    if folder.saved_steps():
-        inheriting.from_record(config, folder.read_config(), chosen)
-    else:
-        inheriting.from_weights(config, chosen)
-    return methods.resolve(config)
 
 
 def _one_at_a_time(root: Path) -> contextlib.AbstractContextManager:
@@ -161,10 +151,10 @@ def _train(folder: RunFolder, config: ConfigDict, data_dir: PathLike | None) -> 
     jax.clear_caches()  # No other cell can use what this one compiled.
 
 
-def _outcome(folder: RunFolder, config: ConfigDict) -> Row:
+def _outcome(folder: RunFolder, asked: Record) -> Row:
     row = {"status": "waiting", "folder": f"cells/{folder.path.name}"}
     failure, results = folder.read(_DIVERGED), folder.read("results.json")
-    if (failure or results) and not resuming.is_unchanged(folder, config):
+    if (failure or results) and not resuming.is_unchanged(folder.read_record(), asked):
         return row
     if failure:
         return row | {"status": "diverged"} | failure

@@ -12,7 +12,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from srwm_smt.environments import spaces
-from srwm_smt.environments.interface import Environments, Frame, is_picture
+from srwm_smt.environments.interface import Episodic
 from srwm_smt.errors import InputError, summary
 
 Factory = Callable[[], gymnasium.Env]
@@ -37,9 +37,8 @@ def _parts(env: Any) -> list[Any]:
 def _sizes(env: Any, section: ConfigDict) -> dict[str, Any]:
     if not isinstance(env, gymnasium.Env):
         raise InputError(f"data must return one gymnasium.Env; got a {type(env).__name__}.")
-    space, actions, entries = env.observation_space, env.action_space, section.observed
-    if not isinstance(actions, gymnasium.spaces.Discrete):
-        raise InputError(f"env.name must have discrete actions; {section.name} has {actions}.")
+    space, entries = env.observation_space, section.observed
+    actions = spaces.action_count(env.action_space, section.name)
     if not (parts := _parts(env)):
         raise InputError(f"The observations of {section.name} must have one size; got {space}.")
     size = sum(gymnasium.spaces.flatdim(part) for _, part in parts)
@@ -48,9 +47,9 @@ def _sizes(env: Any, section: ConfigDict) -> dict[str, Any]:
     ):
         raise InputError(f"env.observed must list numbers below {size}; got {entries!r}.")
     shape = [len(entries.split(",")) if entries else size]
-    if is_picture(space) and not entries:
+    if spaces.is_picture(space) and not entries:
         shape = list(spaces.observed(parts, [space.sample()], "").shape[1:])
-    return {"shape": shape, "actions": int(actions.n)}
+    return {"shape": shape, "actions": actions}
 
 
 def measure(section: ConfigDict, factory: Factory | None = None) -> None:
@@ -90,10 +89,11 @@ def reader(section: ConfigDict, factory: Factory | None) -> Callable[[Any], np.n
     return read
 
 
-class Copies(Environments):
+class Copies(Episodic):
     """`count` copies of one environment, stepped in turn."""
 
     def __init__(self, section: ConfigDict, factory: Factory | None, count: int, seed: int) -> None:
+        super().__init__(count)
         self._envs = envs = [_make(section, factory) for _ in range(count)]
         weakref.finalize(self, lambda: [env.close() for env in envs])
         if len({id(env.unwrapped) for env in envs}) < count:
@@ -102,30 +102,17 @@ class Copies(Environments):
             raise InputError(
                 f"{section.name} has {found}, which is not what the agent was built for."
             )
-        self._seeds: list[Any] = np.random.SeedSequence(seed).generate_state(count).tolist()
+        seeds = np.random.SeedSequence(seed).generate_state(count).tolist()
+        self._unused_seeds = dict(enumerate(seeds))  # Gymnasium takes one at the first reset only.
         self._parts, self._entries = _parts(envs[0]), section.observed
-        self._first_action, self._elapsed = (
-            int(envs[0].action_space.start),
-            np.zeros(count, np.int32),
-        )
+        self._first_action = int(envs[0].action_space.start)
 
-    def reset(self) -> Frame:
-        firsts = [env.reset(seed=x)[0] for env, x in zip(self._envs, self._seeds, strict=True)]
-        self._seeds, self._elapsed = [None] * len(firsts), np.zeros_like(self._elapsed)
-        observation = spaces.observed(self._parts, firsts, self._entries)
-        return Frame(observation, np.zeros(len(firsts), np.float32), self._elapsed)
+    def _restart(self, places: np.ndarray) -> np.ndarray:
+        firsts = [self._envs[i].reset(seed=self._unused_seeds.pop(i, None))[0] for i in places]
+        return spaces.observed(self._parts, firsts, self._entries)
 
-    def step(self, actions: np.ndarray) -> Frame:
+    def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, ...]:
         pairs = zip(self._envs, (actions + self._first_action).tolist(), strict=True)
         seen, rewards, *endings, _ = zip(*(env.step(action) for env, action in pairs), strict=True)
-        terminated, truncated = np.array(endings, bool)
-        observation = spaces.observed(self._parts, list(seen), self._entries)
-        reward, is_cut = np.array(rewards, np.float32), truncated & ~terminated
-        last = Frame(observation.copy(), reward, self._elapsed + 1) if is_cut.any() else None
-        self.cut_short = last and (is_cut, last)
-        for i in np.flatnonzero(terminated | truncated):
-            observation[i] = spaces.observed(
-                self._parts, [self._envs[i].reset()[0]], self._entries
-            )[0]
-        self._elapsed = np.where(terminated | truncated, 0, self._elapsed + 1)
-        return Frame(observation, reward, self._elapsed)
+        observation = spaces.observed(self._parts, seen, self._entries)
+        return observation, np.array(rewards), *np.array(endings, bool)

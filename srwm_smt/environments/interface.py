@@ -1,12 +1,10 @@
-"""The interface of a batch of environments, and a batch made of several."""
+"""The interface of a batch of environments, the count of its steps, and a batch of batches."""
 
 import abc
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-
-_LEAST_PICTURE_SIDE = 16
 
 
 class Spec(NamedTuple):
@@ -18,18 +16,6 @@ class Spec(NamedTuple):
     @property
     def is_picture(self) -> bool:
         return len(self.shape) == 3
-
-
-def is_picture(space: Any) -> bool:
-    """Whether a Gymnasium space holds pictures, with their channels first or last."""
-    sides = sorted(space.shape or ())
-    return space.dtype == np.uint8 and len(sides) == 3 and sides[1] >= _LEAST_PICTURE_SIDE
-
-
-def channels_last(pictures: np.ndarray) -> np.ndarray:
-    """[N, H, W, C] from that or from [N, C, H, W]."""
-    is_last = pictures.shape[-1] == min(pictures.shape[1:])
-    return pictures if is_last else np.moveaxis(pictures, 1, -1)
 
 
 class Frame(NamedTuple):
@@ -60,6 +46,37 @@ class Environments(abc.ABC):
     @abc.abstractmethod
     def step(self, actions: np.ndarray) -> Frame:
         """Takes `actions` [N]."""
+
+
+class Episodic(Environments):
+    """Counts each episode's steps, and starts the next as it ends. A subclass plays the game."""
+
+    def __init__(self, count: int) -> None:
+        self._elapsed = np.zeros(count, np.int32)
+
+    @abc.abstractmethod
+    def _restart(self, places: np.ndarray) -> np.ndarray:
+        """Starts an episode in each of the environments `places`, and returns what they show."""
+
+    @abc.abstractmethod
+    def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Observations, rewards, terminated and truncated, [N, ...] each, as in Gymnasium."""
+
+    def reset(self) -> Frame:
+        self._elapsed = np.zeros_like(self._elapsed)
+        observation = self._restart(np.arange(len(self._elapsed)))
+        return Frame(observation, np.zeros(len(observation), np.float32), self._elapsed)
+
+    def step(self, actions: np.ndarray) -> Frame:
+        observation, reward, terminated, truncated = self._advance(actions)
+        reward, elapsed = reward.astype(np.float32), self._elapsed + 1
+        ended, is_cut = terminated | truncated, truncated & ~terminated
+        last = Frame(observation.copy(), reward, elapsed) if is_cut.any() else None
+        self.cut_short = last and (is_cut, last)
+        if ended.any():
+            observation[ended] = self._restart(np.flatnonzero(ended))
+        self._elapsed = np.where(ended, 0, elapsed)
+        return Frame(observation, reward, self._elapsed)
 
 
 class Joined(Environments):

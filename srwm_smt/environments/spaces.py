@@ -1,26 +1,48 @@
 """Gymnasium's observations as an agent reads them, and their space as text for a config."""
 
+import functools
 import json
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from srwm_smt.environments.interface import channels_last, is_picture
+from srwm_smt.errors import InputError
+
+_LEAST_PICTURE_SIDE = 16
 
 
-def _parts(space: Any) -> dict[Any, Any] | None:
-    if isinstance(space, spaces.Dict):
-        return dict(space.spaces)
-    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else None
+def action_count(space: Any, name: str) -> int:
+    """The size of the action space of the environment `name`, which must be discrete."""
+    if not isinstance(space, spaces.Discrete):
+        raise InputError(f"env.name must have discrete actions; {name} has {space}.")
+    return int(space.n)
+
+
+def is_picture(space: Any) -> bool:
+    """Whether a space holds pictures, with their channels first or last."""
+    sides = sorted(space.shape or ())
+    return space.dtype == np.uint8 and len(sides) == 3 and sides[1] >= _LEAST_PICTURE_SIDE
+
+
+def channels_last(pictures: np.ndarray) -> np.ndarray:
+    """[N, H, W, C] from that or from [N, C, H, W]."""
+    is_last = pictures.shape[-1] == min(pictures.shape[1:])
+    return pictures if is_last else np.moveaxis(pictures, 1, -1)
 
 
 def leaves(space: Any, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], Any]]:
     """The parts that are neither tuples nor dictionaries, each with the keys that lead to it."""
-    if (parts := _parts(space)) is None:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
         return [(path, space)]
-    return [leaf for name, part in parts.items() for leaf in leaves(part, (*path, name))]
+    parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+    return [leaf for name, part in parts for leaf in leaves(part, (*path, name))]
+
+
+def _at(observation: Any, path: Sequence[Any]) -> Any:
+    return functools.reduce(operator.getitem, path, observation)
 
 
 def has_one_size(space: Any) -> bool:
@@ -35,11 +57,10 @@ def observed(parts: Sequence[Any], observations: Sequence[Any], entries: str) ->
     """Pictures [N, H, W, C] where the space is one, and otherwise the `parts` as vectors [N, F]."""
     if not parts[0][0] and is_picture(parts[0][1]) and not entries:
         return channels_last(np.stack(observations))
-
-    def flat(x: Any, path: Sequence[Any], space: Any) -> Any:
-        return flat(x[path[0]], path[1:], space) if path else spaces.flatten(space, x)
-
-    rows = [np.concatenate([flat(x, *part) for part in parts]) for x in observations]
+    rows = [
+        np.concatenate([spaces.flatten(space, _at(x, path)) for path, space in parts])
+        for x in observations
+    ]
     vectors = np.array(rows, np.float32)
     return vectors[:, [int(x) for x in entries.split(",")]] if entries else vectors
 
@@ -75,9 +96,7 @@ def rebuilt(description: str) -> list[Any]:
 def check(parts: Sequence[Any], observation: Any) -> None:
     """Raises ValueError, LookupError or TypeError unless it has those parts."""
     for path, space in parts:
-        x = observation
-        for name in path:
-            x = x[name]
+        x = _at(observation, path)
         fits = np.shape(x) == space.shape if isinstance(space, spaces.Box) else space.contains(x)
         if not fits:
             raise ValueError(f"{x!r:.60} is not in {space}")

@@ -27,6 +27,15 @@ from srwm_smt.training.step import Phase
 _MOST_ANIMATED_STEPS = 150
 
 
+def _is_batch(observations: Any, shape: tuple[int, ...]) -> bool:
+    """Whether they are numbers [B, *shape] already, and not an environment's own."""
+    try:
+        array = np.asarray(observations)
+    except ValueError:
+        return False
+    return array.shape[1:] == shape and array.dtype != object
+
+
 class RLExperiment(Experiment):
     """One agent on all games of a suite."""
 
@@ -64,23 +73,16 @@ class RLExperiment(Experiment):
                 "An agent's `step` takes observations, rewards and elapsed, and state= by name."
             )
         (observations, rewards, elapsed), spec = inputs, self.suite.spec
-        try:
-            is_read = (array := np.asarray(observations)).shape[1:] == spec.shape
-        except ValueError:
-            is_read = False
-        if is_read or self.config.env.actions:
-            observations = array if is_read and array.dtype != object else self._read(observations)
+        if self.config.env.actions and not _is_batch(observations, spec.shape):
+            observations = self._read(observations)
         observations, rewards, elapsed = map(np.asarray, (observations, rewards, elapsed))
         check_vectors("An observation", observations, spec.shape)
         if spec.is_picture and observations.max() <= 1 and (observations % 1).any():
             raise InputError("A picture must hold whole numbers to 255; got fractions to 1.")
         check_vectors("A reward", rewards, ())
         check_vectors("elapsed", elapsed, ())
-        return (
-            observations if spec.is_picture else observations.astype(np.float32),
-            rewards,
-            elapsed,
-        )
+        observations = observations if spec.is_picture else observations.astype(np.float32)
+        return observations, rewards, elapsed
 
     def check_kernels(self) -> None:
         frames = self._blank_frames(2, self.config.train.unroll + 1)

@@ -40,12 +40,12 @@ def vectors(rows: Any, where: str, features: int = 0) -> np.ndarray:
 
 
 def read(section: Any) -> tuple[np.ndarray, dict[str, range]]:
-    """Memory-mapped features [N, F] and each class's rows, for a config's `data` section."""
+    """Memory-mapped features [N, F] and each class's rows, of a `ClassSource`."""
     path = Path(section.path)
     convert: Any = {".npy": _from_npy, ".npz": _from_npz}.get(files.kind(path))
     if convert:
         folders.check_is_file(path)
-    fields = {name: section[name] for name in ("label", "decimal", "encoding")}
+    fields = {name: getattr(section, name) for name in ("label", "decimal", "encoding")}
     fields["used"] = [] if convert else feature_columns(section)
     convert = convert or functools.partial(_from_table, **fields)
 

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import itertools
 import json
 import os
@@ -18,6 +19,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from srwm_smt.data import folders, images
+from srwm_smt.errors import InputError
 
 SPLITS = ("train", "valid", "test")
 _DECODED_AT_ONCE = 256
@@ -104,6 +106,10 @@ def _write(pictures: Sequence[Picture], path: Path, size: int, channels: int, wh
             bar.update(len(part))
 
 
+def _mark(item: np.ndarray) -> str:
+    return hashlib.blake2b(item.tobytes(), digest_size=8).hexdigest()
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageSet:
     """Some classes of a decoded set. Its items are numbered from 0, class after class.
@@ -149,3 +155,22 @@ class ImageSet:
             found[turns == turn] = np.rot90(found[turns == turn], turn, axes=(1, 2))
         found = 255 - found if self.invert else found
         return found if found.shape[-1] == self.channels else found.repeat(self.channels, axis=-1)
+
+    def marks(self) -> set[str]:
+        """Digests by which `unseen` knows these classes again, whatever their names."""
+        firsts = (self.pixels[rows[0]] for rows in self.classes.values())
+        return {_mark(x) for x in firsts if np.ptp(x)}
+
+    def unseen(self, seen: set[str], ways: int) -> "ImageSet":
+        """Less the classes that hold an example with one of the `seen` marks. `ways` must stay."""
+        classes = {
+            name: rows
+            for name, rows in self.classes.items()
+            if seen.isdisjoint(_mark(self.pixels[i]) for i in rows)
+        }
+        if lost := len(self.classes) - len(classes):
+            problem = f"{lost} classes of {self.title} have the same examples as an earlier split's"
+            if len(classes) * self.turns < ways:
+                raise InputError(f"{problem}. Too few others are left: hold out new classes.")
+            warnings.warn(f"{problem}, and are left out.", stacklevel=1)
+        return dataclasses.replace(self, classes=classes)

@@ -4,7 +4,7 @@ import base64
 import contextlib
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,31 @@ def white_level(set_of_images: Iterable[Any]) -> int:
             if getattr(image, "dtype", None) == np.uint16 or (image := _open(image)).mode[0] == "I":
                 peak = max(peak, int(np.max(image)))
     return next((white for bits in (8, 10, 12, 14) if peak <= (white := 2**bits - 1)), 65535)
+
+
+def stacks(groups: Sequence[tuple[Any, str]], size: int, channels: int) -> list[np.ndarray]:
+    """The `pixels` [N, size, size, channels] of each list of images, given with its title."""
+    listed = [_listed(*group) for group in groups]
+    white = white_level(image for group in listed for image, _ in group)
+    return [np.stack([pixels(x, size, channels, where, white) for x, where in y]) for y in listed]
+
+
+def light_on_dark(drawings: np.ndarray) -> np.ndarray:
+    """Inverts those of [N, S, S, C] that are not so already."""
+    is_dark = (drawings < 64).mean((1, 2, 3), keepdims=True) > 0.6
+    return np.where(is_dark, drawings, 255 - drawings)
+
+
+def _listed(group: Any, title: str) -> list[tuple[Any, str]]:
+    """Each image, and its name in a message."""
+    shape = getattr(group, "shape", (0,) * 4)
+    is_one = isinstance(group, str | bytes | os.PathLike | Image.Image)
+    if is_one or len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4) or not (x := list(group)):
+        raise InputError(f"{title} must be a list of one or more images: for one, pass [image].")
+    return [
+        (y, str(y) if isinstance(y, str | os.PathLike) else f"{title}[{i}]")
+        for i, y in enumerate(x)
+    ]
 
 
 def png_text(image: Any) -> str:

@@ -1,12 +1,27 @@
-"""Random changes to images and to features, in training."""
+"""Changes to images and to features: the paper's standardisation, and random ones in training."""
 
 import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.ndimage import map_coordinates
 
 from srwm_smt.ops import sharding
+
+# The mean and the deviation of each channel, in the paper's delayed streams. Omniglot's were
+# measured on white backgrounds and are applied to black ones, as the authors did.
+_OMNIGLOT_MOMENTS = ((0.922,) * 3, (0.084,) * 3)
+_IMAGENET_MOMENTS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+def standardize(images: jax.Array, sources: jax.Array, names: Sequence[str]) -> jax.Array:
+    """Scales float images [..., S, S, C] as their data sets: `sources` [...] index `names`."""
+    moments = [_OMNIGLOT_MOMENTS if "omniglot" in x else _IMAGENET_MOMENTS for x in names]
+    table = jnp.array(moments, jnp.float32)
+    table = table.mean(-1, keepdims=True) if images.shape[-1] == 1 else table
+    mean, deviation = (table[:, i][sources][..., None, None, :] for i in range(2))
+    return (images - mean) / deviation
 
 
 def warp(images: jax.Array, key: jax.Array, strength: float, mirrored: jax.Array) -> jax.Array:

@@ -1,22 +1,19 @@
 """Classifies a user's images from a few of their own examples."""
 
 import functools
-import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
 from srwm_smt.data import episodes, feature_tables
-from srwm_smt.data.images import pixels, white_level
+from srwm_smt.data.images import light_on_dark, stacks
 from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.fewshot import backbone, sources
+from srwm_smt.fewshot import backbone
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.fewshot.model import Classifier, label_count
-from srwm_smt.fewshot.settings import data_sections
 from srwm_smt.training import mesh
 from srwm_smt.training.parameters import Params
 
@@ -39,7 +36,7 @@ def classify(
     like: str,
 ) -> Classification:
     """Averages the predictions of several episodes, each of the size that the model trained on."""
-    config, names = experiment.config, sources.names(experiment.config)
+    config, names = experiment.config, experiment.names
     ways, shots = label_count(config), config.episode.shots
     if like and like not in names:
         raise unknown_name("data set", like, names)
@@ -52,9 +49,9 @@ def classify(
     if config.vision.name == "none":
         read = [feature_tables.vectors(x, title, config.vision.features) for x, title in given]
     else:
-        read = _pixels(given, config.images.size, config.images.channels)
-        if data_sections(config)[source].invert:
-            read = [_light_on_dark(x) if "omniglot" in names[source] else 255 - x for x in read]
+        read = stacks(given, config.images.size, config.images.channels)
+        if experiment.sources[source].invert:
+            read = [light_on_dark(x) if "omniglot" in names[source] else 255 - x for x in read]
     if config.vision.name == "dinov2":
         read = [backbone.features(config.vision.backbone, x) for x in read]
     *groups, queries = (experiment.features_of(params, x, source) for x in read)
@@ -91,30 +88,6 @@ def _answer(
         return jax.nn.softmax(logits[0, -count:]) @ owners
 
     return jax.lax.map(episode, (support, shown, owners)).mean(0)
-
-
-def _pixels(groups: Sequence[tuple[Any, str]], size: int, channels: int) -> list[np.ndarray]:
-    listed = [_listed(*group) for group in groups]
-    white = white_level(image for group in listed for image, _ in group)
-    return [np.stack([pixels(x, size, channels, where, white) for x, where in y]) for y in listed]
-
-
-def _light_on_dark(drawings: np.ndarray) -> np.ndarray:
-    """Inverts those of [N, S, S, C] that are not so already."""
-    is_dark = (drawings < 64).mean((1, 2, 3), keepdims=True) > 0.6
-    return np.where(is_dark, drawings, 255 - drawings)
-
-
-def _listed(group: Any, title: str) -> list[tuple[Any, str]]:
-    """Each image, and its name in a message."""
-    shape = getattr(group, "shape", (0,) * 4)
-    is_one = isinstance(group, str | bytes | os.PathLike | Image.Image)
-    if is_one or len(shape) < 3 or (len(shape) == 3 and shape[-1] <= 4) or not (x := list(group)):
-        raise InputError(f"{title} must be a list of one or more images: for one, pass [image].")
-    return [
-        (y, str(y) if isinstance(y, str | os.PathLike) else f"{title}[{i}]")
-        for i, y in enumerate(x)
-    ]
 
 
 def _support(sizes: Sequence[int], ways: int, shots: int) -> tuple[np.ndarray, np.ndarray]:

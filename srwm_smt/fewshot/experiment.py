@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from srwm_smt.data import arrays, episodes, frames
+from srwm_smt.data import arrays, backbones, episodes, frames
+from srwm_smt.data.class_sources import ClassSource
 from srwm_smt.data.episodes import Episodes
 from srwm_smt.data.given_examples import GivenExamples
 from srwm_smt.data.image_sets import SPLITS, ImageSet
 from srwm_smt.errors import InputError, check_ids, check_vectors
-from srwm_smt.fewshot import evaluation, objectives, showcase, sources
-from srwm_smt.fewshot.augment import add_noise, flip_signs, warp
+from srwm_smt.fewshot import backbone, evaluation, objectives, showcase
+from srwm_smt.fewshot.augment import add_noise, flip_signs, standardize, warp
 from srwm_smt.fewshot.model import Classifier, label_count
 from srwm_smt.fewshot.settings import GIVEN, data_sections, phase_names
 from srwm_smt.nn.vision import Training
@@ -46,6 +47,10 @@ class FewShotExperiment(Experiment):
     """Up to three phases: the vision net alone, short episodes, and full episodes.
 
     Data is read on first use, so that a run classifies new images without it.
+
+    Attributes:
+        sources: the one or two data sets that it trains on.
+        names: theirs in the metrics.
     """
 
     @staticmethod
@@ -75,6 +80,9 @@ class FewShotExperiment(Experiment):
         super().__init__(config, lambda: Classifier(config))
         self._data_dir, self._data, model = data_dir, data, self.model(self.initial_params)
         self.kept = {name: x for name, x in (kept or {}).items() if name == CLASSES_FILE}
+        self.sources = [ClassSource(**section) for section in data_sections(config)]
+        names = [source.short_name for source in self.sources]
+        self.names = names if len(set(names)) == len(names) else [names[0], f"{names[1]}2"]
         self._statistics = parameters.statistics(model).keys()
         self._feature_count = model.vision.features
         self._is_delayed = config.protocol == "delayed"
@@ -91,22 +99,57 @@ class FewShotExperiment(Experiment):
         segment = episode.tasks * episode.ways * episode.shots + (not self._is_delayed)
         self._scores = mesh.mapped(lambda p, x: evaluation.scores(self.model(p), x, segment))
         self._features = mesh.mapped(
-            lambda params, batch: self.model(params).features(sources.scale(config, *batch))
+            lambda params, batch: self.model(params).features(self._scaled(*batch))
         )
         self._inspect = jax.jit(lambda params, x: showcase.inspect(self.model(params), x))
 
     @functools.cached_property
     def sets(self) -> dict[str, list[ImageSet]]:
         """The data sets of each split, with no held-out class that these weights trained on."""
-        sets = sources.load(self.config, self._data_dir, self._data)
-        if not sources.is_users(self.config):
+        found = [self._read(source) for source in self.sources]
+        sets = {split: [x[split] for x in found] for split in SPLITS}
+        if (test := ClassSource(**self.config.test_data)).title:
+            sets["test"] = [self._read(test, tests_only=True)["test"]]
+        elif all(source.is_published for source in self.sources):
             return sets
-        trained = {*json.loads(self.kept.get(CLASSES_FILE, "[]")), *sources.marks(sets["train"])}
+        trained = set(json.loads(self.kept.get(CLASSES_FILE, "[]")))
+        trained.update(*(x.marks() for x in sets["train"]))
         self.kept = {CLASSES_FILE: json.dumps(sorted(trained))}
+        ways = self.config.episode.ways * self.config.episode.tasks
         for split in ("valid", "test"):
-            sets[split] = [sources.unseen(x, trained, self.config) for x in sets[split]]
-            trained |= sources.marks(sets[split])
+            sets[split] = [x.unseen(trained, ways) for x in sets[split]]
+            trained.update(*(x.marks() for x in sets[split]))
         return sets
+
+    def _read(self, source: ClassSource, tests_only: bool = False) -> dict[str, ImageSet]:
+        """Its splits, each large enough for the episodes."""
+        episode, vision = self.config.episode, self.config.vision
+        ways = episode.ways * episode.tasks
+        embed = functools.partial(backbones.cached_features, vision.backbone, backbone.features)
+        sets = source.sets(
+            self._data_dir,
+            self._data,
+            size=self.config.images.size,
+            channels=self.config.images.channels,
+            features=vision.features if vision.name in GIVEN else 0,
+            ways=ways,
+            embed=embed if vision.name == "dinov2" else None,
+            tests_only=tests_only,
+        )
+        for split, images in sets.items():
+            asked = -(-episode.queries // ways) if split == "train" else 1
+            each = max(episode.shots, 2) if self._is_delayed else episode.shots + asked
+            episodes.check_enough(images, ways, each)
+        return sets
+
+    def _scaled(self, images: jax.Array, sources: jax.Array) -> jax.Array:
+        """uint8 images [..., S, S, C], from the data sets `sources` [...] → the net's input."""
+        if self.config.vision.name in GIVEN:
+            return images  # Which are features already.
+        images = images.astype(jnp.float32) / 255
+        if self.config.images.standardize:
+            return standardize(images, sources, self.names)
+        return images
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         if source := self.config.vision.init_from:
@@ -180,17 +223,14 @@ class FewShotExperiment(Experiment):
         fixed = _vision(self.initial_params) if is_frozen else self._statistics
 
         def example(params: Params) -> Episodes:
-            drawn = self._draw(np.random.default_rng(0), 1, name)
-            if is_frozen:
-                return self._with_blank_features(drawn)
-            return episodes.gather(self.sets["train"], drawn)
+            return self._with_blank_features(self._draw(np.random.default_rng(0), 1, name))
 
         return self.configured_phase(
             name,
             self._optimizer(name),
             tables=lambda p: (self.features(p, "train") if is_frozen else self.sets["train"],),
             draw=lambda rng, size, tables: _gather_own(tables, self._draw(rng, size, name)),
-            example=example,
+            example=example if is_frozen else None,  # Whose `tables` take long.
             loss=self._train_loss,
             trains=lambda name: name not in fixed,
             # Not the loss, which rises with overconfidence while the accuracy still improves.
@@ -215,8 +255,8 @@ class FewShotExperiment(Experiment):
         model, section = self.model(params), self.config.pretrain
         warp_key, dropout_key = jax.random.split(key)
         batch = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch)
-        mirror = jnp.array([data.mirror for data in data_sections(self.config)])
-        images = sources.scale(self.config, batch.inputs, batch.sources)
+        mirror = jnp.array([source.mirror for source in self.sources])
+        images = self._scaled(batch.inputs, batch.sources)
         images = warp(images, warp_key, section.warp, mirror[batch.sources])
         features = model.features(images, Training(dropout_key, batch.real, sharding.total))
         loss, metrics = objectives.contrastive_loss(features, batch.targets, section.temperature)
@@ -228,7 +268,7 @@ class FewShotExperiment(Experiment):
         model, features, updates = self.model(params), batch.inputs, {}
         vision_key, core_key, noise_key = jax.random.split(key, 3)
         if not self.config.vision.frozen:
-            images = sources.scale(self.config, batch.inputs, batch.sources)
+            images = self._scaled(batch.inputs, batch.sources)
             features = model.features(
                 images, Training(vision_key, batch.real.ravel(), sharding.total)
             )
@@ -294,8 +334,7 @@ class FewShotExperiment(Experiment):
             if tasks > 1:
                 metrics |= evaluation.by_task(found, drawn, self.sets[split][0].starts, tasks)
             return metrics
-        names = sources.names(self.config)
-        return evaluation.delayed(score, drawn, names, np.random.default_rng(0))
+        return evaluation.delayed(score, drawn, self.names, np.random.default_rng(0))
 
     def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         """The test curves, and the first test episode with its answers and gates."""

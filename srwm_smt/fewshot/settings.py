@@ -1,7 +1,6 @@
 """The fields of a few-shot config. The defaults are the paper's."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from ml_collections import ConfigDict
@@ -9,9 +8,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from srwm_smt import fields
 from srwm_smt.config import check_range
-from srwm_smt.data import feature_tables
+from srwm_smt.data import backbones, feature_tables
+from srwm_smt.data.class_sources import ClassSource
 from srwm_smt.errors import InputError, NoData
-from srwm_smt.fewshot import backbone
 from srwm_smt.nn.vision import LEAST_IMAGE_SIZE
 
 _STEPS, _WARMUP = 600_000, 5_000
@@ -24,35 +23,7 @@ class _Top(fields.Common):
     """Whether a label comes with its image, or one step later."""
 
 
-class _Data(fields.Section):
-    name: str = ""
-    """A data set. With neither this nor a path in `second_data`, a stream has one segment."""
-    path: fields.Path = ""
-    """In its place, your own folder of images, or your own features in a table or an array."""
-    label: str = "label"
-    """The column of a table of features that holds each row's class."""
-    decimal: Literal["", ".", ","] = ""
-    """That table's decimal mark. Empty detects it."""
-    encoding: str = ""
-    """Its Python codec name, such as `cp1251`. Empty detects it."""
-    columns: Annotated[tuple[str, ...], fields.MEASURED] = ()
-    """Its features. Empty takes a column of lists, or else every measurement; `*` takes every
-    column of numbers but `id` and `index`."""
-    class_depth: Annotated[NonNegativeInt, fields.MEASURED] = 0
-    """The levels of folders that name a class. 0 takes one, and refuses it if it has several."""
-    rotations: bool = False
-    """Quarter turns are new classes."""
-    invert: bool = False
-    """Swaps black and white."""
-    mirror: bool = False
-    """Lets `pretrain` flip images."""
-    valid_classes: NonNegativeInt = 0
-    """How many of a folder's classes validate. 0 takes a fifth."""
-    test_classes: NonNegativeInt = 0
-    """How many of a folder's classes test. 0 takes a fifth."""
-
-
-class _TestData(_Data):
+class _TestData(ClassSource):
     name: str = ""
     """With this or a path, all classes of another data set replace the test split."""
     in_order: bool = False
@@ -149,8 +120,8 @@ class _Evaluation(fields.Section):
 
 _SCHEMA = {
     "": _Top(experiment="fewshot"),
-    "data": _Data(),
-    "second_data": _Data(),
+    "data": ClassSource(),
+    "second_data": ClassSource(),
     "test_data": _TestData(),
     "images": _Images(),
     "episode": _Episode(),
@@ -255,12 +226,12 @@ def settle(config: ConfigDict) -> None:
 
 def _settle_features(config: ConfigDict) -> None:
     vision, sections = config.vision, data_sections(config)
-    tables = [x for x in sections if feature_tables.is_features(Path(x.path))]
+    tables = [x for x in sections if ClassSource(**x).is_table]
     if tables:
         vision.name = "none"
     for section in (x for x in tables if not x.columns):
         section.columns = feature_tables.feature_columns(section)
-    if feature_tables.is_features(Path(config.test_data.path)):
+    if ClassSource(**config.test_data).is_table:
         config.test_data.columns = config.test_data.columns or config.data.columns
     if vision.name == "none" and len(tables) < len(sections) and (tables or not vision.features):
         raise (InputError if tables else NoData)(
@@ -276,5 +247,5 @@ def _settle_features(config: ConfigDict) -> None:
         vision.features = (
             feature_tables.read(tables[0])[0].shape[1]
             if tables
-            else backbone.settings(vision.backbone)["hidden_size"]
+            else backbones.settings(vision.backbone)["hidden_size"]
         )

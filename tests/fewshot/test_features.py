@@ -10,7 +10,7 @@ import pytest
 import srwm_smt
 from srwm_smt import InputError, load_config
 from srwm_smt.data import feature_tables
-from srwm_smt.fewshot import sources
+from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.runs import methods, own_data
 from tests.helpers import normal, pattern
 
@@ -100,7 +100,7 @@ def test_images_from_python_keep_their_classes_and_splits(tmp_path):
 
     given = [batches(range(first, first + 5)) for first in (0, 5, 10)]
     config, data = own_data.complete(load_config("fewshot/miniimagenet:smoke"), given, {})
-    (test,) = sources.load(config, tmp_path, data)["test"]
+    (test,) = FewShotExperiment(config, tmp_path, data).sets["test"]
     np.testing.assert_array_equal(test[np.arange(6)], [pattern(10, i) for i in range(6)])
 
 

@@ -7,8 +7,9 @@ from flax import nnx
 
 from srwm_smt import load_config
 from srwm_smt.data.episodes import Episodes
-from srwm_smt.fewshot import objectives, sources
+from srwm_smt.fewshot import objectives
 from srwm_smt.fewshot.augment import add_noise, warp
+from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.fewshot.model import Classifier
 from srwm_smt.training import optimizers, parameters
 from tests.helpers import assert_close, golden, normal
@@ -155,9 +156,11 @@ def test_a_warp_of_no_strength_only_mirrors_what_it_may():
     assert abs(warp(images, key, 0.2, np.zeros(16, bool)) - images).max((1, 2, 3)).min() > 0.1
 
 
-def test_the_papers_stream_standardizes_each_data_set_its_own_way():
+def test_the_papers_stream_standardizes_each_data_set_its_own_way(tmp_path):
     images = np.full((2, 1, 1, 3), [[[[0]]], [[[255]]]], np.uint8)
-    scaled = sources.scale(load_config("fewshot/delayed:paper"), images, np.array([0, 1]))
+    config = load_config("fewshot/delayed:smoke", {"images.standardize": True})
+    scaled = FewShotExperiment(config, tmp_path)._scaled(images, np.array([0, 1]))
+    assert load_config("fewshot/delayed:paper").images.standardize
     expected = [[-0.922 / 0.084] * 3, [0.515 / 0.229, 0.544 / 0.224, 0.594 / 0.225]]
     assert_close(scaled[:, 0, 0], np.array(expected))
 

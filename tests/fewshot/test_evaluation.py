@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -22,7 +23,8 @@ def test_occurrences_count_each_label():
 def test_the_nearest_mean_uses_the_earlier_items_of_its_segment():
     features, targets = normal(0, 3, 16, 8), np.random.default_rng(0).integers(5, size=(3, 16))
     batch = episodes.Episodes(features, None, targets, targets, None, None)
-    found = evaluation.scores(Classifier(load_config("fewshot/fc100:smoke")), batch, 8).nearest
+    model = Classifier(load_config("fewshot/fc100:smoke"))
+    found = np.asarray(jax.jit(lambda batch: evaluation.scores(model, batch, 8).nearest)(batch))
     for b, t in np.ndindex(3, 16):
         seen, labels = features[b, t // 8 * 8 : t], targets[b, t // 8 * 8 : t]
         means = {label: seen[labels == label].mean(0) for label in labels}

@@ -6,13 +6,15 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 
 import srwm_smt
 from srwm_smt import InputError, load_config
-from srwm_smt.data import feature_tables
+from srwm_smt.data import feature_tables, image_sets, published
+from srwm_smt.fewshot import backbone
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.runs import methods, own_data
-from tests.helpers import normal, pattern
+from tests.helpers import normal, pattern, pattern_files, write_files
 
 FEATURES = (normal(0, 30, 1, 16) + 0.4 * normal(1, 30, 8, 16)).round(3)
 ROWS = [(f"{c:02}", FEATURES[c, i].tolist()) for i in range(8) for c in range(30)]
@@ -122,7 +124,39 @@ def test_a_run_on_features_reports_the_lookups_and_classifies_vectors(tmp_path):
         run.step(np.full((1, 16), np.nan), [0])
 
 
+def small_backbone(folder):
+    """A DINOv2 of one layer and width 8, with random weights."""
+    maps = [f"attention.attention.{x}" for x in ("query", "key", "value")]
+    maps += ["attention.output.dense", "mlp.fc1", "mlp.fc2"]
+    weights = {f"encoder.layer.0.{x}": (8, 8) for x in maps}
+    weights |= dict.fromkeys(["encoder.layer.0.norm1", "encoder.layer.0.norm2", "layernorm"], (8,))
+    weights["embeddings.patch_embeddings.projection"] = 8, 3, 8, 8
+    shapes = {f"{x}.weight": shape for x, shape in weights.items()}
+    shapes |= {f"{x}.bias": (8,) for x in weights}
+    shapes |= {f"encoder.layer.0.layer_scale{i}.lambda1": (8,) for i in (1, 2)}
+    shapes |= {"embeddings.cls_token": (1, 1, 8), "embeddings.position_embeddings": (1, 5, 8)}
+    sizes = {"model_type": "dinov2", "hidden_size": 8, "patch_size": 8, "num_attention_heads": 2}
+    arrays = {name: normal(i, *shape) for i, (name, shape) in enumerate(shapes.items())}
+    files = {"config.json": json.dumps(sizes).encode()}
+    return write_files(folder, files | {"model.safetensors": safetensors.numpy.save(arrays)})
+
+
+def test_a_backbones_features_stand_for_a_folders_images_and_are_cached(tmp_path, monkeypatch):
+    model = str(small_backbone(tmp_path / "model"))
+    fields = {"data.path": write_files(tmp_path / "all", pattern_files(15, 6)), "data.invert": True}
+    fields |= {"vision.backbone": model, "images.size": 16}
+    config = methods.resolve(load_config("fewshot/backbone:smoke", fields))
+    (test,) = FewShotExperiment(config, tmp_path).sets["test"]
+    images = np.stack([pattern(int(name[1:]), i) for name in test.classes for i in range(6)])
+    expected = backbone.features(model, 255 - images)
+    assert np.ptp(expected, axis=0).max() > 0.1
+    monkeypatch.delattr(backbone, "_features")
+    (test,) = FewShotExperiment(config, tmp_path).sets["test"]
+    np.testing.assert_allclose(test[np.arange(30)], expected, atol=1e-5)
+
+
 @pytest.mark.slow
+@pytest.mark.learning
 @pytest.mark.usefixtures("optimized")
 def test_the_core_learns_new_classes_of_a_table(tmp_path):
     own = {"data.path": saved(tmp_path, "a.parquet"), "train.steps": 400, "eval.test_episodes": 500}
@@ -135,9 +169,6 @@ def test_the_core_learns_new_classes_of_a_table(tmp_path):
 @pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
 def test_the_backbone_tells_photographs_apart(real_data):
-    from srwm_smt.data import image_sets, published
-    from srwm_smt.fewshot import backbone
-
     reader = published.reader("miniimagenet", real_data("miniimagenet"))
     pixels, rows = image_sets.decode(reader, 112, 3)
     chosen = np.array([x[:8] for x in list(rows.values())[:5]]).ravel()

@@ -226,7 +226,10 @@ def test_every_smoke_variant_runs_on_the_real_files(real_data, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("core", "vision"),
-    [("sr_deltanet", "res12"), ("deltanet", "conv4"), ("lstm", "conv4"), ("feedforward", "conv4")],
+    [
+        pytest.param("sr_deltanet", "res12", marks=pytest.mark.slow),
+        *((core, "conv4") for core in ("deltanet", "lstm", "feedforward")),
+    ],
 )
 def test_any_core_and_vision_net_fit_a_stream_in_bfloat16(patterns, tmp_path, core, vision):
     changes = {"core.name": core, "vision.name": vision, "core.layers": 2, "vision.frozen": False}

@@ -84,12 +84,17 @@ def test_the_picture_encoder_follows_its_equations(blocks, patch, standardize):
     assert_close(ours, theirs)
 
 
-CORES = ["feedforward", "lstm", "fake_sr", "deltanet", "srwm", "sr_deltanet", "transformer"]
+OTHER_CORES = ["fake_sr", "deltanet", "sr_deltanet", "transformer"]
 
 
 @pytest.mark.parametrize(
     "changes",
-    [*({"core.name": x} for x in CORES), {"model.reset_every": 3}, {"model.truncate": 1}],
+    [
+        *({"core.name": x} for x in ("feedforward", "lstm", "srwm")),
+        *(pytest.param({"core.name": x}, marks=pytest.mark.slow) for x in OTHER_CORES),
+        {"model.reset_every": 3},
+        {"model.truncate": 1},
+    ],
     ids=str,
 )
 def test_the_learner_replays_the_actors_logits(changes):
@@ -131,7 +136,7 @@ def test_cutting_the_gradient_at_each_step_leaves_only_wy_to_learn(truncate):
 def test_gates_start_again_at_a_periodic_reset():
     found = experiment(**{"model.reset_every": 3})
     frames = np.ones((1, 7, 5), np.float32), np.zeros((1, 7)), np.arange(7)[None]
-    gates = found.deployed(found.initial_params).write_gates(*frames)
+    gates = np.asarray(found._gates(found.initial_params, frames))
     assert gates.shape == (1, 1, 7, 2, 4)
     assert_close(gates[:, :, 3:], gates[:, :, :4], 1e-6)
     assert np.abs(gates[:, :, 1] - gates[:, :, 0]).max() > 1e-6

@@ -68,22 +68,37 @@ class Grid(Counter):
     )
 
     def reset(self, *, seed=None, options=None):
-        return self.observation_space.sample(), {}
+        image = np.arange(12, dtype=np.uint8).reshape(2, 2, 3) % 10
+        return {"image": image, "mission": "get to the goal", "more": (-1, np.array([1, 2]))}, {}
 
     def step(self, action):
-        return self.observation_space.sample(), 1, action == 2, False, {}
+        return self.reset()[0], 1, action == 2, False, {}
 
 
-def test_an_agent_trains_on_the_parts_that_are_numbers_and_acts_on_raw_observations(tmp_path):
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("run")
     with pytest.warns(UserWarning, match=r"Left out observation\['mission'\]"):
-        srwm_smt.train("rl/gymnasium:smoke", tmp_path, data=Grid)
-    agent, (raw, _) = srwm_smt.load(tmp_path), Grid().reset()
+        return workdir, srwm_smt.train("rl/gymnasium:smoke", workdir, data=Grid)
+
+
+def test_an_agent_reads_the_parts_that_are_numbers_of_a_raw_observation(trained):
+    agent, (raw, _) = srwm_smt.load(trained[0]), Grid().reset()
     numbers = gymnasium.spaces.Dict({x: Grid.observation_space[x] for x in ("image", "more")})
     flat = gymnasium.spaces.flatten(numbers, raw)
     np.testing.assert_array_equal(*(agent.step([x], [0.0], [0])[0] for x in (raw, flat)))
     for wrong in (raw | {"more": (5, [0, 0])}, flat[1:], flat * np.nan):
         with pytest.raises(InputError):
             agent.step([wrong], [0.0], [0])
+
+
+def test_an_agent_from_a_factory_opens_without_it(trained):
+    workdir, run = trained
+    assert srwm_smt.load(workdir, data=Grid).evaluate() == run.results
+    alone, frame = srwm_smt.load(workdir), (np.eye(20)[:1], [0.0], [0])
+    np.testing.assert_array_equal(alone.step(*frame)[0], run.step(*frame)[0])
+    with pytest.raises(InputError, match="came from Python"):
+        alone.evaluate()
 
 
 def test_a_time_limit_is_worth_the_value_of_its_last_frame_and_an_end_nothing():
@@ -112,15 +127,6 @@ def test_envpool_also_tells_a_time_limit_from_an_end():
     is_cut, last = pool.cut_short
     assert (is_cut.tolist(), last.elapsed.tolist(), first.elapsed.tolist()) == ([True], [2], [0])
     assert last.observation[0, 1] < -0.3 < first.observation[0, 1]
-
-
-def test_an_agent_from_a_factory_opens_without_it(tmp_path):
-    run = srwm_smt.train("rl/gymnasium:smoke", tmp_path, data=Counter)
-    assert srwm_smt.load(tmp_path, data=Counter).evaluate() == run.results
-    frame = np.eye(4)[:1], [0.0], [0]
-    np.testing.assert_array_equal(srwm_smt.load(tmp_path).step(*frame)[0], run.step(*frame)[0])
-    with pytest.raises(InputError, match="came from Python"):
-        srwm_smt.load(tmp_path).evaluate()
 
 
 @pytest.mark.slow

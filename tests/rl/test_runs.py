@@ -36,11 +36,17 @@ def check_run(run, folder, games):
     assert 0 < line["train/actor_inference_share"] < 1
 
 
-def test_a_run_reports_and_evaluates_again_to_the_same_metrics(tmp_path):
-    run = srwm_smt.train("rl/recall:smoke", tmp_path)
-    check_run(run, tmp_path, ["recall"])
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    return srwm_smt.sweep("rl/recall:smoke", tmp_path_factory.mktemp("sweep"), success=0.0)
+
+
+def test_a_run_reports_and_evaluates_again_to_the_same_metrics(swept):
+    folder = swept.report.parent / swept.cells[0]["folder"]
+    run = srwm_smt.load(folder)
+    check_run(run, folder, ["recall"])
     assert run.results["test/score"] == 100 * run.results["test/recall/return"]
-    assert srwm_smt.load(tmp_path).evaluate() == run.results
+    assert run.evaluate() == run.results
     with pytest.raises(srwm_smt.InputError, match="cannot sample"):
         run.sample()
 
@@ -68,8 +74,7 @@ def test_a_stopped_run_resumes_with_its_optimiser_and_step_count(tmp_path, capsy
     assert_close(after.nu[name], 0.999 * before.nu[name] + 0.001 * gradient**2)
 
 
-@pytest.mark.parametrize("accumulate", [1, 2])
-def test_the_loss_is_a_sum_whatever_the_devices_and_micro_batches(accumulate):
+def test_the_loss_is_a_sum_whatever_the_devices_and_micro_batches():
     whole = RLExperiment(load_config("rl/recall:smoke"))
     (phase,), params = whole.phases(), whole.initial_params
     with contextlib.closing(phase.collect(np.random.SeedSequence(0), 1)) as batches:
@@ -79,21 +84,19 @@ def test_the_loss_is_a_sum_whatever_the_devices_and_micro_batches(accumulate):
     )
     norm = np.sqrt(sum(np.square(g).sum() for g in gradients.values()))
 
-    (split,) = RLExperiment(
-        load_config("rl/recall:smoke", {"train.accumulate": accumulate})
-    ).phases()
+    (split,) = RLExperiment(load_config("rl/recall:smoke", {"train.accumulate": 2})).phases()
     state = initial_state(split, params)
     _, metrics = make_step(split, state)(state, batch, jax.random.key(0))
     assert_close((metrics["loss"], metrics["gradient_norm"]), (loss, norm))
 
 
-def test_a_sweep_of_agents_picks_by_score(tmp_path):
-    found = srwm_smt.sweep("rl/recall:smoke", tmp_path, success=0.0)
-    assert found.settings[0]["picked"]
-    assert "test/score, by seed" in found.report.read_text("utf-8")
+def test_a_sweep_of_agents_picks_by_score(swept):
+    assert swept.settings[0]["picked"]
+    assert "test/score, by seed" in swept.report.read_text("utf-8")
 
 
 @pytest.mark.slow
+@pytest.mark.learning
 def test_an_agent_learns_to_recall(optimized, tmp_path):
     changes = {"core.name": "deltanet", "core.heads": 4, "core.layers": 1, "train.steps": 400}
     changes |= {"env.least_delay": 3, "env.most_delay": 5, "train.unroll": 20}

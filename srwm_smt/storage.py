@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import itertools
 import os
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from srwm_smt.errors import InputError
+from srwm_smt.errors import InputError, summary
 
 PathLike = str | os.PathLike[str]
 
@@ -78,6 +79,14 @@ def write_whole(path: Path, content: str | bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
+def copy(source: Path, target: Path) -> None:
+    """Copies a file or a folder, to or from a bucket too."""
+    if not source.is_dir():
+        return write_whole(target, source.read_bytes())
+    for child in set(source.iterdir()) - {source}:  # A bucket may list a folder in itself.
+        copy(child, target / child.name)
+
+
 def check_replaceable(path: Path, kind: str, start: bytes) -> None:
     """Raises if `path` holds a file whose first bytes do not match `start`, as `kind`'s do."""
     if path.is_dir():
@@ -105,11 +114,12 @@ def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Adds `path` to the message of an `OSError`. A full disk's error names no file."""
+    """Raises any failure as an `OSError` that names `path`. A full disk's error names no file."""
     try:
         yield
-    except OSError as error:
-        raise OSError(f"{path} could not be written: {error.strerror or error}.") from error
+    except Exception as error:  # A bucket's clients raise their own kinds.
+        reason = getattr(error, "strerror", None) or summary(error)
+        raise OSError(f"{path} could not be written: {reason}.") from error
 
 
 @contextlib.contextmanager
@@ -140,43 +150,95 @@ def lock(path: Path, refusal: str = "") -> Iterator[Callable[[], None]]:
                 finally:  # Merely closing the file would leave the lock to any forked child.
                     filelock.unlock_descriptor(file.fileno())
                 return
-    yield from _lease(path, refusal)
+    yield from _lease(_InBucket(path) if is_remote(path) else _OnDisk(path), refusal)
 
 
-def _lease(path: Path, refusal: str) -> Iterator[Callable[[], None]]:
+class _InBucket:
+    """A lease's object. The service refuses to change it unless its `version` is still current."""
+
+    def __init__(self, path: Path) -> None:
+        # Not through gcsfs, whose older releases ignore `if_generation_match`.
+        from google.cloud.storage import Blob, Client
+
+        self.path = path
+        with writing(path):
+            self._blob = functools.partial(Blob.from_uri, os.fspath(path), Client(project=None))
+
+    def read(self) -> tuple[bytes, Any]:
+        """Its content and its version, which is 0 if there is no such object."""
+        from google.api_core.exceptions import NotFound
+
+        with writing(self.path), contextlib.suppress(NotFound):
+            blob = self._blob()
+            return blob.download_as_bytes(), blob.generation
+        return b"", 0
+
+    def replace(self, version: Any, content: bytes) -> None:
+        """Does nothing if `version` is out of date. No `content` removes the object."""
+        from google.api_core.exceptions import PreconditionFailed
+
+        with writing(self.path), contextlib.suppress(PreconditionFailed):
+            if content:
+                self._blob().upload_from_string(content, if_generation_match=version)
+            else:
+                self._blob().delete(if_generation_match=version)
+
+
+class _OnDisk:
+    """As `_InBucket`, for a disk with no locks. There a write cannot be made conditional."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def read(self) -> tuple[bytes, Any]:
+        with contextlib.suppress(FileNotFoundError):
+            return self.path.read_bytes(), None
+        return b"", None
+
+    def replace(self, version: Any, content: bytes) -> None:
+        if not content:
+            return self.path.unlink()
+        with writing(self.path):
+            self.path.touch()
+            with self.path.open("r+b") as file:  # An empty file would pass for a free lock.
+                file.write(content)
+        time.sleep(_RENEW_SECONDS / 5)  # Of two that start together, the later write wins.
+
+
+def _lease(file: _InBucket | _OnDisk, refusal: str) -> Iterator[Callable[[], None]]:
     """A lock whose holder keeps rewriting the file, so that clocks need not agree."""
     name, released = uuid.uuid4().hex.encode(), threading.Event()
 
-    def read() -> bytes:
-        try:
-            return path.read_bytes()
-        except FileNotFoundError:
-            return b""
+    def is_ours() -> bool:
+        return file.read()[0].startswith(name)
+
+    def replace_ours(content: bytes) -> None:
+        found, version = file.read()
+        if found.startswith(name):
+            file.replace(version, content)
 
     def take() -> bool:
-        found = read()
-        for _ in range(_MISSED_RENEWALS * 10 if found else 0):
+        first, version = file.read()
+        for _ in range(_MISSED_RENEWALS * 10 if first else 0):
             time.sleep(_RENEW_SECONDS / 10)
-            if not (now := read()):
+            found, version = file.read()
+            if not found:
                 break
-            if now != found:
+            if found != first:
                 return False
-        with writing(path):
-            path.write_bytes(name)
-        time.sleep(_RENEW_SECONDS / 5)  # Of two that start together, the later write wins.
-        return read().startswith(name)
+        file.replace(version, name)
+        return is_ours()
 
     def check() -> None:
-        if not read().startswith(name):
-            raise InputError(refusal or f"Another process has taken {path}.")
+        if not is_ours():
+            raise InputError(refusal or f"Another process has taken {file.path}.")
 
     def renew() -> None:
         for count in itertools.count():
             if released.wait(_RENEW_SECONDS):
                 return
-            with contextlib.suppress(Exception):  # The next renewal may get through.
-                check()
-                write_whole(path, b"%s %d" % (name, count))
+            with contextlib.suppress(OSError):  # The next renewal may get through.
+                replace_ours(b"%s %d" % (name, count))
 
     while not take():
         if refusal:
@@ -188,5 +250,4 @@ def _lease(path: Path, refusal: str) -> Iterator[Callable[[], None]]:
     finally:
         released.set()
         renewer.join()
-        if read().startswith(name):
-            path.unlink()
+        replace_ours(b"")

@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import json
+import tempfile
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -18,11 +20,14 @@ from etils import epath
 from srwm_smt import storage
 from srwm_smt.errors import DivergenceError, InputError, summary
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training import checkpoint_faults, hosts, mesh
+from srwm_smt.training import hosts, mesh, orbax_noise
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import TrainState
 
 _KEPT = 2
+_MISSING = (FileNotFoundError, NotADirectoryError)
+# What missing or altered bytes raise. Any other error says nothing about the checkpoint.
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, *_MISSING)
 
 Read = TypeVar("Read")
 
@@ -47,7 +52,7 @@ class Progress:
     deployed_badness: float | None = None
 
 
-class Saved(NamedTuple):
+class Checkpoint(NamedTuple):
     """All that a checkpoint holds."""
 
     progress: Progress
@@ -61,7 +66,7 @@ class Writer(contextlib.ExitStack):
     def __init__(self, folder: RunFolder) -> None:
         super().__init__()
         self._folder = folder
-        checkpoint_faults.quiet()
+        self.enter_context(orbax_noise.silenced())
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(_KEPT), cleanup_tmp_directories=True
         )
@@ -71,7 +76,7 @@ class Writer(contextlib.ExitStack):
             )
         self.callback(self._writing()(self._manager.close))
 
-    def save(self, saved: Saved) -> None:
+    def save(self, saved: Checkpoint) -> None:
         """Starts a save, on all hosts. Weights that are not finite are refused."""
         progress, state, deployed = saved
         is_finite = all(np.isfinite(x).all() for x in itertools.chain(*_parts(state.params)))
@@ -106,8 +111,8 @@ class Writer(contextlib.ExitStack):
                 else ""
             )
             raise OSError(
-                f"A checkpoint could not be written to {self._folder.checkpoints} "
-                f"({checkpoint_faults.reason(error)}). Is the disk full?{kept}"
+                f"A checkpoint could not be written to {self._folder.checkpoints}. Is the disk "
+                f"full?{kept} The cause: {_first_cause(error)}"
             ) from error
 
 
@@ -126,14 +131,14 @@ def read_deployed(folder: RunFolder) -> tuple[Progress, Params]:
     return _newest(folder, read)
 
 
-def resume(folder: RunFolder, like: Callable[[Progress], TrainState]) -> Saved | None:
+def resume(folder: RunFolder, like: Callable[[Progress], TrainState]) -> Checkpoint | None:
     """The newest intact checkpoint, on all hosts. Newer, damaged ones move to damaged/.
 
     A fault of the storage or the network raises `OSError`, and moves nothing.
     `like` gives the shapes and shardings of the state at some progress.
     """
 
-    def read(path: Path) -> Saved:
+    def read(path: Path) -> Checkpoint:
         damage = None
         with hosts.together():  # A fault on one host ends all, even if another finds damage.
             try:
@@ -146,7 +151,7 @@ def resume(folder: RunFolder, like: Callable[[Progress], TrainState]) -> Saved |
             if damage:
                 raise damage
         with hosts.together():
-            return Saved(progress, TrainState(**_checked(state, checksums, "state")), deployed)
+            return Checkpoint(progress, TrainState(**_checked(state, checksums, "state")), deployed)
 
     saved = _newest(folder, read) if folder.saved_steps() else None
     with hosts.together():
@@ -171,7 +176,47 @@ def _newest(folder: RunFolder, read: Callable[[Path], Read], warn: bool = True) 
     raise InputError(" ".join(faults) or f"{folder.path} has no checkpoint yet.")
 
 
-@checkpoint_faults.reading
+def _telling_damage_from_faults(read: Callable[..., Read]) -> Callable[..., Read]:
+    """Makes `read(folder, ...)` raise `InputError` for damage, and `OSError` for any other fault.
+
+    TensorStore raises the same error for both. So after a failure this reads a local copy, on
+    which the storage and the network have no say.
+    """
+
+    @functools.wraps(read)
+    def told(path: Path, *arguments: Any) -> Read:
+        with contextlib.suppress(Exception), orbax_noise.silenced():
+            return read(path, *arguments)
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = Path(scratch, path.parent.name, path.name)
+            try:
+                with contextlib.suppress(*_MISSING):  # Then the copy lacks it too.
+                    storage.copy(path, copy)
+            except Exception as error:
+                raise _fault(path, error) from error
+            try:
+                return read(copy, *arguments)
+            except Exception as error:
+                if not isinstance(cause := _first_cause(error), _DAMAGE):
+                    raise _fault(path, error) from error
+                raise InputError(str(cause).replace(str(copy), str(path))) from error
+
+    return told
+
+
+def _fault(path: Path, error: Exception) -> OSError:
+    return OSError(
+        f"{path} could not be read ({summary(_first_cause(error))}). Nothing was discarded: try "
+        "again. If the fault lasts, move that step's folder away to use the checkpoint before it."
+    )
+
+
+def _first_cause(error: Any) -> Exception:
+    """Orbax wraps an array's error in a bare Exception."""
+    return _first_cause(error.__cause__) if error.__cause__ else error
+
+
+@_telling_damage_from_faults
 def _progress(path: Path) -> tuple[Progress, dict[str, int]]:
     record = json.loads((path / "metadata").read_bytes())
     checksums = record.pop("checksums")
@@ -180,7 +225,7 @@ def _progress(path: Path) -> tuple[Progress, dict[str, int]]:
     return Progress(**record), {name: checksums[name] for name in ("state", "deployed")}
 
 
-@checkpoint_faults.reading
+@_telling_damage_from_faults
 def _arrays(path: Path, like: Any = None) -> Any:
     """By default in their saved shapes, replicated on every device."""
     # A handler, since a checkpointer would wait for the other hosts.

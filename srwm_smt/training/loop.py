@@ -20,7 +20,7 @@ from srwm_smt.errors import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import checkpoints, costs, hosts, mesh, signals, speed
 from srwm_smt.training.batches import Batches, InOrder, Prefetched
-from srwm_smt.training.checkpoints import Progress, Saved
+from srwm_smt.training.checkpoints import Checkpoint, Progress
 from srwm_smt.training.metrics import MetricLog
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import (
@@ -236,7 +236,7 @@ class _Loop:
             self.plan.check_lock()
             if self.log:
                 self.log.sync()
-        self.writer.save(Saved(self.progress, state, self.best or state.params))
+        self.writer.save(Checkpoint(self.progress, state, self.best or state.params))
 
 
 def _checked(step: int, phase: Phase, metrics: Metrics) -> dict[str, float]:

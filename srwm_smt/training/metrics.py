@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto import event_pb2, summary_pb2
+from tensorboardX.proto import event_pb2
+from tensorboardX.summary import scalar
 
 from srwm_smt import storage
 from srwm_smt.run_folder import RunFolder, to_json
@@ -44,13 +45,10 @@ class MetricLog(contextlib.ExitStack):
         metrics = self._local.metrics
         with storage.writing(metrics), metrics.open("a", encoding="utf-8") as lines:
             lines.write(to_json({"step": step, "phase": phase, **values}) + "\n")
-        scalars = [
-            summary_pb2.Summary.Value(tag=name, simple_value=value)
-            for name, value in values.items()
-            if isinstance(value, int | float)
-        ]
         with storage.writing(self._local.events):
-            self._event(step, summary=summary_pb2.Summary(value=scalars))
+            for name, value in values.items():
+                if isinstance(value, int | float):
+                    self._event(step, summary=scalar(name, value))
         if time.monotonic() - self._synced > _SYNC_SECONDS:
             self.sync()
 
@@ -61,9 +59,7 @@ class MetricLog(contextlib.ExitStack):
             with storage.writing(self._local.metrics), self._local.metrics.open("ab") as lines:
                 os.fsync(lines.fileno())
             return
-        for file in (self._local.metrics, *self._local.events.iterdir()):
-            copy = self._folder.path / file.relative_to(self._local.path).as_posix()
-            storage.write_whole(copy, file.read_bytes())
+        storage.copy(self._local.path, self._folder.path)
 
     def _event(self, step: int, **content: Any) -> None:
         self._events.write_event(event_pb2.Event(wall_time=time.time(), step=step, **content))

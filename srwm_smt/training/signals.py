@@ -9,8 +9,6 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-_HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none.
-
 
 @contextlib.contextmanager
 def deferred() -> Iterator[Callable[[], int]]:
@@ -22,12 +20,12 @@ def deferred() -> Iterator[Callable[[], int]]:
         if received == number == signal.SIGINT:
             raise KeyboardInterrupt
         received = number
-        if number == _HANGUP:
+        if number == signal.SIGHUP:
             _leave_terminal()
 
     numbers = [signal.SIGTERM, signal.SIGINT]
-    if _HANGUP and signal.getsignal(_HANGUP) != signal.SIG_IGN:  # As `nohup` leaves it.
-        numbers.append(_HANGUP)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As `nohup` leaves it.
+        numbers.append(signal.SIGHUP)
     # Only the main thread may set handlers.
     is_main = threading.current_thread() is threading.main_thread()
     earlier = {number: signal.signal(number, note) for number in numbers if is_main}

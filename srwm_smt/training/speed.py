@@ -45,5 +45,4 @@ def profiled(folder: Path) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as local:  # The profiler cannot write to a bucket.
         with jax.profiler.trace(local, profiler_options=options):
             yield
-        for file in filter(Path.is_file, Path(local).rglob("*")):
-            storage.write_whole(folder / file.relative_to(local).as_posix(), file.read_bytes())
+        storage.copy(Path(local), folder)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import logging
 import os
 import resource
 import shutil
@@ -20,6 +21,7 @@ import pytest
 from srwm_smt import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import checkpoints, loop
+from srwm_smt.training.metrics import MetricLog
 from tests.helpers import ROOT, damaged, logged
 from tests.training.regression import FIRST, PARAMS, PLAN, SECOND, train
 
@@ -144,11 +146,11 @@ def test_a_file_out_of_reach_stops_the_run_and_discards_nothing(whole, tmp_path)
     assert_ends_as(whole, copy)
 
 
-def failing_to_restore(monkeypatch, error, times):
-    restore, left = ocp.StandardCheckpointHandler.restore, iter(range(times))
+def failing_to_restore(monkeypatch, error, under):
+    restore = ocp.StandardCheckpointHandler.restore
 
     def failing(self, path, **options):
-        if path.parent.name == "7" and next(left, None) is not None:
+        if path.parent.name == "7" and os.fspath(path).startswith(str(under)):
             raise Exception("Encountered error while reading array index") from error
         return restore(self, path, **options)
 
@@ -156,18 +158,11 @@ def failing_to_restore(monkeypatch, error, times):
 
 
 @pytest.mark.parametrize(
-    "error",
-    [
-        OSError(errno.ESTALE, "Stale file handle"),
-        ValueError("UNAVAILABLE: Error reading gs://b/d: 503"),
-        ValueError("UNKNOWN: Failed to read: Input/output error [os_error_code='5']"),
-        MemoryError(),
-        RuntimeError("of a kind that nobody foresaw"),
-    ],
+    "error", [OSError(errno.EMFILE, "Too many open files"), MemoryError(), RuntimeError("new")]
 )
 def test_a_fault_that_is_no_damage_discards_nothing(whole, tmp_path, monkeypatch, error):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
-    failing_to_restore(monkeypatch, error, times=9)
+    failing_to_restore(monkeypatch, error, under="/")
     for read in (train, lambda path: checkpoints.read_deployed(RunFolder(path))):
         with pytest.raises(OSError, match=r"checkpoints/7/\w+ could not be read.*try again"):
             read(copy)
@@ -175,9 +170,14 @@ def test_a_fault_that_is_no_damage_discards_nothing(whole, tmp_path, monkeypatch
     assert logged(copy) == logged(whole[0])
 
 
-def test_a_file_that_is_missing_for_a_moment_is_no_damage(whole, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    "error", [FileNotFoundError(), ValueError("UNAVAILABLE: Error reading gs://b/d: 503")]
+)
+def test_a_fault_of_the_storage_that_looks_like_damage_costs_no_step(
+    whole, tmp_path, monkeypatch, capsys, error
+):
     copy = shutil.copytree(whole[0], tmp_path / "copy")
-    failing_to_restore(monkeypatch, FileNotFoundError(), times=1)
+    failing_to_restore(monkeypatch, error, under=copy)
     assert_ends_as(whole, copy)
     assert "Resuming from step 7" in capsys.readouterr().out
 
@@ -205,7 +205,7 @@ def disk_with_room_for(size):
 @pytest.mark.filterwarnings("ignore:Error writing persistent compilation cache")
 @pytest.mark.parametrize(
     ("room", "message"),
-    [(200_000, "Is the disk full.*step 1 is kept"), (10, "metrics.jsonl could not be written")],
+    [(200_000, "full.*step 1 is kept.*too large"), (10, "metrics.jsonl could not be written")],
 )
 def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path, room, message, capsys):
     large = PARAMS | {"c/w": jnp.asarray(np.random.default_rng(0).normal(size=200_000))}
@@ -221,29 +221,62 @@ def test_a_full_disk_is_named_and_keeps_the_last_checkpoint(tmp_path, room, mess
     assert sorted(x.name for x in folder.checkpoints.iterdir()) == ["6", "7"]
 
 
-FILL_THE_DISK = """
+FAIL_TO_WRITE_OR_READ = """
 import resource, sys
 import jax.numpy as jnp, numpy as np
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.training import loop
+from srwm_smt.training import checkpoints, loop
 from tests.training.regression import PARAMS, PLAN
 
-rows = np.random.default_rng(0).normal(size=(8, 20_000))
+folder, rows = RunFolder.at(sys.argv[1]), np.random.default_rng(0).normal(size=(8, 20_000))
 many = PARAMS | {f"c/{i}": jnp.asarray(row) for i, row in enumerate(rows)}
-resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]),) * 2)
 try:
-    loop.train(PLAN, many, RunFolder.at(sys.argv[1]))
-except OSError as error:
+    checkpoints.read_deployed(folder) if folder.saved_steps() else loop.train(PLAN, many, folder)
+except (OSError, ValueError) as error:
     sys.exit(str(error))
 """
 
 
+def only_message(folder, room=resource.RLIM_INFINITY):
+    ended = python(FAIL_TO_WRITE_OR_READ, folder, room, capture_output=True)
+    (message,) = (x for x in ended.stderr.splitlines() if x.strip() and "%|" not in x)
+    return message
+
+
 def test_a_disk_too_full_for_the_first_checkpoint_gives_one_message(tmp_path):
-    ended = python(FILL_THE_DISK, tmp_path, capture_output=True)
-    assert [x for x in ended.stderr.splitlines() if x.strip() and "%|" not in x] == [
-        f"A checkpoint could not be written to {tmp_path / 'checkpoints'} "
-        f"({os.strerror(errno.EFBIG)}). Is the disk full?"
-    ]
+    message = only_message(tmp_path, room=20_000)
+    start = f"A checkpoint could not be written to {tmp_path / 'checkpoints'}. Is the disk full?"
+    assert message.startswith(start)
+    assert os.strerror(errno.EFBIG) in message
+
+
+def test_many_damaged_arrays_give_one_message(tmp_path):
+    copy = shutil.copytree(ROOT / "tests/formats/1/smt", tmp_path / "copy")
+    files = copy.glob("checkpoints/1/deployed/ocdbt.process_0/d/*")
+    max(files, key=os.path.getsize).unlink()
+    assert only_message(copy).startswith(f"The checkpoint {copy}/checkpoints/1 cannot be read")
+
+
+def test_a_run_with_no_fault_leaves_pythons_hooks_alone(tmp_path):
+    def hooks():
+        return sys.unraisablehook, [*logging.getLogger("asyncio").filters]
+
+    before = hooks()
+    train(tmp_path, time_budget_seconds=1e-9)
+    assert hooks() == before
+
+
+def test_events_that_fill_the_disk_give_an_error_at_once(tmp_path):
+    """TensorBoard's usual writer would lose the error in its thread, and then block."""
+    values = {f"x{i}": 0 for i in range(50)}  # They take more room as events than as JSON.
+    message = "tensorboard could not be written"
+    with (
+        MetricLog(RunFolder(tmp_path), 0) as log,
+        pytest.raises(OSError, match=message),
+        disk_with_room_for(1000),
+    ):
+        log.write(1, "first", values)
 
 
 def test_weights_that_overflow_after_a_finite_loss_are_not_saved(tmp_path):

@@ -41,7 +41,7 @@ def commands(tmp_path_factory):
     return {
         name: [f"--config={config}:smoke", *(f"--config.{k}={v}" for k, v in changes.items())]
         for name, config, changes in [
-            ("smt", "smt/tinystories", smt),
+            ("smt", "smt/text", smt),
             ("fewshot", "fewshot/fc100", fewshot),
             ("rl", "rl/recall", rl),
         ]

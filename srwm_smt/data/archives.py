@@ -1,10 +1,11 @@
-"""One interface to the files in a folder and in a zip, tar or 7z archive."""
+"""One interface to the files in a folder and in a zip, tar or 7z archive.
+
+Not fsspec or pooch: neither limits what an archive unpacks to, and pooch writes its names to disk.
+"""
 
 import contextlib
 import errno
 import functools
-import gzip
-import io
 import itertools
 import os
 import re
@@ -57,19 +58,6 @@ def reading(where: object) -> Iterator[None]:
         ) from None
 
 
-def gunzip(content: bytes, where: object) -> bytes:
-    """Unpacks at most `LARGEST_FILE` bytes."""
-    with reading(where), gzip.open(io.BytesIO(content)) as file:
-        unpacked = file.read(LARGEST_FILE + 1)
-    if len(unpacked) > LARGEST_FILE:
-        raise _too_large(where, f"more than {LARGEST_FILE:,} bytes")
-    return unpacked
-
-
-def _too_large(where: object, excess: str) -> InputError:
-    return InputError(f"{where} unpacks to {excess}. If you trust it, unpack it yourself.")
-
-
 class _Limits:
     """Refuses an archive by the sizes that it declares, before their content is unpacked."""
 
@@ -80,11 +68,16 @@ class _Limits:
     def add(self, name: str, size: int) -> None:
         self._files, self._bytes = self._files + 1, self._bytes + size
         if size > LARGEST_FILE:
-            raise _too_large(self._source, f"a file of more than {LARGEST_FILE:,} bytes, {name}")
+            self._refuse(f"a file of more than {LARGEST_FILE:,} bytes, {name}")
         if self._files > MOST_FILES:
-            raise _too_large(self._source, f"more than {MOST_FILES:,} files")
+            self._refuse(f"more than {MOST_FILES:,} files")
         if self._bytes > self._most:
-            raise _too_large(self._source, f"more than {MOST_GROWTH} times its size")
+            self._refuse(f"more than {MOST_GROWTH} times its size")
+
+    def _refuse(self, excess: str) -> None:
+        raise InputError(
+            f"{self._source} unpacks to {excess}. If you trust it, unpack it yourself."
+        )
 
 
 def _is_clutter(name: str) -> bool:

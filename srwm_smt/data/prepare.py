@@ -28,20 +28,15 @@ def prepare_data(name: str, *, data_dir: PathLike | None = None, mirror: str = "
         InputError: If a file is damaged, or is missing and cannot be downloaded.
     """
     data_dir = folders.data_dir(data_dir)
-    print(prepare(name, data_dir, mirror))
-    publication = published.PUBLICATIONS.get(name)
-    return data_dir / publication.folder if publication else tfds.home(data_dir)
-
-
-def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
-    """As `prepare_data`, but returns the summary."""
     if name.startswith(tfds.PREFIX):
-        home = tfds.home(data_dir)
-        tfds.prepare(name, home)
-        images, texts = (tfds.feature_names(name, home, kind) for kind in ("Image", "Text"))
+        folder = tfds.home(data_dir)
+        tfds.prepare(name, folder)
+        images, texts = (tfds.feature_names(name, folder, kind) for kind in ("Image", "Text"))
         if texts and not images:
-            return f"{name}: text under {', '.join(texts)}, in {home}"
-        return _decode(name, tfds.reader(name, home))
+            print(f"{name}: text under {', '.join(texts)}, in {folder}")
+        else:
+            print(_decode(name, tfds.reader(name, folder)))
+        return folder
     if name not in published.PUBLICATIONS:
         raise unknown_name("data set", name, [*published.PUBLICATIONS, f"{tfds.PREFIX}NAME"])
     publication = published.PUBLICATIONS[name]
@@ -49,13 +44,15 @@ def prepare(name: str, data_dir: Path, mirror: str = "") -> str:
     for file in publication.files:
         if url and not published.find(folder, file):
             download(url, file, folder)
+    paths = published.locate(name, data_dir)
     if name in published.IMAGE_SETS:
-        return _decode(name, published.reader(name, data_dir))
-    if name == "etth1":
-        with tables.opened(published.locate(name, data_dir)[0]) as table:
-            return f"{name}: {table.one('SELECT count(*) FROM source')[0]:,} rows, in {folder}"
-    tokens = sum(len(text_files.read_tokens(path)) for path in published.locate(name, data_dir))
-    return f"{name}: {tokens:,} tokens, in {folder}"
+        print(_decode(name, published.reader(name, data_dir)))
+    elif name == "etth1":
+        with tables.opened(paths[0]) as table:
+            print(f"{name}: {table.one('SELECT count(*) FROM source')[0]:,} rows, in {folder}")
+    else:
+        print(f"{name}: {sum(len(text_files.read_tokens(x)) for x in paths):,} tokens, in {folder}")
+    return folder
 
 
 def _decode(name: str, reader: image_sets.Reader) -> str:

@@ -3,6 +3,7 @@
 import collections
 import csv
 import functools
+import gzip
 import json
 import math
 import re
@@ -168,13 +169,13 @@ def _cifar100(sources: Sequence[Path], stack: ExitStack) -> Iterator[Picture]:
 
 def read_idx(path: Path, rank: int) -> np.ndarray:
     """An IDX file of bytes with `rank` axes, as MNIST's are, gzipped or not."""
-    with archives.reading(path):
-        content = path.read_bytes()
-    content = archives.gunzip(content, path) if content.startswith(b"\x1f\x8b") else content
+    with archives.reading(path), path.open("rb") as file:
+        is_packed = file.peek().startswith(b"\x1f\x8b")
+        content = (gzip.GzipFile(fileobj=file) if is_packed else file).read(archives.LARGEST_FILE)
     start = 4 + 4 * rank
     shape = [int.from_bytes(content[i : i + 4]) for i in range(4, start, 4)]
     if content[:4] != bytes([0, 0, 8, rank]) or len(content) != start + math.prod(shape):
-        raise InputError(f"{path} is cut short, or is not an IDX file with {rank} axes.")
+        raise InputError(f"{path} is cut short, too large, or not an IDX file with {rank} axes.")
     return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
 
 

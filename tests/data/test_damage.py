@@ -192,11 +192,12 @@ def test_an_archive_past_a_limit_is_refused(tmp_path, monkeypatch, pack, sizes, 
         read_images(tmp_path / "set")
 
 
-def test_a_gzipped_file_past_the_limit_is_refused(monkeypatch):
+def test_a_gzipped_file_past_the_limit_is_refused(tmp_path, monkeypatch):
+    (path := tmp_path / "digits.gz").write_bytes(gzip.compress(idx(DIGITS)))
+    assert published.read_idx(path, 3).shape == DIGITS.shape
     monkeypatch.setattr(archives, "LARGEST_FILE", 1000)
-    assert archives.gunzip(gzip.compress(bytes(1000)), "x") == bytes(1000)
-    with pytest.raises(InputError, match="more than 1,000 bytes"):
-        archives.gunzip(gzip.compress(bytes(1001)), "x")
+    with pytest.raises(InputError, match="too large"):
+        published.read_idx(path, 3)
 
 
 def test_an_image_past_the_limit_is_refused_by_its_header():

@@ -9,8 +9,8 @@ import types
 import pooch
 import pytest
 
-from srwm_smt import InputError, cli
-from srwm_smt.data import download, prepare, published
+from srwm_smt import InputError, cli, prepare_data
+from srwm_smt.data import download, published
 from tests.data.test_published import MNIST
 
 STORY = b"Once upon a time.\n<|endoftext|>\n" * 8192
@@ -81,7 +81,7 @@ def test_every_download_but_tinystories_has_a_checksum():
 @pytest.mark.parametrize("faults", [["cut", 503, "cut"], ["redirect"] * 5])
 def test_a_broken_transfer_is_retried_and_a_redirect_is_followed(server, tmp_path, faults):
     server.faults = list(faults)
-    prepare.prepare("tinystories", tmp_path, server.url)
+    prepare_data("tinystories", data_dir=tmp_path, mirror=server.url)
     assert visible(tmp_path / "tinystories") == STORIES
 
 
@@ -93,9 +93,9 @@ def test_a_failed_download_leaves_no_file_and_can_be_repeated(server, tmp_path, 
     server.faults = [fault] * (1 + download._RETRIES)
     message = rf"train\.txt could not be downloaded .*{cause}.*save it as .*TinyStories-train\.txt"
     with pytest.raises(InputError, match=message):
-        prepare.prepare("tinystories", tmp_path, server.url)
+        prepare_data("tinystories", data_dir=tmp_path, mirror=server.url)
     assert not visible(tmp_path / "tinystories")
-    prepare.prepare("tinystories", tmp_path, server.url)
+    prepare_data("tinystories", data_dir=tmp_path, mirror=server.url)
     assert visible(tmp_path / "tinystories") == STORIES
 
 
@@ -110,12 +110,12 @@ def test_a_failed_download_leaves_no_file_and_can_be_repeated(server, tmp_path, 
 def test_a_damaged_download_is_not_kept(server, tmp_path, name, file):
     server.files[file] = b"PK, and then nothing of use"
     with pytest.raises(InputError, match=f"{file} could not be downloaded .*SHA256 .* not match"):
-        prepare.prepare(name, tmp_path, server.url)
+        prepare_data(name, data_dir=tmp_path, mirror=server.url)
     assert not any(x.stat().st_size for x in tmp_path.glob("*/*"))
 
 
 def test_a_set_that_cannot_be_downloaded_says_what_goes_where(tmp_path):
     with pytest.raises(InputError, match=r"miniimagenet/mini-imagenet\.zip does not .*train\.csv"):
-        prepare.prepare("miniimagenet", tmp_path)
+        prepare_data("miniimagenet", data_dir=tmp_path)
     with pytest.raises(InputError, match="Did you mean 'omniglot'"):
-        prepare.prepare("omniglott", tmp_path)
+        prepare_data("omniglott", data_dir=tmp_path)

@@ -6,8 +6,8 @@ import pytest
 import tensorflow_datasets
 from PIL import Image
 
-from srwm_smt import InputError
-from srwm_smt.data import image_sets, prepare, text, text_files, tfds
+from srwm_smt import InputError, prepare_data
+from srwm_smt.data import image_sets, text, text_files, tfds
 from tests.helpers import encoded, pattern
 
 
@@ -56,8 +56,9 @@ def data_dir(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_set_is_prepared_and_read_without_tensorflow(data_dir):
-    assert "4 images of 2 classes" in prepare.prepare("tfds:ink_blots", data_dir)
+def test_a_set_is_prepared_and_read_without_tensorflow(data_dir, capsys):
+    assert prepare_data("tfds:ink_blots", data_dir=data_dir) == tfds.home(data_dir)
+    assert "4 images of 2 classes" in capsys.readouterr().out
     found, rows = image_sets.decode(tfds.reader("tfds:ink_blots", tfds.home(data_dir)), 16, 1)
     assert (found[rows["1 b"], ..., 0] == 255 * np.array([ink(1, 1), ink(1, 0)])).all()
     assert "tensorflow" not in sys.modules
@@ -65,11 +66,12 @@ def test_a_set_is_prepared_and_read_without_tensorflow(data_dir):
     shard = next(data_dir.rglob("*train.array_record*"))
     shard.write_bytes(shard.read_bytes()[:100])
     with pytest.raises(InputError, match=r"ink_blots/1\.0\.0 cannot be read"):
-        prepare.prepare("tfds:ink_blots", data_dir)
+        prepare_data("tfds:ink_blots", data_dir=data_dir)
 
 
-def test_a_text_set_keeps_its_own_splits_and_gives_a_files_tokens(data_dir):
-    assert "text under" in prepare.prepare("tfds:fables", data_dir)
+def test_a_text_set_keeps_its_own_splits_and_gives_a_files_tokens(data_dir, capsys):
+    prepare_data("tfds:fables", data_dir=data_dir)
+    assert "text under" in capsys.readouterr().out
     parts = text.from_tfds("tfds:fables", tfds.home(data_dir), "story", None)
     story = text_files.encode("A café.\nThe end.")
     np.testing.assert_array_equal(parts["valid"].targets, story[1:])

@@ -32,6 +32,25 @@ def test_a_short_run_on_stories_beats_byte_frequencies(optimized, tinystories, t
     assert srwm_smt.load(tmp_path).evaluate() == run.results
 
 
+@pytest.mark.parametrize(
+    ("task", "easier", "least", "answer_length"),
+    [
+        ("copy", {"task.length": 4}, 0.15, 2),  # Chance is 0.06.
+        ("stack", {"task.length": 6, "model.updater": "gru"}, 0.7, 1),  # Chance is 0.25.
+    ],
+)
+def test_a_short_run_on_a_generated_task_beats_chance_and_answers(
+    optimized, tmp_path, task, easier, least, answer_length
+):
+    changes = {"model.width": 32, "model.heads": 2, "model.head_size": 16, "model.memory_tokens": 2}
+    changes |= {"smt.steps": 400, "smt.learning_rate": 5e-3, "dmt.steps": 100}
+    changes |= {"smt.eval_every": 0, "dmt.eval_every": 0, "eval.test_sequences": 512}
+    run = srwm_smt.train(f"smt/{task}:smoke", tmp_path, changes | easier)
+    assert run.results["test/accuracy"] >= least
+    assert "target:" in (tmp_path / "report.html").read_text()
+    assert len(run.sample("1 1 0").partition("→")[2].split()) == answer_length
+
+
 def test_dmt_on_short_rollouts_retrieves_the_needle(optimized, tmp_path):
     shorter = {"task.length": 32, "dmt.block": 8, "pretrain.steps": 200, "dmt.steps": 500}
     assert srwm_smt.train("smt/needle_long", tmp_path, shorter).results["test/accuracy"] >= 0.99

@@ -85,6 +85,7 @@ def test_costs_follow_the_model_and_the_windows(script):
     assert costs.until(config, 150_002).tokens == 150_000 * 128 * 319 + 2 * 32 * 511
 
 
+@pytest.mark.slow
 def test_the_drift_curve_averages_to_the_reported_drift(script, tmp_path):
     run = srwm_smt.train("smt/needle:smoke", tmp_path, TINY)
     curve = script("drift").drift_by_step(run)

@@ -1,22 +1,23 @@
 """A causal Transformer behind the interface of a core, as a baseline."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jax.typing import DTypeLike
 
 from srwm_smt.errors import InputError
 from srwm_smt.nn.basic import split_key
-from srwm_smt.nn.core import Core
+from srwm_smt.nn.cores import register_core
 from srwm_smt.nn.padding import Packing, zeroed
+from srwm_smt.nn.stack import Stack
 from srwm_smt.nn.transformer import Block, RMSNorm
-from srwm_smt.ops import checks
 
 
-class CausalTransformer(Core):
+@dataclass(eq=False, repr=False, kw_only=True)
+class CausalTransformer(Stack):
     """SMT's Transformer with sliding-window attention, [B, T, D] → [B, T, D].
 
     The state is each layer's latest inputs [B, layers, window − 1, D], and how many of them
@@ -34,51 +35,34 @@ class CausalTransformer(Core):
         rngs: for the initial parameters.
     """
 
-    def __init__(
-        self,
-        width: int,
-        *,
-        layers: int = 2,
-        heads: int = 8,
-        ff_width: int | None = None,
-        dropout: float = 0.0,
-        window: int = 256,
-        fused_attention: bool = True,
-        dtype: DTypeLike = jnp.float32,
-        rngs: nnx.Rngs,
-    ) -> None:
+    heads: int = 8
+    window: int = 256
+    fused_attention: bool = True
+
+    def __post_init__(self, rngs: nnx.Rngs) -> None:
+        width, heads = self.width, self.heads
         if heads < 1 or width % (2 * heads):
             raise InputError(
                 f"`width / heads` must be even for rotary embeddings; got {width} / {heads}."
             )
-        if window < 1:
-            raise InputError(f"`window` must be at least 1; got {window}.")
-        self.width, self.window = width, window
+        if self.window < 1:
+            raise InputError(f"`window` must be at least 1; got {self.window}.")
         settings: dict[str, Any] = {"heads": heads, "head_size": width // heads, "causal": True}
-        settings |= {"ff_width": ff_width, "dropout": dropout}
-        settings |= {"fused_attention": fused_attention, "dtype": dtype, "rngs": rngs}
-        self.blocks = nnx.List(Block(width, **settings) for _ in range(layers))
+        settings |= {"ff_width": self.ff_width, "dropout": self.dropout}
+        settings |= {"fused_attention": self.fused_attention, "dtype": self.dtype, "rngs": rngs}
+        self.blocks = nnx.List(Block(width, **settings) for _ in range(self.layers))
         self.norm = RMSNorm(width)
 
     def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
         shape = (batch_size, len(self.blocks), self.window - 1, self.width)
         return jnp.zeros(shape, jnp.float32), jnp.zeros(batch_size, jnp.float32)
 
-    def __call__(
-        self,
-        inputs: jax.Array,
-        state: Any = None,
-        reset: jax.Array | None = None,
-        *,
-        key: jax.Array | None = None,
-        mask: jax.Array | None = None,
-    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        batch, length, _ = checks.floats("inputs", inputs, B=None, T=None, D=self.width)
-        checks.flags(batch, length, reset=reset, mask=mask)
+    def _run(self, h: jax.Array, state: Any, reset: Any, key: Any, mask: Any) -> tuple[Any, Any]:
+        batch, length, _ = h.shape
         held, count = self.initial_state(batch) if state is None else state
         past = 0 if state is None else self.window - 1  # Skip attending to an empty state.
         packing, times, visible = Packing.of(reset, mask), np.arange(length), None
-        h = packing.pack(zeroed(inputs, mask)).astype(jnp.float32)
+        h = packing.pack(h).astype(jnp.float32)
         first, is_broken = -count[:, None], None  # The earliest position that each may see.
         if packing.episode is not None:
             begins = jnp.diff(packing.episode, prepend=0) > 0
@@ -102,4 +86,7 @@ class CausalTransformer(Core):
             h = jnp.where(is_broken[..., None], jnp.nan, h)
         steps = length if packing.steps is None else packing.steps
         count = jnp.minimum(steps - first[:, -1], self.window - 1)
-        return zeroed(packing.unpack(h), mask), (jnp.stack(latest, axis=1), count)
+        return packing.unpack(h), (jnp.stack(latest, axis=1), count)
+
+
+register_core("transformer", CausalTransformer)

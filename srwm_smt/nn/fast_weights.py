@@ -1,16 +1,16 @@
-"""The sublayers of Irie et al. (2022): each maps h [B, T, D] and a state to the same."""
+"""The cores of Irie et al. (2022), each with its sublayer, which maps h [B, T, D] and a state."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from flax.core import FrozenDict
-from jax.typing import DTypeLike
 
 from srwm_smt import ops
-from srwm_smt.errors import InputError
-from srwm_smt.nn.basic import dropout, layer_norm, linear, split_key
+from srwm_smt.nn.basic import layer_norm, linear
+from srwm_smt.nn.cores import register_core
+from srwm_smt.nn.headed import HeadedCore, HeadedLayer, largest_norm
 from srwm_smt.nn.short_convolution import ShortConvolution
 
 
@@ -61,66 +61,6 @@ def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, **options: Any) -> 
     return ops.unroll(step, jnp.zeros((len(x), *w0.shape), jnp.float32), x)[0]
 
 
-def largest_norm(matrices: jax.Array) -> jax.Array:
-    """The largest Frobenius norm in [..., d, m]."""
-    # Scaled first, since the squares of a diverging matrix overflow long before it does.
-    scale = jnp.maximum(jnp.abs(matrices).max(), 1.0)
-    return scale * jnp.linalg.norm(matrices / scale, axis=(-2, -1)).max()
-
-
-class CoreSettings(NamedTuple):
-    """The arguments that all fast-weight cores take."""
-
-    width: int
-    layers: int
-    heads: int
-    ff_width: int | None
-    dropout: float
-    dtype: DTypeLike
-    rngs: nnx.Rngs
-
-
-class HeadedLayer(nnx.Module):
-    """The base of the sublayers: H heads, and the output residual + drop(y Wo).
-
-    `options` are the keyword arguments of the layer's operator. A call's `flags` are `reset` and
-    `mask`.
-    """
-
-    def __init__(self, settings: CoreSettings, **options: Any) -> None:
-        width, heads = settings.width, settings.heads
-        if heads < 1 or width % heads:
-            raise InputError(f"`heads` must divide the width, {width}; got {heads}.")
-        self.heads, self.head_size, self.dropout = heads, width // heads, settings.dropout
-        self.options: FrozenDict[str, Any] = FrozenDict(options)
-        self.out = linear(width, width, bias=False, dtype=settings.dtype, rngs=settings.rngs)
-
-    def initial_state(self, batch_size: int) -> Any:
-        """A pytree of float32 [B, H, ...]."""
-        return ()
-
-    def fast_weight_norm(self, state: Any) -> jax.Array | None:
-        """As `Core.fast_weight_norm`."""
-        return None
-
-    def write_gates(self, h: jax.Array) -> jax.Array | None:
-        """As `Core.write_gates`, for this layer: [B, T, H, gates]."""
-        return None
-
-    def _starting_matrix(self, columns: int, rngs: nnx.Rngs) -> nnx.Param:
-        shape = (self.heads, self.head_size, columns)
-        return nnx.Param(jax.random.normal(rngs.params(), shape, jnp.float32) / shape[1] ** 0.5)
-
-    def _zeros(self, batch_size: int, columns: int) -> jax.Array:
-        return jnp.zeros((batch_size, self.heads, self.head_size, columns), jnp.float32)
-
-    def _split_heads(self, h: jax.Array) -> jax.Array:
-        return h.reshape(*h.shape[:-1], self.heads, h.shape[-1] // self.heads)
-
-    def _merge(self, residual: jax.Array, y: jax.Array, key: jax.Array | None) -> jax.Array:
-        return residual + dropout(self.out(y.reshape(residual.shape)), self.dropout, key)
-
-
 class _MayConvolve(HeadedLayer):
     """A layer whose state is a matrix, or with a convolution, that and the last three inputs."""
 
@@ -137,26 +77,60 @@ class _MayConvolve(HeadedLayer):
         return self._joined(self._zeros(batch_size, columns), recent)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class SRWM(HeadedCore):
+    """Self-referential weight matrices, [B, T, D] → [B, T, D].
+
+    Each layer is LN(h) + SRWM(h) Wo and then a feedforward sublayer. Its state is the offset
+    W − W0, [B, H, d, 3d + gates]. `ops.srwm_step` has the equations, from
+    Irie et al. (2022), https://arxiv.org/abs/2202.05780.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        gates: 4 for one learning rate per block of W, or 1 for a shared one.
+        writes: the letters of "yqkb" whose blocks may change.
+        radius: bounds each head's ‖W − W0‖, as in `ops.srwm`. 0 gives the published layer, which
+            overflows on a long stream.
+        softmax_input: use the paper's reinforcement-learning sublayer, h + SRWM(softmax(h)) Wo,
+            with the softmax over each head. `gates=1` always uses it.
+        short_convolution: feed the SRWM a causal depthwise convolution of h, of width 4. A layer's
+            state is then the offset and the last three inputs, [B, 3, D].
+        query_scale: scales the initial Wq. Irie et al. (2023), arXiv:2310.16076, take 0.01.
+        gate_mean: the mean of the initial Wb, for which they take −1.
+        implementation: passed to the operator; see `ops.srwm`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
+
+    gates: int = 4
+    writes: str = "yqkb"
+    radius: float = 16.0
+    softmax_input: bool = False
+    short_convolution: bool = False
+    query_scale: float = 1.0
+    gate_mean: float = 0.0
+    implementation: str = "auto"
+
+    def _mixer(self, rngs: nnx.Rngs) -> HeadedLayer:
+        return SRWMLayer(self, rngs)
+
+
 class SRWMLayer(_MayConvolve):
     """LN(h) + drop(SRWM(h) Wo), or with `softmax_input`, h + drop(SRWM(softmax(h)) Wo)."""
 
-    def __init__(
-        self,
-        settings: CoreSettings,
-        *,
-        softmax_input: bool,
-        convolves: bool,
-        query_scale: float,
-        gate_mean: float,
-        **options: Any,
-    ) -> None:
-        super().__init__(settings, **options)
-        d = self.head_size
-        w0 = self._starting_matrix(3 * d + options["gates"], settings.rngs)[...]
-        w0 = w0.at[..., d : 2 * d].multiply(query_scale).at[..., 3 * d :].add(gate_mean)
+    def __init__(self, core: SRWM, rngs: nnx.Rngs) -> None:
+        rule = {"gates": core.gates, "writes": core.writes, "radius": core.radius}
+        super().__init__(core, rngs, **rule, implementation=core.implementation)
+        d, softmax_input = self.head_size, core.softmax_input or core.gates == 1
+        w0 = self._starting_matrix(3 * d + core.gates, rngs)[...]
+        w0 = w0.at[..., d : 2 * d].multiply(core.query_scale).at[..., 3 * d :].add(core.gate_mean)
         self.w0 = nnx.Param(w0)
-        self.norm = None if softmax_input else layer_norm(settings.width, rngs=settings.rngs)
-        self.convolution = ShortConvolution(settings.width, settings.rngs) if convolves else None
+        self.norm = None if softmax_input else layer_norm(core.width, rngs=rngs)
+        self.convolution = ShortConvolution(core.width, rngs) if core.short_convolution else None
 
     def initial_state(self, batch_size: int) -> Any:
         """The matrix is the offset W − W0, [B, H, d, 3d + gates]."""
@@ -186,18 +160,45 @@ class SRWMLayer(_MayConvolve):
         return self._merge(residual, y, key), self._joined(offset, recent)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class DeltaNet(HeadedCore):
+    """Fast weights written by the delta rule (Schlag et al., 2021), [B, T, D] → [B, T, D].
+
+    Each layer is h + y Wo and then a feedforward sublayer. With [q, k, v, b] a projection of
+    LN(h), y is `ops.delta_rule` of φ(q), φ(k), v and σ(b), where
+    φ(z) = (elu(z) + 1) / (Σ(elu(z) + 1) + ε). A layer's state is F, [B, H, d, d].
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        eps: ε in the feature map.
+        short_convolution: pass q, k, v and b through a causal depthwise convolution of width 4. A
+            layer's state is then F and their last three values, [B, 3, 3D + H].
+        implementation: passed to the operator; see `ops.delta_rule`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
+
+    eps: float = 0.0
+    short_convolution: bool = False
+    implementation: str = "auto"
+
+    def _mixer(self, rngs: nnx.Rngs) -> HeadedLayer:
+        return DeltaNetLayer(self, rngs)
+
+
 class DeltaNetLayer(_MayConvolve):
     """h + drop(y Wo), where y is the delta rule on a projection of LN(h)."""
 
-    def __init__(
-        self, settings: CoreSettings, *, eps: float, convolves: bool, **options: Any
-    ) -> None:
-        super().__init__(settings, **options)
-        self.eps = eps
-        width, heads, dtype, rngs = settings.width, settings.heads, settings.dtype, settings.rngs
-        self.norm = layer_norm(width, rngs=rngs)
-        self.project = linear(width, 3 * width + heads, bias=False, dtype=dtype, rngs=rngs)
-        self.convolution = ShortConvolution(3 * width + heads, rngs) if convolves else None
+    def __init__(self, core: DeltaNet, rngs: nnx.Rngs) -> None:
+        super().__init__(core, rngs, implementation=core.implementation)
+        self.eps, channels = core.eps, 3 * core.width + core.heads
+        self.norm = layer_norm(core.width, rngs=rngs)
+        self.project = linear(core.width, channels, bias=False, dtype=core.dtype, rngs=rngs)
+        self.convolution = ShortConvolution(channels, rngs) if core.short_convolution else None
 
     def initial_state(self, batch_size: int) -> Any:
         """The matrix is F, [B, H, d, d]."""
@@ -228,12 +229,40 @@ class DeltaNetLayer(_MayConvolve):
         return self._merge(h, y, key), self._joined(f, recent)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class SRDeltaNet(HeadedCore):
+    """A DeltaNet whose projection is an SRWM, [B, T, D] → [B, T, D].
+
+    An SRWM on each head's softmax(h) emits the delta rule's q, k, v and β. A layer's state is the
+    offset W − W0, [B, H, d, 5d + 5], and F, [B, H, d, d]. From
+    Irie et al. (2022), https://arxiv.org/abs/2202.05780.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        radius: bounds each head's ‖W − W0‖, as in `ops.srwm`. 0 gives the published layer, which
+            overflows on a long stream.
+        implementation: passed to both operators; see `ops.srwm`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
+
+    radius: float = 16.0
+    implementation: str = "auto"
+
+    def _mixer(self, rngs: nnx.Rngs) -> HeadedLayer:
+        return SRDeltaNetLayer(self, rngs)
+
+
 class SRDeltaNetLayer(HeadedLayer):
     """h + drop(y Wo), where y is `sr_delta_rule` on each head's softmax(h)."""
 
-    def __init__(self, settings: CoreSettings, **options: Any) -> None:
-        super().__init__(settings, **options)
-        self.w0 = self._starting_matrix(5 * self.head_size + 5, settings.rngs)
+    def __init__(self, core: SRDeltaNet, rngs: nnx.Rngs) -> None:
+        super().__init__(core, rngs, radius=core.radius, implementation=core.implementation)
+        self.w0 = self._starting_matrix(5 * self.head_size + 5, rngs)
 
     def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
         """The offset W − W0, [B, H, d, 5d + 5], and F, [B, H, d, d]."""
@@ -256,12 +285,33 @@ class SRDeltaNetLayer(HeadedLayer):
         return self._merge(h, y, key), state
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class FakeSR(HeadedCore):
+    """The SRWM's architecture with no writes, and so no memory: [B, T, D] → [B, T, D].
+
+    Each layer is h + (h Wy) Wo and then a feedforward sublayer. It is the control of
+    Irie et al. (2022), https://arxiv.org/abs/2202.05780.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
+
+    def _mixer(self, rngs: nnx.Rngs) -> HeadedLayer:
+        return FakeSRLayer(self, rngs)
+
+
 class FakeSRLayer(HeadedLayer):
     """h + drop((h Wy) Wo): an SRWM's y block alone, never written."""
 
-    def __init__(self, settings: CoreSettings) -> None:
-        super().__init__(settings)
-        self.w0 = self._starting_matrix(self.head_size, settings.rngs)
+    def __init__(self, core: FakeSR, rngs: nnx.Rngs) -> None:
+        super().__init__(core, rngs)
+        self.w0 = self._starting_matrix(self.head_size, rngs)
 
     def __call__(
         self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
@@ -270,18 +320,7 @@ class FakeSRLayer(HeadedLayer):
         return self._merge(h, y, key), ()
 
 
-class FeedforwardLayer(nnx.Module):
-    """h + drop(Linear(drop(ReLU(Linear(LN(h)))))), on [..., D]."""
-
-    def __init__(
-        self, width: int, hidden: int, dropout: float, dtype: DTypeLike, rngs: nnx.Rngs
-    ) -> None:
-        self.dropout = dropout
-        self.norm = layer_norm(width, rngs=rngs)
-        self.up = linear(width, hidden, dtype=dtype, rngs=rngs)
-        self.down = linear(hidden, width, dtype=dtype, rngs=rngs)
-
-    def __call__(self, h: jax.Array, key: jax.Array | None) -> jax.Array:
-        inner_key, outer_key = split_key(key, 2)
-        hidden = dropout(jax.nn.relu(self.up(self.norm(h))), self.dropout, inner_key)
-        return h + dropout(self.down(hidden), self.dropout, outer_key)
+register_core("srwm", SRWM)
+register_core("deltanet", DeltaNet)
+register_core("sr_deltanet", SRDeltaNet)
+register_core("fake_sr", FakeSR)

@@ -1,6 +1,7 @@
-"""The sublayer of Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024)."""
+"""Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024), and its sublayer."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -9,7 +10,8 @@ from flax import nnx
 
 from srwm_smt import ops
 from srwm_smt.nn.basic import layer_norm, linear
-from srwm_smt.nn.fast_weights import CoreSettings, HeadedLayer, largest_norm
+from srwm_smt.nn.cores import register_core
+from srwm_smt.nn.headed import HeadedCore, HeadedLayer, largest_norm
 from srwm_smt.nn.short_convolution import ShortConvolution
 
 
@@ -18,15 +20,42 @@ def _unit(x: jax.Array) -> jax.Array:
     return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-6)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
+class GatedDeltaNet(HeadedCore):
+    """The delta rule with a learned decay, [B, T, D] → [B, T, D].
+
+    Each layer is h + (RMSNorm(y) ⊙ SiLU(x Wg)) Wo and then a feedforward sublayer, with x = LN(h).
+    q, k and v are linear maps of x, each through a causal depthwise convolution of width 4 and
+    SiLU; k has length 1 and q length 1/√d. y is `ops.delta_rule` of them, with β = σ(x Wb) and the
+    log decay −A · softplus(x Wa + b). A layer's state is F, [B, H, d, d], and the convolution's
+    last three inputs, [B, 3, 3D]. From Yang et al. (2024), https://arxiv.org/abs/2412.06464.
+
+    Args:
+        width: D, the size of inputs and outputs.
+        layers: the number of layers.
+        heads: H, which must divide D. Each head has size d = D / H.
+        ff_width: the hidden size of the feedforward sublayers. None or 0 means 4D.
+        dropout: the dropout rate, applied only in a call that is given a key.
+        negative_eigenvalues: double β, so that a write can reflect the state (Grazzi et al., 2024).
+        implementation: passed to the operator; see `ops.delta_rule`.
+        dtype: the dtype of the linear maps. Parameters and states stay float32.
+        rngs: for the initial parameters.
+    """
+
+    negative_eigenvalues: bool = False
+    implementation: str = "auto"
+
+    def _mixer(self, rngs: nnx.Rngs) -> HeadedLayer:
+        return GatedDeltaNetLayer(self, rngs)
+
+
 class GatedDeltaNetLayer(HeadedLayer):
     """h + drop((RMSNorm(y) ⊙ SiLU(x Wg)) Wo), where y is the gated delta rule on x = LN(h)."""
 
-    def __init__(
-        self, settings: CoreSettings, *, negative_eigenvalues: bool, **options: Any
-    ) -> None:
-        super().__init__(settings, **options)
-        width, heads, dtype, rngs = settings.width, settings.heads, settings.dtype, settings.rngs
-        self.largest_beta = 2.0 if negative_eigenvalues else 1.0
+    def __init__(self, core: GatedDeltaNet, rngs: nnx.Rngs) -> None:
+        super().__init__(core, rngs, implementation=core.implementation)
+        width, heads, dtype = core.width, core.heads, core.dtype
+        self.largest_beta = 2.0 if core.negative_eigenvalues else 1.0
         self.norm = layer_norm(width, rngs=rngs)
         self.project = linear(width, 3 * width, bias=False, dtype=dtype, rngs=rngs)
         self.convolution = ShortConvolution(3 * width, rngs)
@@ -69,3 +98,6 @@ class GatedDeltaNetLayer(HeadedLayer):
         y, f = ops.delta_rule(q, k, v, beta, f, log_decay=g, **flags, **self.options)
         y = self.head_norm(y) * jax.nn.silu(self._split_heads(self.gate(x)))
         return self._merge(h, y, key), (f, recent)
+
+
+register_core("gated_deltanet", GatedDeltaNet)

@@ -29,12 +29,6 @@ def float_sizes(name: str, x: Any, shape: str, known: Mapping[str, int]) -> dict
     return _sizes(name, x, shape, known)
 
 
-def floats(name: str, x: Any, **axes: int | None) -> tuple[int, ...]:
-    """Checks that a float array has these axes, and returns its shape. None allows any size."""
-    float_sizes(name, x, " ".join(axes), {a: n for a, n in axes.items() if n is not None})
-    return tuple(x.shape)
-
-
 def float_array(name: str, x: Any) -> None:
     """Checks that `x` is an array of floating-point numbers, of any shape."""
     _array(name, x)

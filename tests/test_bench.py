@@ -11,18 +11,22 @@ from srwm_smt.ops import cpu
 from tests.helpers import normal
 
 X = normal(0, 3, 50)
+DELTA_RULES = "delta_rule", "gated_delta_rule", "channel_gated_delta_rule"
 
 
 def running_sum(x):
     return jnp.cumsum(x, -1)
 
 
-def test_the_command_prints_a_table_and_writes_the_same_as_json(tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("flags", "rules"),
+    [(["--operators=srwm"], ()), pytest.param([], DELTA_RULES, marks=pytest.mark.slow)],
+)
+def test_the_command_prints_a_table_and_writes_the_same_as_json(tmp_path, capsys, flags, rules):
     files = f"--json={tmp_path / 'out.json'}", f"--plot={tmp_path / 'out.svg'}"
-    cli.main(["bench", "--shapes=2x40x3x4", "--rounds=1", *files])
+    cli.main(["bench", "--shapes=2x40x3x4", "--rounds=1", *files, *flags])
     printed, record = capsys.readouterr().out, json.loads((tmp_path / "out.json").read_text())
     rows = {(row["operator"], row["implementation"]): row for row in record["rows"]}
-    rules = "delta_rule", "gated_delta_rule", "channel_gated_delta_rule"
     everywhere = ["scan"] if cpu.missing() else ["scan", "cpu"]
     expected = {(x, name) for x in ("srwm", *rules) for name in everywhere}
     assert set(rows) == expected | {(x, "chunked") for x in rules}
@@ -31,9 +35,8 @@ def test_the_command_prints_a_table_and_writes_the_same_as_json(tmp_path, capsys
     for (operator, _), row in rows.items():
         assert row["ratio"] == pytest.approx(rows[operator, "scan"]["total_ms"] / row["total_ms"])
         assert 0 < row["error"] < 1e-5
-        assert (
-            row["peak_mb"] - row["working_mb"] > 4 * (2 * 40 * 3 * 4) * 4 / 1e6
-        )  # x, y and theirs
+        # x, y and their gradients.
+        assert row["peak_mb"] - row["working_mb"] > 4 * (2 * 40 * 3 * 4) * 4 / 1e6
     assert bench.table(record["rows"]) in printed
     assert record["machine"]["jax"] == jax.__version__
 

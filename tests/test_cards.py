@@ -1,4 +1,4 @@
-"""Each bundled `:paper` config lowers, whole, for accelerators that this machine lacks."""
+"""Each kind of `:paper` config lowers, whole, for accelerators that this machine lacks."""
 
 import numpy as np
 import pytest
@@ -10,21 +10,44 @@ from srwm_smt.training import memory
 from tests import cards
 from tests.helpers import own_files
 
-DATA = ("omniglot", "miniimagenet", "cifar100", "mnist", "sketchy", "tinystories")
-DATA += ("tinyshakespeare",)
+DATA = ("omniglot", "miniimagenet", "cifar100", "mnist", "tinystories")
+# These lower the programs of the config that they are listed under, but for the sizes.
+REPEATS = {
+    "fewshot/features": ["fewshot/backbone"],
+    "fewshot/miniimagenet": ["fewshot/fc100", "fewshot/miniimagenet_1shot"],
+    "fewshot/miniimagenet_deltanet": [
+        "fewshot/fc100_deltanet",
+        "fewshot/miniimagenet_1shot_deltanet",
+    ],
+    "fewshot/omniglot": ["fewshot/omniglot_20way"],
+    "fewshot/split_omniglot": ["fewshot/split_mnist"],
+    "rl/procgen_easy": ["rl/procgen_expert"],
+    "rl/recall": ["rl/gymnasium"],
+    "smt/mnist": ["smt/sketchy"],
+    "smt/needle": ["smt/copy", "smt/keys_values", "smt/modular", "smt/stack"],
+    "smt/series": ["smt/etth1"],
+    "smt/text": ["smt/shakespeare", "smt/tokens"],
+}
+DISTINCT = sorted(set(config.bundled()).difference(*REPEATS.values()))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", config.bundled())
-def test_a_paper_config_lowers_for_each_card(name, real_data, request, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        *(pytest.param(name, {}, id=name) for name in DISTINCT),
+        pytest.param("smt/text", {"method": "bptt"}, id="smt/text by BPTT"),
+    ],
+)
+def test_a_paper_config_lowers_for_each_card(
+    name, changes, real_data, request, tmp_path, monkeypatch
+):
     if "procgen" in name:
         request.getfixturevalue("envpool")
     monkeypatch.setattr(memory, "capacity", lambda: np.inf)  # This machine's says nothing.
-    changes, data = own_files(name, tmp_path), None
+    changes, data = own_files(name, tmp_path) | changes, None
     if name == "smt/sequences":
         data = [(np.ones((4, 64), int), np.arange(4) % 2) for _ in range(3)]
-    if name == "fewshot/backbone":  # Its features are computed once, outside these programs.
-        changes["images.size"] = 28
     resolved, data = own_data.complete(load_config(f"{name}:paper", changes), data, {})
     experiment = methods.experiment(resolved, real_data(*DATA), data)
     phases = [phase for phase in experiment.phases() if phase.steps]
@@ -36,6 +59,6 @@ def test_a_paper_config_lowers_for_each_card(name, real_data, request, tmp_path,
         step = texts[f"A step of {phases[-1].name}"]
         if resolved.core.name in ("srwm", "deltanet"):
             assert bool(cards.KERNEL_CALL.search(step)) == (kind != "T4"), kind
-        if name == "smt/tinystories":
+        if name == "smt/text" and resolved.method == "smt":
             for title in ("A step of smt", "The evaluation"):
                 assert (cards.CUDNN_CALL in texts[title]) == (kind in ("A100", "H100")), kind

@@ -122,6 +122,7 @@ def test_a_mistaken_group_is_named(capsys, only, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_on_a_gpu_the_runs_reach_cudnn_and_the_kernels(tmp_path):
     config = methods.resolve(training._smt())
     config.dtype = "bfloat16"

@@ -25,7 +25,7 @@ from srwm_smt.training import mesh
 from srwm_smt.training.step import Phase, traced_step
 
 _CONFIGS = flags.DEFINE_list(
-    "configs", "smt/tinystories,fewshot/miniimagenet,rl/procgen_easy", "Their data must be there."
+    "configs", "smt/text,fewshot/miniimagenet,rl/procgen_easy", "Their data must be there."
 )
 _SHARD_STATE = flags.DEFINE_bool("shard_state", False, "As the config field.")
 _LOWER = flags.DEFINE_bool("lower", False, "Do not compile.")

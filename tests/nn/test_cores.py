@@ -6,32 +6,32 @@ import pytest
 from flax import nnx
 
 from srwm_smt import InputError, nn
-from srwm_smt.nn.cores import make_core
+from srwm_smt.nn.cores import CORES, make_core
 from srwm_smt.nn.fast_weights import elu_features
 from srwm_smt.ops import parity
 from srwm_smt.training import optimizers, parameters
+from tests import marks
 from tests.helpers import assert_close, golden, normal
 
-CORES = {
-    "srwm": ("srwm", {}),
+# Every registered core with its defaults, and then those settings that change a core's code.
+CASES = {name: (name, {}) for name in CORES.factories} | {
+    "gated_deltanet": ("gated_deltanet", {"negative_eigenvalues": True}),
+    "transformer": ("transformer", {"window": 3}),
     "srwm-one-gate": ("srwm", {"gates": 1}),
-    "deltanet": ("deltanet", {}),
     "srwm-convolved": ("srwm", {"short_convolution": True, "radius": 2.0}),
     "deltanet-convolved": ("deltanet", {"short_convolution": True}),
-    "gated_deltanet": ("gated_deltanet", {"negative_eigenvalues": True}),
-    "sr_deltanet": ("sr_deltanet", {}),
-    "lstm": ("lstm", {}),
-    "transformer": ("transformer", {"window": 3}),
-    "fake_sr": ("fake_sr", {}),
-    "feedforward": ("feedforward", {}),
 }
 MEMORYLESS = ("fake_sr", "feedforward")
-every_core = pytest.mark.parametrize("name", CORES)
 X = normal(0, 2, 6, 8)
 
 
+def every_core(*quick):
+    """Only the cores that are named are quick tests; by default all are."""
+    return marks.cases("name", CASES, lambda name: not quick or name in quick)
+
+
 def build(name, **settings):
-    name, own = CORES[name]
+    name, own = CASES[name]
     return make_core(name, 8, rngs=nnx.Rngs(0), **{"layers": 2, "heads": 2} | own | settings)
 
 
@@ -68,7 +68,7 @@ def test_lstm_matches_flax():
     assert_close(core(X)[1], (carry,))
 
 
-@every_core
+@every_core(*CORES.factories, "srwm-convolved")
 def test_streaming_and_resets_agree_with_one_pass(name):
     core = build(name)
     run = jax.jit(lambda *arguments: core(*arguments))
@@ -87,13 +87,14 @@ def test_streaming_and_resets_agree_with_one_pass(name):
     assert np.allclose(fresh, second, atol=1e-6) == (name in MEMORYLESS)
 
 
-@every_core
+@every_core("srwm-convolved", "transformer", "lstm")
 def test_a_padded_row_is_the_row_alone(name):
     core, kept = build(name, layers=1), np.array([0, 2, 3, 5])
     mask, reset = np.zeros((2, 8), bool), np.zeros((2, 8), bool)
     mask[:, kept] = reset[0, 1] = reset[1, 7] = True  # Both resets fall on padding.
     params, rebuild = parameters.split(core)
-    state, later = core(X)[1], normal(1, 2, 3, 8)
+    run = jax.jit(lambda *arguments, **named: core(*arguments, **named)[1])
+    state, later = run(X), normal(1, 2, 3, 8)
     x = np.where(mask[..., None], normal(2, 2, 8, 8), np.nan)
 
     def padded(params, x):
@@ -111,18 +112,17 @@ def test_a_padded_row_is_the_row_alone(name):
     assert_close(found, expected)
     assert not found["output"][0][~mask].any()
     assert not found["gradient"][1][~mask].any()
-    chex.assert_trees_all_equal(core(x, state, mask=np.zeros_like(mask))[1], state)
+    chex.assert_trees_all_equal(run(x, state, mask=np.zeros_like(mask)), state)
 
 
-@every_core
+@every_core("srwm-convolved", "transformer", "lstm")
 def test_a_nan_does_not_cross_a_reset(name):
     core, x, reset = build(name), X.copy(), np.eye(2, 6, 3, bool)
     x[0, 1] = np.nan
-    broken = jax.tree.map(
-        lambda leaf: leaf.at[0].set(np.nan) if leaf.ndim > 1 else leaf, core(X)[1]
-    )
     run = jax.jit(lambda *arguments: core(*arguments))
-    (y, last), (expected, _) = run(x, broken, reset), run(X, core(X)[1], reset)
+    _, state = run(X, core.initial_state(2), np.zeros_like(reset))
+    broken = jax.tree.map(lambda leaf: leaf.at[0].set(np.nan) if leaf.ndim > 1 else leaf, state)
+    (y, last), (expected, _) = run(x, broken, reset), run(X, state, reset)
     assert_close((y[0, 3:], y[1]), (expected[0, 3:], expected[1]))
     assert np.isnan(y[0, 1]).all()
     assert np.isfinite(run(X, last, np.zeros_like(reset))[0]).all()
@@ -159,13 +159,14 @@ def test_gated_deltanet_follows_its_equations_a_token_at_a_time(largest_beta):
 def test_weight_decay_spares_the_rates_of_forgetting():
     params = parameters.split(build("gated_deltanet", layers=1))[0]
     adam = optimizers.adamw(lambda _: 1.0, weight_decay=0.5, clip_norm=0, b2=0.9, eps=1e-8)
-    updates, _ = adam.update(jax.tree.map(jnp.zeros_like, params), adam.init(params), params)
+    zeros = jax.tree.map(np.zeros_like, params)
+    updates, _ = jax.jit(lambda: adam.update(zeros, adam.init(params), params))()
     spared = {"mixers/0/decay_log_scale", "mixers/0/decay_step_bias"}
     assert spared < params.keys()
     assert_close(updates, {name: -0.5 * x * (name not in spared) for name, x in params.items()})
 
 
-@every_core
+@every_core("srwm", "gated_deltanet")
 def test_every_parameter_gets_a_gradient_in_bfloat16(name):
     core = build(name, dtype=jnp.bfloat16, layers=1)
     params, rebuild = parameters.split(core)
@@ -180,7 +181,7 @@ def test_every_parameter_gets_a_gradient_in_bfloat16(name):
     assert_close(outputs, build(name, layers=1)(X)[0], 0.03)
 
 
-@every_core
+@every_core("srwm", "transformer", "lstm", "feedforward")
 def test_dropout_needs_a_key(name):
     core = build(name, dropout=0.5)
     plain, _ = core(X)
@@ -232,10 +233,10 @@ def test_the_srwms_gates_are_those_of_its_writes():
     assert_close(w0 + core(X)[1][0] - w, write, 1e-3)
 
 
-@every_core
+@every_core()
 def test_cores_that_write_report_their_gates(name):
     counts = {"srwm": 4, "deltanet": 1, "gated_deltanet": 1, "sr_deltanet": 4}
-    count = 1 if name == "srwm-one-gate" else counts.get(CORES[name][0])
+    count = 1 if name == "srwm-one-gate" else counts.get(CASES[name][0])
     gates = jax.eval_shape(build(name).write_gates, X)
     assert (gates and gates.shape) == (count and (2, 2, 6, 2, count))
 

@@ -11,7 +11,7 @@ from srwm_smt import nn
 from srwm_smt.nn.cores import CORES, make_core
 from tests.helpers import normal
 
-pytestmark = pytest.mark.usefixtures("optimized")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimized")]
 PART = 2000
 
 
@@ -43,14 +43,12 @@ def test_only_the_published_layer_leaves_the_radius(core):
     assert not moved(radius=0) < 16
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(CORES.factories))
 def test_a_core_stays_finite_for_a_million_steps(name):
     core = make_core(name, 32, rngs=nnx.Rngs(0), heads=2, window=8)
     assert largest_output(core, vectors(32), 10**6) < 1e4
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["parity", "omniglot", "shakespeare"])
 def test_a_shipped_model_stays_finite_for_a_million_steps(name):
     model = srwm_smt.load(f"pretrained:{name}").model

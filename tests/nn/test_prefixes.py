@@ -27,7 +27,8 @@ def one_prefix(transformer, tokens, mask, registers, reach):
 
 
 @pytest.mark.parametrize(
-    ("ends", "reach", "in_a_group"), [((0, 1, 2, 5, 10), 3, 4), ((3, 9), 20, 64)]
+    ("ends", "reach", "in_a_group"),
+    [((0, 1, 2, 5, 10), 3, 4), pytest.param((3, 9), 20, 64, marks=pytest.mark.slow)],
 )
 def test_one_pass_is_a_pass_for_each_prefix(monkeypatch, ends, reach, in_a_group):
     monkeypatch.setattr(prefixes, "_QUERIES_IN_A_GROUP", in_a_group)

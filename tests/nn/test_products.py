@@ -10,7 +10,7 @@ import pytest
 from srwm_smt import ops
 from srwm_smt.ops import devices, parity, products
 from srwm_smt.training import mesh
-from tests import cards
+from tests import cards, marks
 from tests.helpers import assert_close, normal
 
 
@@ -104,7 +104,7 @@ USES = {
 }
 
 
-@pytest.mark.parametrize("name", cards.CARDS)
+@marks.cases("name", cards.CARDS, quick=lambda name: name == "A100")
 def test_every_use_of_attention_lowers(name):
     with cards.as_if(name) as card:
         for use, (shape, run) in USES.items():
@@ -113,8 +113,10 @@ def test_every_use_of_attention_lowers(name):
             assert (cards.CUDNN_CALL in text) == (name in ("A100", "H100")), use
 
 
-@pytest.mark.parametrize(
-    ("name", "use"), [*(("A100", use) for use in USES), ("T4", "the paper's decoder")]
+@marks.cases(
+    "name use",
+    [*(("A100", use) for use in USES), ("T4", "the paper's decoder")],
+    quick=lambda name, use: use == "vmap of the mask",
 )
 def test_padding_and_folding_keep_the_values(monkeypatch, name, use):
     """XLA's attention stands in for cuDNN's, in float32, which any CPU can compute."""
@@ -145,7 +147,7 @@ def test_cudnn_is_asked_only_within_its_limits(change):
         assert cards.CUDNN_CALL not in card.lower(ours, *arguments).as_text()
 
 
-@pytest.mark.parametrize("check_vma", [False, True])
+@marks.cases("check_vma", [False, True], quick=bool)
 def test_cudnn_serves_inside_shard_map_and_not_where_xla_splits(check_vma):
     ours, _, arguments = case(65, 65, True, False)
     rows = jax.NamedSharding(mesh.data_mesh(), jax.P(mesh.AXIS))

@@ -28,7 +28,9 @@ def test_each_method_trains_it(config, tmp_path):
     assert (scale != 1).all()  # It starts at 1.
 
 
-@pytest.mark.parametrize(("writes", "accuracy"), [("yqkb", 1), ("y", 0)])
+@pytest.mark.parametrize(
+    ("writes", "accuracy"), [pytest.param("yqkb", 1, marks=pytest.mark.learning), ("y", 0)]
+)
 def test_parity_needs_self_reference(optimized, tmp_path, writes, accuracy):
     results = srwm_smt.train("formal/parity", tmp_path, {"core.writes": writes}).results
     assert results["test/accuracy"] == pytest.approx(accuracy, abs=0.01)

@@ -8,7 +8,7 @@ from srwm_smt.ops import products
 from tests.helpers import assert_close, normal
 
 
-@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("causal", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_heads_wider_than_the_model_give_the_plain_result_and_gradients(causal):
     block = Block(6, heads=3, head_size=8, causal=causal, rngs=nnx.Rngs(0))
     h, visible, keep = normal(0, 2, 5, 6), np.arange(5)[None, None] != 1, slice(2, None)

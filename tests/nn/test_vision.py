@@ -8,6 +8,7 @@ from flax import nnx
 from srwm_smt.nn.vision import Conv4, Res12, Training
 from srwm_smt.ops import convolution, cpu, sharding
 from srwm_smt.training import mesh, parameters
+from tests import marks
 from tests.helpers import assert_close, normal
 
 
@@ -78,9 +79,10 @@ def kernels(request, monkeypatch):
         pytest.skip(f"no {request.param} kernels here")
 
 
-@pytest.mark.parametrize(
-    ("shape", "outputs"),
+@marks.cases(
+    "shape outputs",
     [((3, 5, 7, 1), 8), ((19, 13, 11, 16), 37), ((2, 1, 1, 9), 3), ((1, 40, 3, 33), 16)],
+    quick=lambda shape, outputs: outputs == 37,
 )
 def test_convolution_is_xlas(kernels, shape, outputs):
     x, kernel = normal(0, *shape).round(1), normal(1, 3, 3, shape[-1], outputs)
@@ -97,7 +99,7 @@ def test_convolution_is_xlas(kernels, shape, outputs):
     assert_close(ours, plain)
 
 
-@pytest.mark.parametrize("shape", [(2, 8, 8, 16), (3, 5, 7, 19), (1, 1, 2, 1)])
+@marks.cases("shape", [(2, 8, 8, 16), (3, 5, 7, 19), (1, 1, 2, 1)], lambda shape: shape[-1] == 19)
 def test_overlapping_pooling_is_flaxs_ties_included(kernels, shape):
     x = normal(0, *shape).round() - 2
     plain = with_gradients(lambda x: nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1))), x)

@@ -41,7 +41,7 @@ def test_the_cpu_kernel_needs_no_more_memory(use):
     assert bounded == plain
 
 
-@pytest.mark.parametrize("name", ["srwm", "sr_deltanet"])
+@pytest.mark.parametrize("name", ["srwm", pytest.param("sr_deltanet", marks=pytest.mark.slow)])
 def test_a_core_passes_it_on(name):
     def offset_and_gates(radius):
         core = make_core(name, 8, heads=2, layers=1, radius=radius, rngs=nnx.Rngs(0))

@@ -4,11 +4,11 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import pytest
 
 from srwm_smt import bench, ops
 from srwm_smt.ops import selection
-from tests.ops.test_operators import OPERATORS, public
+from tests import marks
+from tests.ops.test_operators import OPERATORS, PALLAS, public
 
 
 def working_memory(function, arguments):
@@ -16,17 +16,16 @@ def working_memory(function, arguments):
     return jax.jit(gradient).lower(arguments).compile().memory_analysis().temp_size_in_bytes
 
 
-@pytest.mark.parametrize("name", ["cpu", "auto"])
-def test_the_srwm_needs_a_fifth_of_a_plain_scans_memory(use, name):
+def test_the_srwm_needs_a_fifth_of_a_plain_scans_memory(use):
     use("cpu")
     arguments = bench.random_inputs("srwm", 2, 1024, 3, 16)[:-1]
     plain = working_memory(
         lambda x, w0: ops.unroll(ops.srwm_step, jnp.stack([w0, w0]), x), arguments
     )
-    assert working_memory(functools.partial(ops.srwm, implementation=name), arguments) < plain / 5
+    assert working_memory(ops.srwm, arguments) < plain / 5
 
 
-@pytest.mark.parametrize("name", sorted(selection.IMPLEMENTATIONS))
+@marks.cases("name", sorted(selection.IMPLEMENTATIONS), quick=lambda name: name not in PALLAS)
 def test_what_is_kept_grows_linearly_and_is_no_matrix_for_each_step(use, name):
     for operator in [o for o, x in OPERATORS.items() if name in selection.implementations(x)]:
         function = functools.partial(public(operator), **use(name))

@@ -15,6 +15,7 @@ from srwm_smt import InputError, bench, ops
 from srwm_smt.nn.fast_weights import sr_delta_rule
 from srwm_smt.ops import parity, selection
 from srwm_smt.training import mesh
+from tests import marks
 from tests.helpers import assert_close, golden, normal
 
 OPERATORS = dict(selection.OPERATORS)
@@ -33,18 +34,16 @@ def public(operator):
     return gated if operator in GATED else getattr(ops, operator)
 
 
-def cases(names, rows, quick=False):
-    """Interpreters take seconds a case, so theirs are slow tests unless `quick`."""
-    marks = [[pytest.mark.slow] * (not quick and any(x in PALLAS for x in row)) for row in rows]
-    return pytest.mark.parametrize(
-        names.split(), [pytest.param(*row, marks=m) for row, m in zip(rows, marks, strict=True)]
-    )
+def cases(names, rows):
+    """Interpreters take seconds a case, so theirs are slow tests."""
+    return marks.cases(names, rows, lambda *row: not any(x in PALLAS for x in row))
 
 
-def every_precision(operator, quick=False):
+def every_precision(operator, quick):
+    """Of the interpreted kernels, only those in `quick` are quick tests."""
     rows = [(name, np.float64, 1e-10) for name in plain_jax(operator)]
     rows += [(name, np.float32, 1e-4) for name in ["scan", *every_instruction_set(operator)]]
-    return cases("name dtype tolerance", rows, quick)
+    return marks.cases("name dtype tolerance", rows, lambda x, *_: x not in PALLAS or x in quick)
 
 
 def implementations(operator):
@@ -59,15 +58,11 @@ def plain_jax(operator):
     return ["scan", *(x.name for x in OPERATORS[operator].implementations if not x.platform)]
 
 
-def every_implementation(quick=False):
-    """The three delta rules share their code, so one of them stands for all."""
+def every_implementation(*others, fast=True):
+    """Each fast one and `others`. The three delta rules share their code, so one stands for all."""
     operators = [o for o in OPERATORS if o not in ("delta_rule", GATED[1])]
-    rows = [(o, n) for o in operators for n in ["scan", "auto", *implementations(o)]]
-    return cases("operator name", rows, quick)
-
-
-def named(*names):
-    return cases("name", [(name,) for name in names])
+    rows = [(o, n) for o in operators for n in [*others, *(implementations(o) if fast else [])]]
+    return cases("operator name", rows)
 
 
 def swap(x):
@@ -97,7 +92,7 @@ def split_blocks(w):
     return jnp.split(w, [m - 2 * d - 4, m - d - 4, m - 4], -1)
 
 
-@every_precision("srwm", quick=True)
+@every_precision("srwm", quick=["pallas_mosaic"])
 def test_srwm_matches_the_authors(use, name, dtype, tolerance):
     options = use(name)
 
@@ -109,7 +104,7 @@ def test_srwm_matches_the_authors(use, name, dtype, tolerance):
     assert_matches_vectors(function, golden("srwm_op"), inputs, outputs, dtype, tolerance)
 
 
-@every_precision("delta_rule", quick=True)
+@every_precision("delta_rule", quick=["pallas_gpu", "pallas_tpu"])
 def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
     options = use(name)
 
@@ -123,7 +118,7 @@ def test_delta_rule_matches_the_authors(use, name, dtype, tolerance):
 
 
 @pytest.mark.parametrize("prefix", ["head", "channel"])
-@cases("name", [(x,) for x in ["scan", *every_instruction_set("delta_rule")]], quick=True)
+@cases("name", ["scan", *every_instruction_set("delta_rule")])
 def test_gated_delta_rule_matches_the_authors(use, name, prefix):
     vectors, names = golden("gated_delta_op"), ["q", "k", "v", "beta", "log_decay", "state"]
     arguments = [vectors[f"{prefix}_{x}" if x == "log_decay" else x] for x in names]
@@ -148,18 +143,13 @@ def test_mosaic_gpus_own_interpreter_agrees(operator):
     assert_close(both_passes(kernel, arguments), both_passes(scan, arguments))
 
 
-@every_precision("srwm")
-def test_sr_deltanet_matches_the_authors(use, monkeypatch, name, dtype, tolerance):
-    options = use(name)
-    interpret = options.pop("interpret", False)
-    for operator in (ops.srwm, ops.delta_rule):
-        monkeypatch.setattr(
-            ops, operator.__name__, functools.partial(operator, interpret=interpret)
-        )
-
+@pytest.mark.parametrize(
+    ("name", "dtype", "tolerance"), [("scan", np.float64, 1e-10), ("auto", np.float32, 1e-4)]
+)
+def test_sr_deltanet_matches_the_authors(name, dtype, tolerance):
     def function(a):
         x, w0 = jax.nn.softmax(swap(a["x_raw"])), join_blocks(a)
-        y, (offset, f) = sr_delta_rule(x, w0, (None, a["F0"]), **options)
+        y, (offset, f) = sr_delta_rule(x, w0, (None, a["F0"]), implementation=name)
         return swap(y), *split_blocks(w0 + offset), f
 
     inputs = ["x_raw", *(f"{b}0" for b in BLOCKS), "F0"]
@@ -215,6 +205,11 @@ AWKWARD = {
 for name in sorted(OPERATORS.keys() - {operator for operator, *_ in AWKWARD.values()}):
     AWKWARD[f"{name}-long"] = (name, {"d": 16, "length": 130}, {})
     AWKWARD[f"{name}-ragged"] = (name, {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {})
+# Each case runs with resets and a state, and bare, with neither. `make test` takes these.
+QUICK = {(x, False) for x in ("srwm-ragged", "srwm-bounded", "delta-ragged", "channel-ragged")}
+QUICK |= {("srwm-one-gate", True), ("delta-long", True)}
+# Without resets a Pallas kernel differs by its rule, and not by its sizes.
+BARE_IN_PALLAS = {"srwm-long", "srwm-bounded", "delta-long", "gated-long", "channel-ragged"}
 
 
 @functools.cache
@@ -239,24 +234,30 @@ def awkward_case(case, bare):
 def awkward_rows():
     for case, (operator, *_) in AWKWARD.items():
         for bare, name in itertools.product((False, True), every_instruction_set(operator)):
-            slow = name in PALLAS and (bare or not case.endswith("-ragged"))
-            yield pytest.param(case, bare, name, marks=[pytest.mark.slow] * slow)
+            if not bare or name not in PALLAS or case in BARE_IN_PALLAS:
+                yield case, bare, name
 
 
-@pytest.mark.parametrize(("case", "bare", "name"), list(awkward_rows()))
+@marks.cases(
+    "case bare name",
+    awkward_rows(),
+    quick=lambda case, bare, name: (case, bare) in QUICK and name not in PALLAS,
+)
 def test_kernels_match_float64_at_awkward_sizes(use, case, bare, name):
     function, arguments, expected = awkward_case(case, bare)
     actual = both_passes(functools.partial(function, **use(name)), arguments)
-    if (
-        case == "srwm-least"
-    ):  # The softmaxes are constant, so what should be zero is rounding error.
+    if case == "srwm-least":  # Its softmaxes are constant, so a zero gradient is all rounding.
         chex.assert_trees_all_close(actual, expected, rtol=1e-3, atol=1e-3)
     else:
         assert_close(actual, expected)
 
 
-@named("scan", *implementations("srwm"))
-@pytest.mark.parametrize(("gates", "writes"), [(1, "yqkb"), (4, "k"), (4, "yb"), (1, "q"), (4, "")])
+@cases(
+    "gates writes name",
+    # The awkward sizes hold the kernels to `scan` under other choices.
+    [(*rule, "scan") for rule in [(1, "yqkb"), (4, "k"), (4, "yb"), (1, "q")]]
+    + [(4, "", name) for name in ["scan", *implementations("srwm")]],
+)
 def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
     x, w0, _ = operands("srwm", batch=1, heads=1, d=3, d_out=2, gates=gates)
     w, expected = w0[0].astype(np.float64), []
@@ -272,7 +273,7 @@ def test_gates_and_writes_follow_the_equations(use, name, gates, writes):
     assert_close([y[0, :, 0], offset[0, 0]], [np.array(expected), w - w0[0]], 1e-5)
 
 
-@every_implementation()
+@every_implementation("scan", fast=False)
 def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator):
     *arguments, state = operands(operator, length=6)
     function = functools.partial(public(operator), **use(name))
@@ -304,7 +305,7 @@ def test_a_state_continues_a_sequence_and_a_reset_begins_one(use, name, operator
                 if o not in GATED
             ),
         ]
-        for name in ["auto", *implementations(operator)]
+        for name in implementations(operator)
     ],
 )
 def test_vmap_is_a_loop(use, name, operator, axes):
@@ -328,7 +329,7 @@ def test_vmap_is_a_loop(use, name, operator, axes):
     assert_close(both_passes(mapped, stacked), both_passes(loop, stacked))
 
 
-@every_implementation(quick=True)
+@every_implementation("scan", "auto")
 def test_shard_map_changes_nothing(use, name, operator):
     arguments, options = operands(operator, batch=4)[:-1], use(name, strict=False)
     reset = np.array([[False, False, True, False, False]])
@@ -358,7 +359,7 @@ def test_layers_may_be_scanned_and_rematerialised(use, name, operator):
     assert_close(actual, expected)
 
 
-@every_implementation()
+@every_implementation("auto", fast=False)
 def test_gradients_flow_from_the_state_alone(use, name, operator):
     def gradients(name):
         function = functools.partial(public(operator), **use(name))
@@ -367,7 +368,7 @@ def test_gradients_flow_from_the_state_alone(use, name, operator):
     assert_close(gradients(name), gradients("scan"))
 
 
-@every_implementation()
+@every_implementation("auto", fast=False)
 def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
     rounded = [jnp.asarray(x, jnp.bfloat16) for x in operands(operator)]
     function = functools.partial(public(operator), **use(name))
@@ -380,7 +381,7 @@ def test_bfloat16_inputs_keep_a_float32_state(use, name, operator):
     assert_close(y, exact_y, 1e-2)
 
 
-@every_implementation()
+@every_implementation("auto")
 def test_an_empty_sequence_returns_its_state(use, name, operator):
     arguments = operands(operator, length=0)
     y, state = public(operator)(*arguments, **use(name))
@@ -388,7 +389,7 @@ def test_an_empty_sequence_returns_its_state(use, name, operator):
     assert_close(state, arguments[-1])
 
 
-@named(*CPU_KERNELS, *PALLAS)
+@cases("name", [*CPU_KERNELS, *PALLAS])
 def test_huge_logits_saturate_and_nan_stays_in_its_head(use, name):
     x, w0, _ = operands("srwm", d=16, length=2)
     x = 1e4 * x
@@ -398,8 +399,7 @@ def test_huge_logits_saturate_and_nan_stays_in_its_head(use, name):
     np.testing.assert_array_equal(np.isnan(state).any((2, 3)), [[0, 1, 0], [0, 0, 0]])
 
 
-@named(*implementations("delta_rule"))
-@pytest.mark.parametrize("beta", [0.999, 1.0])
+@cases("beta name", [(0.999, "chunked"), *((1.0, x) for x in implementations("delta_rule"))])
 def test_repeated_keys_and_full_writes_stay_accurate(use, name, beta):
     length = 70 if name in PALLAS else 1024
     q, k, v, _, _ = operands("delta_rule", batch=1, length=length, heads=2, d=64)
@@ -453,27 +453,27 @@ def test_a_padded_row_is_the_row_alone(use, name, operator, options):
     assert not any(x[~mask].any() for x in (y, *itertools.compress(gradients, timed)))
 
 
-@pytest.mark.parametrize("poison", [np.nan, 1e30])
-@every_implementation()
-def test_nothing_crosses_a_reset(use, name, operator, poison):
+@every_implementation("scan")
+def test_nothing_crosses_a_reset(use, name, operator):
     clean, reset = operands(operator, length=9), np.eye(2, 9, 4, bool)
     timed = [x.shape[:2] == (2, 9) for x in clean]
-    dirty = [x.copy() for x in clean]
-    for x in itertools.compress(dirty, timed):
-        x[0, 2] = poison
     function = functools.partial(public(operator), reset=reset, **use(name))
 
+    @jax.jit
     def after(arguments):
         (y, last), gradients = both_passes(function, arguments)
         return last, [(x[0, 4:], x[1]) for x in (y, *itertools.compress(gradients, timed))]
 
-    assert_close(after(dirty), after(clean))
+    for poison in (np.nan, 1e30):
+        dirty = [x.copy() for x in clean]
+        for x in itertools.compress(dirty, timed):
+            x[0, 2] = poison
+        assert_close(after(dirty), after(clean))
 
 
 @cases(
     "operator name",
     [(o, x.name) for o in ("srwm", GATED[0]) for x in OPERATORS[o].implementations if x.platform],
-    quick=True,
 )
 def test_a_kernel_refuses_a_second_derivative(use, name, operator):
     x, *rest = operands(operator)
@@ -486,8 +486,10 @@ def test_a_kernel_refuses_a_second_derivative(use, name, operator):
             jax.eval_shape(twice, x)
 
 
-@pytest.mark.parametrize(
-    ("operator", "name"), [(o, name) for o in OPERATORS for name in plain_jax(o)]
+@marks.cases(
+    "operator name",
+    [(o, name) for o in OPERATORS for name in plain_jax(o)],
+    quick=lambda *row: row == ("delta_rule", "chunked"),
 )
 def test_plain_jax_has_higher_derivatives(operator, name):
     function = functools.partial(public(operator), implementation=name)

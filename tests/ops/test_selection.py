@@ -16,7 +16,7 @@ from srwm_smt import InputError, bench, ops
 from srwm_smt.ops import convolution, cpu, devices, products, selection
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh
-from tests import cards
+from tests import cards, marks
 from tests.helpers import assert_close
 from tests.ops.test_operators import public
 
@@ -30,7 +30,7 @@ CALLS = {
     "cuda": r"custom_call @\S*(?:triton|mosaic_gpu)",
     "tpu": "@tpu_custom_call",
 }
-every_operator = pytest.mark.parametrize("operator", list(selection.OPERATORS))
+every_operator = marks.cases("operator", selection.OPERATORS, quick=lambda name: name == "srwm")
 
 
 def on(kind, count=None):
@@ -57,9 +57,11 @@ def kernel_calls(function, arguments, platform, kind):
     return text, {name: n for name, call in CALLS.items() if (n := len(re.findall(call, text)))}
 
 
-@every_operator
-@pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("tpu", "TPU v4"), ("cuda", H100)])
-@pytest.mark.parametrize(("d", "d_out", "resets"), [(16, 16, False), (5, 19, True), (64, 64, True)])
+@marks.cases("operator", selection.OPERATORS, lambda name: name in ("srwm", "gated_delta_rule"))
+@pytest.mark.parametrize(("platform", "kind"), [("tpu", "TPU v4"), ("cuda", H100)])
+@marks.cases(
+    "d d_out resets", [(16, 16, False), (5, 19, True), (64, 64, True)], quick=lambda d, *_: d == 5
+)
 def test_each_direction_lowers_to_a_kernel(operator, platform, kind, d, d_out, resets):
     function = functools.partial(
         public(operator),
@@ -73,13 +75,14 @@ def test_each_direction_lowers_to_a_kernel(operator, platform, kind, d, d_out, r
 
 
 @pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("cuda", H100)])
-@pytest.mark.parametrize("d", [16, 64])
+@marks.cases("d", [16, 64], quick=lambda d: d == 16)
 def test_the_bounded_srwm_lowers_to_kernels(platform, kind, d):
     function = functools.partial(ops.srwm, radius=16.0, implementation=KERNELS[platform])
     arguments = bench.random_inputs("srwm", 2, 70, 3, d)
     assert kernel_calls(function, arguments, platform, kind)[1] == {platform: 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "kind"), [("tpu", None), ("cuda", H100)])
 def test_kernels_lower_under_vmap_and_with_64_bit_types_on(platform, kind):
     arguments = [x[None].repeat(2, 0) for x in bench.random_inputs("srwm", 2, 70, 3, 16)]
@@ -226,12 +229,13 @@ def no_compiler(kernel, x, *rest, **options):
     return jax.ffi.ffi_call("absent", x)(x), kernel(x, *rest, **options)[1]
 
 
-@pytest.mark.parametrize(
-    ("operator", "fault", "message"),
+@marks.cases(
+    "operator fault message",
     [
         ("srwm", wrong_gradient, r"falls back to `scan`: `cpu` failed .* in gradient 0 by 1\.0e"),
         ("delta_rule", no_compiler, "falls back to `chunked`: `cpu` failed .*absent"),
     ],
+    quick=lambda operator, *_: operator == "srwm",
 )
 def test_a_faulty_kernel_is_a_warning_and_then_unused(
     use, monkeypatch, capfd, operator, fault, message

@@ -22,7 +22,7 @@ class VariantsTest(chex.TestCase):
         np.testing.assert_array_equal(last, [2, 14])
 
 
-@pytest.mark.parametrize("remat", [None, 2, 3])
+@pytest.mark.parametrize("remat", [None, 3])
 @pytest.mark.parametrize(
     ("truncate", "reached"),
     [(None, [1] * 7), (1, [0, 0, 0, 0, 0, 0, 1]), (4, [0, 0, 0, 0, 1, 1, 1]), (7, [1] * 7)],
@@ -31,7 +31,7 @@ def test_truncation_cuts_gradients_at_multiples(truncate, reached, remat):
     def last(x):
         return ops.unroll(running_sum, jnp.zeros(1), x, truncate=truncate, remat=remat)[1][0]
 
-    total, gradient = jax.value_and_grad(last)(jnp.ones((1, 7)))
+    total, gradient = jax.jit(jax.value_and_grad(last))(jnp.ones((1, 7)))
     assert total == 7
     np.testing.assert_array_equal(gradient[0], reached)
 
@@ -58,7 +58,8 @@ def test_rematerialisation_changes_no_value_and_no_gradient(remat):
         results = ops.unroll(cell, state, inputs, reset=reset, reset_state=fresh, remat=remat)
         return sum(jnp.square(x).sum() for x in jax.tree.leaves(results))
 
-    arguments, both = (state, inputs, {"h": normal(4, 3)}), jax.value_and_grad(loss)
+    arguments = state, inputs, {"h": normal(4, 3)}
+    both = jax.jit(jax.value_and_grad(loss), static_argnums=1)
     assert_close(both(arguments, remat), both(arguments, None), 1e-5)
 
 

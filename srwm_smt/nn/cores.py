@@ -1,4 +1,7 @@
-"""The cores by their names in configs. Each one's own file registers it."""
+"""The cores by their names in configs.
+
+A core's own file calls `register_core`. A bundled one's is imported by the package's `__init__`.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -21,7 +21,7 @@ class HeadedCore(Stack):
     heads: int = 8
 
     def __post_init__(self, rngs: nnx.Rngs) -> None:
-        self.mixers = nnx.List(self._mixer(rngs) for _ in range(self.layers))
+        self.mixers: nnx.List[Any] = nnx.List(self._mixer(rngs) for _ in range(self.layers))
         self.feedforwards = nnx.List(FeedforwardLayer(self, rngs) for _ in range(self.layers))
 
     @abc.abstractmethod

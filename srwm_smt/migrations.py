@@ -45,7 +45,8 @@ def upgraded(record: dict[str, Any], where: object) -> dict[str, Any]:
     config = copy.deepcopy(dict(record["config"]))
     for section, fields in _lacking(config).items():
         config[section] = fields | config[section]
-    return record | {"config": config, "recipe": ANY_RECIPE, "chosen": _chosen(config)}
+    origin = {"recipe": ANY_RECIPE, "chosen": _chosen(config)}
+    return record | origin | {"format_version": FORMAT_VERSION, "config": config}
 
 
 def _chosen(config: dict[str, Any]) -> list[str]:

@@ -73,7 +73,7 @@ def completed(given: ConfigDict | Mapping[str, Any]) -> ConfigDict:
         raise InputError(f"A config holds only numbers, text and tuples: {error}.") from None
     sections = schema(plain)
     config = fields.defaults(sections)
-    known, declared = configs.flatten(config), {}
+    known = configs.flatten(config)
     for name, value in configs.flatten(plain).items():
         section, _, field = name.partition(".")
         is_open = section in sections and sections[section].model_config.get("extra") == "allow"
@@ -82,8 +82,7 @@ def completed(given: ConfigDict | Mapping[str, Any]) -> ConfigDict:
                 raise InputError(f"{name} lies too deep: the section {section} takes no sections.")
             config[section][field] = value
         else:
-            declared[name] = value
-    configs.override(config, declared)
+            config.update_from_flattened_dict({name: configs.parsed(known, name, value)})
     for name in filter(config.get, fields.marked(sections, fields.PATH)):
         if storage.is_remote(config[name]) and not name.endswith("_from"):
             raise InputError(f"{name} must be a local path. Copy or mount {config[name]}.")

@@ -36,11 +36,12 @@ class Config(ConfigDict):
     """A `ConfigDict` in which 1e5 is a whole number, and a tuple of names takes a list or text."""
 
     def __setitem__(self, name: str, value: Any) -> None:
-        if isinstance(value, float) and value.is_integer() and type(self.get(name)) is int:
+        old = self[name] if name in self else None  # noqa: SIM401  # `get` is slow on a miss.
+        if isinstance(value, float) and value.is_integer() and type(old) is int:
             value = int(value)
-        if _is_names(self.get(name)) and isinstance(value, str):
+        if _is_names(old) and isinstance(value, str):
             value = [x.strip() for x in next(csv.reader([value], skipinitialspace=True), [])]
-        if isinstance(self.get(name), tuple) and isinstance(value, list):
+        if isinstance(old, tuple) and isinstance(value, list):
             value = tuple(value)
         super().__setitem__(name, value)
 

@@ -7,7 +7,9 @@ from srwm_smt.fewshot import experiment as fewshot
 from srwm_smt.migrations import REPLACED_CONFIGS
 from srwm_smt.nn.cores import CORES
 from srwm_smt.rl import experiment as rl
+from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import methods, resuming
+from srwm_smt.runs.preparing import prepare
 from srwm_smt.smt import experiment as smt
 from srwm_smt.smt import register_task
 from tests.helpers import own_files
@@ -170,6 +172,16 @@ def test_a_field_with_no_effect_is_refused_in_a_new_run_alone(tmp_path, name, ch
         train(given, tmp_path)
     assert not any(tmp_path.iterdir())
     assert len(methods.unused_fields(methods.resolve(given))) == 1  # As a stored run is opened.
+
+
+def test_a_recipes_own_rule_does_not_bar_another_core(tmp_path):
+    def prepared(changes):
+        return prepare(load_config("smt/needle_long", changes), RunFolder(tmp_path), tmp_path)
+
+    lstm = {"core.name": "lstm", "method": "bptt"}
+    assert prepared(lstm).config.model.updater == "mlp"
+    with pytest.raises(InputError, match=r"does not use model\.updater"):
+        prepared(lstm | {"model.updater": "mlp"})
 
 
 @pytest.mark.parametrize("core", CORES.factories)

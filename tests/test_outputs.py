@@ -9,6 +9,7 @@ import safetensors.numpy
 import srwm_smt
 from srwm_smt import InputError, cli, nn
 from tests.helpers import ROOT
+from tests.plotless import plotless  # noqa: F401
 
 OWN = b"day,sales\n2024-01-01,3\n"
 
@@ -41,7 +42,8 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x == "a.pdf")) for x in WRITERS]
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x in ("a.json", "a.pdf"))) for x in WRITERS],
 )
 def test_an_output_replaces_only_its_own_kind(name, project):
     (project / name).write_bytes(OWN)

@@ -19,6 +19,7 @@ from srwm_smt.smt import evaluation
 from srwm_smt.smt import experiment as smt
 from srwm_smt.training import memory
 from tests.helpers import TINY, pattern_files, write_files
+from tests.plotless import plotless  # noqa: F401
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
@@ -65,6 +66,7 @@ def test_what_plainly_cannot_fit_is_refused_with_nothing_written(
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_compilers_count_refuses_what_the_shapes_let_through(smoke, tmp_path, monkeypatch):
     monkeypatch.setattr(rehearsal.Rehearsal, "_add", lambda self, x: self.programs.append(x))
     monkeypatch.setattr(memory, "capacity", lambda: 1e5)

@@ -18,6 +18,7 @@ from srwm_smt.runs.preparing import prepare
 from srwm_smt.training import checkpoints
 from tests.bucket import bucket  # noqa: F401
 from tests.helpers import TINY, assert_close, logged
+from tests.plotless import plotless  # noqa: F401
 
 SMALL = {name: x for name, x in TINY.items() if name != "bptt.steps"} | {"dmt.eval_every": 0}
 
@@ -202,6 +203,13 @@ def test_steps_past_the_end_of_a_decay_train(copy):
     assert longer.results["valid/drift"] < before.results["valid/drift"]
 
 
+def test_the_advised_command_is_the_callers_with_longer_training_in_a_new_folder(finished):
+    *_, advice = RunFolder.at(finished).read("diagnosis.json")
+    given = [f"--config.{name}={x}" for name, x in (SMALL | {"smt.steps": 6}).items()]
+    words = ["Try:", "srwm-smt", "train", "--config=smt/needle", f"--workdir={finished}-2", *given]
+    assert sorted(shlex.split(advice)) == sorted(words)
+
+
 @pytest.mark.slow
 def test_a_refused_change_comes_with_a_command_that_trains_it(copy):
     with pytest.raises(InputError, match="To start afresh: srwm-smt train") as refusal:
@@ -210,6 +218,7 @@ def test_a_refused_change_comes_with_a_command_that_trains_it(copy):
     assert srwm_smt.load(f"{copy}-2").results["step"] == 7
 
 
+@pytest.mark.slow
 def test_the_diagnosis_ends_with_a_command_that_follows_its_advice(tmp_path):
     first = train(tmp_path / "my run", seed=3)
     *_, advice = RunFolder.at(tmp_path / "my run").read("diagnosis.json")

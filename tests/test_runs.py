@@ -14,7 +14,9 @@ import pytest
 import srwm_smt
 from srwm_smt import InputError, cli, load_config
 from srwm_smt.ops import cpu, dispatch, selection
+from srwm_smt.reports import charts, plots
 from tests.helpers import TINY, logged
+from tests.plotless import plotless  # noqa: F401
 
 BPTT = TINY | {"method": "bptt"}
 PROMPT = "<script>alert(1)</script> é"
@@ -103,6 +105,7 @@ def test_a_run_stopped_in_smt_resumes_through_dmt_to_the_same_weights(
     assert logged(tmp_path) == logged(workdir)
 
 
+@pytest.mark.slow
 def test_dmt_from_a_shared_teacher_is_the_same_dmt(workdir, overrides, tmp_path):
     def train(name, **changes):
         return srwm_smt.train(load_config("smt/text", overrides | changes), tmp_path / name)
@@ -149,8 +152,9 @@ def test_training_falls_back_from_a_wrong_kernel(tmp_path, monkeypatch):
     assert run.results["test/loss"] == pytest.approx(expected, rel=1e-5)
 
 
-def test_the_report_is_self_contained_and_text_stays_text(workdir):
-    page = (workdir / "report.html").read_text()
+def test_the_report_is_self_contained_and_text_stays_text(workdir, monkeypatch):
+    monkeypatch.setattr(charts, "plot", plots.plot)
+    page = srwm_smt.report(workdir).read_text()
     assert "<script" not in page
     assert "<b>whole" not in page
     assert html.escape(PROMPT) in page

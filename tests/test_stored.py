@@ -12,6 +12,7 @@ from srwm_smt.config import flatten
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs.preparing import prepare
 from tests.helpers import ROOT, assert_close
+from tests.plotless import plotless  # noqa: F401
 from tests.stored import CASES
 
 FIRST, SECOND = ROOT / "tests/formats/1", ROOT / "tests/formats/873223e"
@@ -58,6 +59,7 @@ def test_a_folder_and_its_export_answer_as_they_did(name):
 
 
 @pytest.mark.usefixtures("project")
+@pytest.mark.filterwarnings("ignore:The run keeps")
 def test_a_stored_run_does_not_take_a_changed_field_in_silence():
     with pytest.raises(srwm_smt.InputError, match=r"core\.radius was 0\.0 and is now 16\.0"):
         CASES["formal"].train("formal", **{"core.radius": 16})

@@ -50,6 +50,10 @@ def prepare(
     )
     if began:
         resuming.check(folder, began, record, elsewhere)
-    elif errors := methods.unused_fields(config):
-        raise next(iter(errors.values()))
+    else:
+        # A recipe's rule for its own core is no mistake of a caller who names another core.
+        excused = methods.default_values(config).keys() - chosen
+        for name, error in methods.unused_fields(config).items():
+            if name not in excused:
+                raise error
     return Prepared(config, data, record)

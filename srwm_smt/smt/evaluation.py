@@ -44,7 +44,7 @@ def batch_sums(model: Model, batch: Sequences, whole_sequences: bool = False) ->
         return {"scores": {"": score(rnn.head, rnn.core(x)[0])}}
 
     has_updater, state = isinstance(rnn.core, MemoryCore), rnn.core.initial_state(len(x))
-    memories, _ = rnn.core.roll_out(state, x) if has_updater else rnn.core.memories(x, state)
+    memories, _ = rnn.core.memories(x, state)
     labels = teacher.encode(batch.inputs, batch.input_mask)
     stages = {"teacher_decoder_": labels, "rollout_": memories}
     pairs = {"error": (memories, labels), "label_squares": (labels, 0)}
@@ -54,7 +54,7 @@ def batch_sums(model: Model, batch: Sequences, whole_sequences: bool = False) ->
         pairs |= {"one_step_error": (stepped, labels), "carried": (memories, stepped)}
         pairs["inherited"] = before(memories), before(labels)
     if has_updater and teacher.context < x.shape[1]:
-        primed, _ = rnn.core.roll_out(labels[:, teacher.context - 1], x[:, teacher.context :])
+        primed, _ = rnn.core.memories(x[:, teacher.context :], labels[:, teacher.context - 1])
         later = batch.take(slice(teacher.context, None))
         scores["primed_"] = score(rnn.head, rnn.core.read(primed), later)
 

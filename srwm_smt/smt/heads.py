@@ -29,10 +29,6 @@ class Head(nnx.Module):
     def scores(self, predictions: jax.Array, targets: jax.Array) -> dict[str, jax.Array]:
         """A "loss", and any other metrics, for each position [...]."""
 
-    def summed_scores(self, features: jax.Array, targets: Any, mask: Any) -> dict[str, jax.Array]:
-        """The sums of `scores_of` over the positions where `mask` [...] holds."""
-        return {name: x.sum(where=mask) for name, x in scores_of(self, features, targets).items()}
-
     @abc.abstractmethod
     def sample(
         self, predictions: jax.Array, key: jax.Array, temperature: jax.Array, top_k: int

@@ -28,7 +28,8 @@ def dynamics_loss(
     *,
     mask: jax.Array | None = None,
     axis_name: str | None = None,
-) -> jax.Array:
+    has_aux: bool = False,
+) -> Any:
     """SMT's one-step loss, at every t at once, with no gradient through time.
 
         L_dyn = mean_t ‖f(m_{t−1}, x_t) − m_t‖² / size(m_t)
@@ -43,20 +44,19 @@ def dynamics_loss(
         memories: the teacher's m_t, a pytree like `initial` of [B, T, ...].
         mask: [B, T] bool, the steps that count. None counts all.
         axis_name: a mapped axis whose devices hold the rest of the batch.
+        has_aux: as for `jax.grad`. The cell returns (state, aux), with aux a pytree of [B, ...].
 
     Returns:
-        A scalar.
+        A scalar. With `has_aux`, that and the aux of every step, [B, T, ...].
     """
-    predicted = one_step(cell, initial, inputs, memories)
-    return masked_mean(squared_error(predicted, memories), mask, axis_name)
-
-
-def one_step(cell: Cell, initial: Any, inputs: Any, memories: Any) -> Any:
-    """f(m_{t−1}, x_t) at every t, shaped as `memories`."""
-    _check(cell, initial, inputs, memories)
+    step = cell if has_aux else lambda state, x: (cell(state, x), ())
+    _check(lambda state, x: step(state, x)[0], initial, inputs, memories)
     previous = jax.tree.map(lambda a, m: jnp.hstack([a[:, None], m[:, :-1]]), initial, memories)
-    predicted = cell(*jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (previous, inputs)))
-    return jax.tree.map(lambda x, m: x.reshape(m.shape), predicted, memories)
+    found = step(*jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (previous, inputs)))
+    leading = jax.tree.leaves(memories)[0].shape[:2]
+    predicted, aux = jax.tree.map(lambda x: x.reshape(*leading, *x.shape[1:]), found)
+    loss = masked_mean(squared_error(predicted, memories), mask, axis_name)
+    return (loss, aux) if has_aux else loss
 
 
 def rollout_loss(
@@ -68,7 +68,9 @@ def rollout_loss(
     truncate: int | None = 1,
     mask: jax.Array | None = None,
     axis_name: str | None = None,
-) -> jax.Array:
+    rollout: Callable[..., Any] | None = None,
+    has_aux: bool = False,
+) -> Any:
     """DMT's loss: the cell runs on its own states, and the frozen teacher's are the labels.
 
         m̂_t = f(m̂_{t−1}, x_t)
@@ -82,13 +84,20 @@ def rollout_loss(
         truncate: cuts the gradient every n steps. With 1 none passes through time.
         mask: [B, T] bool, the steps that have a label. None counts all.
         axis_name: a mapped axis whose devices hold the rest of the batch.
+        rollout: (cell, initial, inputs, truncate=) → m̂, in place of `roll_out`. It may be
+            `parallel_roll_out` with its options, or run a whole core whose outputs are the m̂.
+        has_aux: as for `jax.grad`. `rollout` returns (m̂, aux).
 
     Returns:
-        A scalar.
+        A scalar. With `has_aux`, that and the aux.
     """
-    _check(cell, initial, inputs, memories)
-    reached = roll_out(cell, initial, inputs, truncate=truncate)
-    return masked_mean(squared_error(reached, jax.lax.stop_gradient(memories)), mask, axis_name)
+    if rollout is None:
+        _check(cell, initial, inputs, memories)
+    found = (rollout or roll_out)(cell, initial, inputs, truncate=truncate)
+    reached, aux = found if has_aux else (found, ())
+    _check_same("The rollout's states must be shaped as the memories,", memories, reached)
+    loss = masked_mean(squared_error(reached, jax.lax.stop_gradient(memories)), mask, axis_name)
+    return (loss, aux) if has_aux else loss
 
 
 def uniformity_loss(

@@ -1,5 +1,6 @@
 """The deployed RNN, and the model that holds it with its teacher. A memory is [..., K, D]."""
 
+import abc
 import math
 from typing import Any
 
@@ -23,23 +24,43 @@ TIED = {
 """The paths of the RNN's parameters that are copies of the teacher's until DMT trains them."""
 
 
-class _ReadCore(Core):
-    """A core whose outputs are read from memories."""
+class ReadCore(Core):
+    """A core whose outputs are read from memories, which a teacher can label.
+
+    With `remat`, a backward pass holds the activations of that many steps, and computes the
+    others again.
+    """
 
     readout: Transformer
     space: MemorySpace
+    remat: int | None = None
+
+    @abc.abstractmethod
+    def memories(
+        self, inputs: jax.Array, state: Any = None, reset: Any = None, **options: Any
+    ) -> tuple[jax.Array, Any]:
+        """As a call, but with m̂_t [B, T, K, D] for the outputs."""
 
     def read(self, memory: jax.Array) -> jax.Array:
         """m_t [..., K, D] → the features [..., D] from which the head predicts y_t."""
         return self.readout(self.space.tokens(memory), keep=slice(-1, None))[..., 0, :]
 
+    def read_rollout(self, memories: jax.Array) -> jax.Array:
+        """`read` on [B, T, K, D]."""
+        if self.remat is None:
+            return self.read(memories)
+        read = jax.checkpoint(lambda memory: self.read(memory))
+        return jax.lax.map(read, memories.swapaxes(0, 1), batch_size=self.remat).swapaxes(0, 1)
 
-class MemoryCore(_ReadCore):
-    """An updater and a readout, as a core whose state is the memory [B, K, D].
+    def __call__(
+        self, inputs: jax.Array, state: Any = None, reset: Any = None, **options: Any
+    ) -> tuple[jax.Array, Any]:
+        memories, state = self.memories(inputs, state, reset, **options)
+        return zeroed(self.read_rollout(memories), options.get("mask")), state
 
-    With `remat`, a backward pass holds the activations of that many steps, and computes the
-    others again.
-    """
+
+class MemoryCore(ReadCore):
+    """An updater and a readout, as a core whose state is the memory [B, K, D]."""
 
     def __init__(
         self,
@@ -63,46 +84,21 @@ class MemoryCore(_ReadCore):
         """f: m_t [..., K, D] and the embedded x_{t+1} [..., D] → m̂_{t+1}."""
         return self.space.memory(self.updater(self.space.tokens(memory), x))
 
-    def read_rollout(self, memories: jax.Array) -> jax.Array:
-        """`read` on [B, T, K, D]."""
-        if self.remat is None:
-            return self.read(memories)
-        read = jax.checkpoint(lambda memory: self.read(memory))
-        return jax.lax.map(read, memories.swapaxes(0, 1), batch_size=self.remat).swapaxes(0, 1)
-
-    def roll_out(
-        self,
-        memory: jax.Array,
-        inputs: jax.Array,
-        reset: jax.Array | None = None,
-        truncate: int | None = None,
-        mask: jax.Array | None = None,
+    def memories(
+        self, inputs: jax.Array, state: Any = None, reset: Any = None, **options: Any
     ) -> tuple[jax.Array, jax.Array]:
-        """Updates `memory` [B, K, D] on `inputs` [B, T, D]: every memory reached, and the last."""
-
-        def step(memory: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-            memory = self.update(memory, x)
-            return memory, memory
-
-        options: dict[str, Any] = {"truncate": truncate, "remat": self.remat, "mask": mask}
-        empty = self.empty_memory()
-        return ops.unroll(step, memory, inputs, reset=reset, reset_state=empty, **options)
-
-    def __call__(
-        self,
-        inputs: jax.Array,
-        state: Any = None,
-        reset: jax.Array | None = None,
-        *,
-        key: jax.Array | None = None,
-        mask: jax.Array | None = None,
-    ) -> tuple[jax.Array, jax.Array]:
-        memory = self.initial_state(len(inputs)) if state is None else state
-        memories, memory = self.roll_out(memory, inputs, reset, mask=mask)
-        return zeroed(self.read_rollout(memories), mask), memory
+        return ops.unroll(
+            lambda memory, x: (self.update(memory, x),) * 2,
+            self.initial_state(len(inputs)) if state is None else state,
+            inputs,
+            reset=reset,
+            reset_state=self.empty_memory(),
+            mask=options.get("mask"),
+            remat=self.remat,
+        )
 
 
-class TaughtCore(_ReadCore):
+class TaughtCore(ReadCore):
     """Any core, of any `width`, a linear map from its outputs to memories, and their readout."""
 
     def __init__(
@@ -122,31 +118,11 @@ class TaughtCore(_ReadCore):
         return self.inner.write_gates(inputs)
 
     def memories(
-        self,
-        inputs: jax.Array,
-        state: Any = None,
-        reset: jax.Array | None = None,
-        *,
-        key: jax.Array | None = None,
-        mask: jax.Array | None = None,
+        self, inputs: jax.Array, state: Any = None, reset: Any = None, **options: Any
     ) -> tuple[jax.Array, Any]:
-        """As a call, but with m̂_t [B, T, K, D] for the outputs."""
-        padding = {} if mask is None else {"mask": mask}  # A user's core need not take one.
-        h, state = self.inner(inputs, state, reset, key=key, **padding)
+        h, state = self.inner(inputs, state, reset, **options)
         # Not scaled to unit RMS, so that a core that is unsure can predict the mean.
         return self.to_memory(h).reshape(*h.shape[:2], *self.memory_shape), state
-
-    def __call__(
-        self,
-        inputs: jax.Array,
-        state: Any = None,
-        reset: jax.Array | None = None,
-        *,
-        key: jax.Array | None = None,
-        mask: jax.Array | None = None,
-    ) -> tuple[jax.Array, Any]:
-        memories, state = self.memories(inputs, state, reset, key=key, mask=mask)
-        return zeroed(self.read(memories), mask), state
 
 
 class RNN(nnx.Module):

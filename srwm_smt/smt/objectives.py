@@ -1,10 +1,11 @@
-"""The trainer's SMT and DMT objectives: the functions of `losses.py` on a batch of windows.
+"""The objectives of SMT, DMT and BPTT: the functions of `losses.py` on a batch of windows.
 
 A window holds `context` inputs, the last of which is x_0, and then the inputs that follow.
-A context that is all padding means that nothing has been read: its memory is the empty one.
+A context that is all padding means that nothing has been read: its memory is the initial one.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,19 +14,17 @@ import numpy as np
 
 from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.ops import sharding
-from srwm_smt.smt import losses
-from srwm_smt.smt.chunks import Metrics, sum_of_chunks
-from srwm_smt.smt.networks import RNN, MemoryCore, Model
+from srwm_smt.ops.sequence import where_rows
+from srwm_smt.smt import losses, rollouts
+from srwm_smt.smt.heads import scores_of
+from srwm_smt.smt.networks import RNN, Model, ReadCore
+from srwm_smt.smt.rollouts import Metrics, Rollout
+from srwm_smt.smt.teacher import Teacher
 
 
 def smt_window(context: int, future: int, splits: int) -> Window:
     """The inputs that `smt_loss` needs."""
     return Window(context, splits + max(future - 2, 0), memories=splits)
-
-
-def rollout_window(context: int, rollout: int) -> Window:
-    """The inputs that `dmt_loss` needs."""
-    return Window(context, rollout - 1, memories=rollout)
 
 
 def smt_loss(
@@ -71,17 +70,19 @@ def smt_loss(
     if dynamics_weight is None:
         return loss, metrics
 
-    def cell(memory: jax.Array, step: Any) -> jax.Array:
+    def cell(memory: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
         x, has_read, jitter = step
         memory = memory + noise * jitter if noise else memory
-        return rnn.core.update(or_empty(rnn.core, memory, has_read), rnn.embed(x))
+        memory = where_rows(has_read, memory, rnn.core.empty_memory())
+        return (rnn.core.update(memory, rnn.embed(x)),) * 2
 
     labels = jax.lax.stop_gradient(memories) if detach else memories
     following, key = batch.take(times[1:]), jax.random.fold_in(key, 1)
     jitter = sharding.own_draw(jax.random.normal, key, at_cuts.shape) if noise else None
     steps, mask = (following.inputs, has_read, jitter), following.input_mask
-    stepped = losses.one_step(cell, labels[:, 0], steps, labels[:, 1:])
-    dynamics = sharding.masked_mean(losses.squared_error(stepped, labels[:, 1:]), mask, axis)
+    dynamics, stepped = losses.dynamics_loss(
+        cell, labels[:, 0], steps, labels[:, 1:], mask=mask, axis_name=axis, has_aux=True
+    )
     if step_weight:
         scores = decoded(stepped, times[1:], near)
         loss += step_weight * scores["loss"]
@@ -92,76 +93,113 @@ def smt_loss(
 def dmt_loss(
     model: Model,
     batch: Sequences,
+    key: jax.Array,
     *,
+    rollout: Rollout,
     context: int,
     label_every: int,
     truncate: int | None,
     dynamics_weight: float,
 ) -> tuple[jax.Array, Metrics]:
-    """λ `losses.rollout_loss` at every k-th step from m̂_0 = m_0, plus the readout's loss at each.
+    """λ `losses.rollout_loss` at every k-th step, plus the readout's loss at each.
 
-    The readout's loss never trains the updater. This form runs in chunks that end where a
-    truncation meets a label, so that only one chunk's activations exist at a time.
+    The rollout starts from the teacher's m_0, or with no `context` from the core's initial
+    state. The readout's loss never trains the core.
     """
-    teacher, steps = jax.lax.stop_gradient(model.teacher), batch.take(slice(context - 1, None))
-    length = steps.input_mask.shape[1]
-    size = min(math.lcm(truncate or length, label_every), length)
-    labelled = np.arange(label_every, size + 1, label_every)
-    # Steps before the last truncation ahead of a label get no gradient, so run them forward only.
-    frozen = min((label_every - 1) // truncate * truncate, size - 1) if truncate else 0
-    label_count, target_count = count(steps.input_mask[:, ::label_every]), count(steps.target_mask)
-    padded = batch.padded(context + length + -length % size)
+    length = batch.input_mask.shape[1] - context
+    span = rollout.span(length, truncate, label_every)
+    firsts = np.arange(0, length, span)
+    padded = batch.padded(context + len(firsts) * span)
+    stride = math.gcd(label_every, span if span < length else 0, rollout.block)
+    teacher = jax.lax.stop_gradient(model.teacher)
+    first_memory, labels_at = _labels(teacher, padded, context, span, stride)
 
-    def encode(window: Sequences, times: Any) -> jax.Array:
-        return teacher.encode(window.inputs, window.input_mask, times=context - 1 + times)
+    scored = batch.take(slice(max(context - 1, 0), None))  # m_0 counts too, with no error.
+    label_count = _count(scored.input_mask[:, ::label_every])
+    target_count = _count(scored.target_mask)
 
-    # The windowed teacher labels each chunk as it comes, so that its memory use stays flat.
-    labelled_first = length + -length % size if teacher.one_pass else 0
-    known = encode(padded, np.arange(0, labelled_first + 1, label_every))
+    def start(rnn: RNN) -> Any:
+        state = rnn.core.initial_state(len(batch.input_mask))
+        return where_rows(scored.input_mask[:, 0], first_memory, state) if context else state
 
-    def labels(window: Sequences, t: jax.Array) -> jax.Array:
+    def readout(rnn: RNN, memories: jax.Array, steps: Sequences) -> Metrics:
+        sums = _summed_scores(rnn, jax.lax.stop_gradient(memories), steps)
+        return {f"readout_{name}": x / target_count for name, x in sums.items()}
+
+    def piece(rnn: RNN, state: Any, t: jax.Array, key: jax.Array) -> Any:
+        def run(*arguments: Any, truncate: int | None) -> Any:
+            memories, state = rollout(*arguments, truncate=truncate, guess=labels, key=key)
+            return memories, (memories, state)
+
+        times = t + np.arange(span)
+        steps, labels = padded.take(context + times), labels_at(t)
+        mask = steps.input_mask & ((times + 1) % label_every == 0)
+        options: dict[str, Any] = {"truncate": truncate, "mask": mask, "rollout": run}
+        error, (memories, state) = losses.rollout_loss(
+            rnn.core, state, rnn.embed(steps.inputs), labels, has_aux=True, **options
+        )
+        parts = readout(rnn, memories, steps) | {"dynamics_loss": error * mask.sum() / label_count}
+        return dynamics_weight * parts["dynamics_loss"] + parts["readout_loss"], (state, parts)
+
+    loss, metrics = rollouts.summed(piece, model.rnn, start, firsts, key)
+    if not context:
+        return loss, metrics
+    parts = sharding.total(readout(model.rnn, start(model.rnn)[:, None], scored.take(slice(1))))
+    return loss + parts["readout_loss"], {k: x + parts.get(k, 0) for k, x in metrics.items()}
+
+
+def bptt_loss(
+    model: Model, batch: Sequences, key: jax.Array, *, rollout: Rollout, truncate: int | None
+) -> tuple[jax.Array, Metrics]:
+    """The task's loss from the initial state, with gradients cut every `truncate` steps."""
+    size, length = batch.input_mask.shape
+    span = rollout.span(length, truncate)
+    firsts = np.arange(0, length, span)
+    padded, target_count = batch.padded(len(firsts) * span), _count(batch.target_mask)
+
+    def piece(rnn: RNN, state: Any, t: jax.Array, key: jax.Array) -> Any:
+        steps = padded.take(t + np.arange(span))
+        x = rnn.embed(steps.inputs)
+        memories, state = rollout(rnn.core, state, x, truncate=truncate, guess=None, key=key)
+        parts = {k: x / target_count for k, x in _summed_scores(rnn, memories, steps).items()}
+        return parts.pop("loss"), (state, parts)
+
+    return rollouts.summed(piece, model.rnn, lambda rnn: rnn.initial_state(size), firsts, key)
+
+
+def _labels(
+    teacher: Teacher, batch: Sequences, context: int, span: int, stride: int
+) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
+    """The teacher's m_0, and a piece's first step → its memories [B, span, K, D].
+
+    Only those of each `stride`-th step and of the last are computed, and fill the steps before.
+    """
+    within = np.minimum(np.arange(stride, span + stride, stride), span)
+    firsts = np.arange(0, batch.input_mask.shape[1] - context, span)
+    # The windowed teacher labels each piece as it comes, so that its memory use stays flat.
+    ahead = np.append(0, (firsts[:, None] + within) if teacher.one_pass else firsts[:0])
+    known = teacher.encode(batch.inputs, batch.input_mask, times=(context - 1 + ahead).clip(0))
+
+    def labels_at(t: jax.Array) -> jax.Array:
         if teacher.one_pass:
-            return known[:, (t + labelled) // label_every]
-        return encode(window, labelled)
+            found = known[:, 1 + t // span * len(within) + np.arange(len(within))]
+        else:
+            positions = context + t + np.arange(-teacher.context, span)
+            window = batch.take(positions.clip(0))
+            real = window.input_mask & (positions >= 0)
+            found = teacher.encode(window.inputs, real, times=teacher.context - 1 + within)
+        return jnp.repeat(found, stride, axis=1)[:, :span]
 
-    def chunk(rnn: RNN, memory: jax.Array, t: jax.Array) -> tuple[jax.Array, Any]:
-        window = padded.take(t + np.arange(context + size))
-        now, following = window.take(slice(context - 1, -1)), window.take(slice(context, None))
-        start = or_empty(rnn.core, memory, now.input_mask[:, 0])
-        memories = _roll_out(rnn.core, start, rnn.embed(following.inputs), frozen, truncate)
-
-        features = rnn.core.read_rollout(jax.lax.stop_gradient(memories[:, :-1]))
-        sums = rnn.head.summed_scores(features, now.targets, now.target_mask)
-        means = {f"readout_{name}": x / target_count for name, x in sums.items()}
-        means["dynamics_loss"] = jnp.zeros(())
-        if len(labelled):
-            errors = losses.squared_error(memories[:, labelled], labels(window, t))
-            has_label = following.input_mask[:, labelled - 1]
-            means["dynamics_loss"] = errors.sum(where=has_label) / label_count
-        loss = dynamics_weight * means["dynamics_loss"] + means["readout_loss"]
-        return loss, (memories[:, -1], means)
-
-    *sums, _ = sum_of_chunks(chunk, model.rnn, known[:, 0], np.arange(0, length, size))
-    return sharding.total(tuple(sums))
+    return known[:, 0], labels_at
 
 
-def or_empty(core: MemoryCore, memory: jax.Array, has_read: jax.Array) -> jax.Array:
-    """`memory` [B, K, D] where `has_read` [B], and the empty memory elsewhere."""
-    return jnp.where(has_read[:, None, None], memory, core.empty_memory())
+def _summed_scores(rnn: RNN, memories: jax.Array, steps: Sequences) -> Metrics:
+    """Of the head's scores over the targets of `steps`, given what a rollout returned."""
+    features = rnn.core.read_rollout(memories) if isinstance(rnn.core, ReadCore) else memories
+    scores = scores_of(rnn.head, features, steps.targets)
+    return {name: x.sum(where=steps.target_mask) for name, x in scores.items()}
 
 
-def count(mask: jax.Array) -> jax.Array:
+def _count(mask: jax.Array) -> jax.Array:
     """How often `mask` holds on all devices, and at least 1."""
     return jnp.maximum(sharding.total(mask.sum()), 1)
-
-
-def _roll_out(
-    core: MemoryCore, start: jax.Array, x: jax.Array, frozen: int, truncate: int | None
-) -> jax.Array:
-    """x [B, T, D] → [B, T + 1, K, D], `start` included. The first `frozen` get no gradient."""
-    memories = start[:, None]
-    if frozen:
-        reached = jax.lax.stop_gradient(core.roll_out(start, x[:, :frozen])[0])
-        memories = jnp.concatenate([memories, reached], axis=1)
-    reached, _ = core.roll_out(memories[:, -1], x[:, frozen:], truncate=truncate)
-    return jnp.concatenate([memories, reached], axis=1)

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from srwm_smt.data.sequences import Window
 from srwm_smt.registry import Registry
-from srwm_smt.smt import core_objectives, objectives, swept_objectives
+from srwm_smt.smt import objectives, rollouts
 
 MEMORY_CORE = "memory"
 """SMT's own core: an updater and a readout, sized by `config.model`."""
@@ -72,34 +72,30 @@ def _smt(
 
 
 def _dmt(config: ConfigDict) -> Phase:
-    dmt, context = config.dmt, _lead_in(config, config.dmt.start_share)
-    options = {"truncate": dmt.truncate or None, "dynamics_weight": dmt.dynamics_weight}
-    if config.core.name != MEMORY_CORE:
-        window = Window(0, dmt.rollout - 1, memories=dmt.rollout)
-        return Phase(functools.partial(core_objectives.taught_loss, **options), batches=window)
-    options |= {"context": context, "label_every": dmt.label_every}
-    loss: Callable[..., Any] = functools.partial(objectives.dmt_loss, **options)
-    if dmt.sweeps:
-        loss = functools.partial(swept_objectives.dmt_loss, **options, **_sweeping(dmt))
-    window = objectives.rollout_window(context, dmt.rollout)
-    return Phase(lambda model, batch, _: loss(model, batch), batches=window)
+    dmt = config.dmt
+    context, label_every = _lead_in(config, dmt.start_share), dmt.label_every
+    if config.core.name != MEMORY_CORE:  # Whose state no teacher's memory can stand for.
+        context, label_every = 0, 1
+    loss = functools.partial(
+        objectives.dmt_loss,
+        context=context,
+        label_every=label_every,
+        dynamics_weight=dmt.dynamics_weight,
+        **_rollout(dmt),
+    )
+    return Phase(loss, batches=Window(context, dmt.rollout - 1, memories=dmt.rollout))
 
 
 def _bptt(config: ConfigDict) -> Phase:
-    bptt, truncate = config.bptt, config.bptt.truncate or None
-
-    def loss(model: Any, batch: Any, key: Any) -> Any:
-        if bptt.sweeps:
-            return swept_objectives.bptt_loss(
-                model.rnn, batch, truncate=truncate, **_sweeping(bptt)
-            )
-        return core_objectives.bptt_loss(model.rnn, batch, key, truncate)
-
-    return Phase(loss, batches=Window(0, bptt.rollout, memories=bptt.rollout + 1))
+    steps = config.bptt.rollout
+    loss = functools.partial(objectives.bptt_loss, **_rollout(config.bptt))
+    return Phase(loss, batches=Window(0, steps, memories=steps + 1))
 
 
-def _sweeping(section: ConfigDict) -> dict[str, Any]:
-    return {"sweeps": section.sweeps, "block": section.block, "method": section.sweep_method}
+def _rollout(section: ConfigDict) -> dict[str, Any]:
+    parallel = rollouts.Parallel(section.sweeps, section.block, section.sweep_method)
+    rollout = parallel if section.sweeps else rollouts.Sequential()
+    return {"rollout": rollout, "truncate": section.truncate or None}
 
 
 PHASES = Registry[Phase]("phase", {"pretrain": _smt, "smt": _smt, "dmt": _dmt, "bptt": _bptt})

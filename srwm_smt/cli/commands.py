@@ -116,7 +116,7 @@ def _export(arguments: Arguments) -> None:
 
 
 def _predict(arguments: Arguments) -> None:
-    from srwm_smt.smt.predictions import as_rows
+    from srwm_smt.tasks.series import as_rows
 
     given, run = arguments.flags, _load(arguments)
     if run.config.get("task", {}).get("name") != "series":

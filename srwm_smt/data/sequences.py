@@ -1,6 +1,6 @@
-"""What every source of sequences provides."""
+"""A batch of sequences, and the windows that training cuts from it."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -59,21 +59,6 @@ class Window(NamedTuple):
     after: int
     memories: int
     target_share: float = 0.125
-
-
-class Source(Protocol):
-    """Training windows, and whole sequences that training never sees."""
-
-    def windows(
-        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
-    ) -> Sequences:
-        """Draws [B, before + after] positions. Where `at_start` [B], the context is all padding.
-
-        Only `rows` of that batch are read and returned; they do not depend on which others are.
-        """
-
-    def held_out(self, split: str, count: int) -> Sequences:
-        """At most `count` sequences (0: all) of "valid" or "test", padded on the right."""
 
 
 def cut_windows(

@@ -13,7 +13,7 @@ import numpy as np
 import tokenizers
 
 from srwm_smt.data import files, folders, text_files
-from srwm_smt.data.streams import Stream
+from srwm_smt.data.sources import Stream
 from srwm_smt.data.text_files import MARKER, SEPARATOR
 from srwm_smt.errors import InputError, summary
 

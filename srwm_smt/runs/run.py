@@ -21,10 +21,9 @@ from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.run_folder import Record
 from srwm_smt.runs import contents, methods, own_data, saved
 from srwm_smt.smt.experiment import SMTExperiment
-from srwm_smt.smt.predictions import Prediction, predict
-from srwm_smt.smt.samples import Sampler
 from srwm_smt.smt.teacher import Teacher
 from srwm_smt.storage import PathLike
+from srwm_smt.tasks.task import Deployed, Prediction, Task
 from srwm_smt.training import mesh, parameters
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
@@ -167,7 +166,7 @@ class Run:
         except InputError as error:
             message = f"The intervals are NaN: training stopped before it calibrated them. {error}"
             warnings.warn(message, stacklevel=2)
-        return predict(experiment, self._params, inputs, coverage)
+        return experiment.task.predict(experiment.on_arrays(self._params, coverage), inputs)
 
     def sample(
         self,
@@ -191,7 +190,8 @@ class Run:
             `prompt` and its continuation, or its answer where the task asks for one.
         """
         configs.check_range("length", length, 0, 2**31 - 1)
-        return self._sampler("sample", temperature, top_k, seed).text(prompt, length)
+        task, model = self._sampler("sample", temperature, top_k, seed)
+        return task.sample(model, prompt, length)
 
     def draw(
         self,
@@ -216,13 +216,17 @@ class Run:
             A sheet whose first row has new images.
         """
         configs.check_range("count", count, 1)
-        return self._sampler("draw", temperature, top_k, seed).sheet(image, count)
+        task, model = self._sampler("draw", temperature, top_k, seed)
+        return task.draw(model, image, count)
 
-    def _sampler(self, action: str, temperature: float, top_k: int, seed: int) -> Sampler:
+    def _sampler(
+        self, action: str, temperature: float, top_k: int, seed: int
+    ) -> tuple[Task, Deployed]:
         options: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "seed": seed}
         for name, value in options.items():
             configs.check_range(name, value, 0, 2**31 - 1)
-        return self._needs(SMTExperiment, action).sampler(self._params, **options)
+        experiment = self._needs(SMTExperiment, action)
+        return experiment.task, experiment.on_arrays(self._params, **options)
 
     def classify(
         self, examples: Mapping[Hashable, Sequence[Any]], images: Sequence[Any], *, like: str = ""

@@ -9,9 +9,10 @@ from srwm_smt.data.sequences import Sequences
 from srwm_smt.smt.losses import dynamics_loss, on_memories, roll_out, rollout_loss, uniformity_loss
 from srwm_smt.smt.parallel import parallel_roll_out
 from srwm_smt.smt.phases import Phase, register_phase
-from srwm_smt.smt.tasks import register_task, task_sequences, token_task
 from srwm_smt.smt.teacher import Teacher
 from srwm_smt.smt.updaters import register_updater
+from srwm_smt.tasks import register_task, task_sequences
+from srwm_smt.tasks.generated import token_task
 
 __all__ = [
     "Phase",

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,26 +12,22 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from srwm_smt import nn
-from srwm_smt.data import batches, examples, frames, text
-from srwm_smt.data.given_sequences import Given
+from srwm_smt import nn, tasks
 from srwm_smt.data.sequences import Sequences, Window
-from srwm_smt.errors import InputError, check_ids, check_vectors, unknown_name
+from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.nn.cores import make_core
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.run_folder import INTERVALS_FILE
-from srwm_smt.smt import diagnosis, evaluation, intervals, networks, phases
-from srwm_smt.smt.forecasts import Forecaster
+from srwm_smt.smt import diagnosis, evaluation, heads, intervals, networks, phases
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.phases import MEMORY_CORE
-from srwm_smt.smt.samples import Sampler
 from srwm_smt.smt.settings import phase_names
-from srwm_smt.smt.task import Task
-from srwm_smt.smt.task_fields import TASK_FIELDS
-from srwm_smt.smt.tasks import TASKS, located
 from srwm_smt.smt.teacher import MemorySpace, Teacher
 from srwm_smt.smt.updaters import UPDATERS
+from srwm_smt.tasks import given
+from srwm_smt.tasks.kinds import Ids, Reals
+from srwm_smt.tasks.task import Context, Deployed, Task
 from srwm_smt.training import hosts, mesh, optimizers, parameters, programs
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
@@ -65,12 +60,14 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
             core = networks.TaughtCore(core, inner_width, readout, space(), rngs)
         else:
             outer_width = inner_width
-    rnn = networks.RNN(task.embedding(inner_width, rngs), core, task.head(outer_width, dtype, rngs))
+    embedding = functools.partial(heads.embedding_of, task.inputs)
+    head = functools.partial(heads.head_of, task.targets)
+    rnn = networks.RNN(embedding(inner_width, rngs), core, head(outer_width, dtype, rngs))
     if config.method == "bptt":
         return networks.Model(rnn, None)
     # The teacher's arguments are named as the fields of `config.model`.
     own = {name: x for name, x in sizes.items() if not name.startswith(("updater", "remat"))}
-    teacher = Teacher(None, embedding=task.embedding, head=task.head, **own | shared)
+    teacher = Teacher(None, embedding=embedding, head=head, **own | shared)
     return networks.Model(rnn, teacher)
 
 
@@ -97,32 +94,25 @@ class SMTExperiment(Experiment):
 
     @staticmethod
     def point_at(config: ConfigDict, data: Any) -> Any:
-        if config.task.name == "series":
-            sources = {"train": data} if frames.is_frame(data) else batches.by_split(data)
-            if all(map(frames.is_frame, sources.values())):
-                for split, x in sources.items():
-                    config.task[f"{split}_path".removeprefix("train_")] = str(frames.kept(x))
-                return None
-        if config.task.name != "data":
+        if paths := tasks.fields_of(config.task).in_files(data):
+            config.task.update(paths)
+            return None
+        if config.task.name != given.NAME:
             with config.unlocked():
                 for name in set(config.task) - {"length", "as_given"}:
                     del config.task[name]
-                own = {**config.task, "name": "data"}
-                config.task.update(TASK_FIELDS["data"].model_dump() | own)
+                config.task.update(given.Data().model_dump() | {**config.task, "name": given.NAME})
         return data
 
     @staticmethod
-    def take_data(config: ConfigDict, data: Any, began: Mapping[str, Any]) -> Given:
-        given, was = Given(data, config.task.as_given), began.get("task", {})
-        labels = config.task.labels
-        if labels and list(map(str, labels)) == list(map(str, was.get("labels", ()))):
-            config.task.labels = was["labels"]  # A flag gives them as text.
-        config.task.update(given.measure(config.task.to_dict(), was.get("name") == "data"))
-        return given
+    def take_data(config: ConfigDict, data: Any, began: Mapping[str, Any]) -> given.Given:
+        found = given.Given(data, config.task.as_given)
+        config.task.update(found.measure(config.task.to_dict(), began.get("task", {})))
+        return found
 
     @staticmethod
     def locate(config: ConfigDict, data_dir: Path) -> None:
-        config.task.update(located(config.task.to_dict(), data_dir))
+        config.task.update(tasks.fields_of(config.task).located(data_dir))
 
     @staticmethod
     def check_source(config: ConfigDict, trained: Mapping[str, Any], source: str) -> None:
@@ -137,16 +127,10 @@ class SMTExperiment(Experiment):
         data: Any = None,
         kept: Mapping[str, str] | None = None,
     ) -> None:
-        settings = {**config.task, "data_dir": data_dir}
-        settings |= {name: x for name, x in {"kept": kept, "data": data}.items() if x}
-        self.task = TASKS.build(config.task.name, settings)
-        if not isinstance(self.task, Task):
-            raise InputError(f"The task {config.task.name!r} must be built by smt.token_task.")
+        self._fields = tasks.fields_of(config.task)
+        self.task = self._fields.build(Context(data_dir, data, kept))
         super().__init__(config, lambda: build_model(config, self.task, nnx.Rngs(config.seed)))
-        self.kept, self._data = self.task.kept, data
-        self.held_out = functools.cache(
-            lambda split: self.task.source.held_out(split, config.eval[f"{split}_sequences"])
-        )
+        self.kept = self.task.kept
         self._batch_sums = mesh.summed(
             lambda p, batch: evaluation.batch_sums(self.model(p), batch, self.task.whole_sequences)
         )
@@ -155,22 +139,28 @@ class SMTExperiment(Experiment):
             static_argnames=("length", "top_k"),
         )
         self._predict = jax.jit(lambda params, inputs: self.model(params).rnn(inputs)[0])
-        self._last = mesh.mapped(lambda params, inputs: self.model(params).rnn(inputs)[0][:, -1])
         self._every = mesh.mapped(lambda params, inputs: self.model(params).rnn(inputs)[0])
         self._stored = json.loads((kept or {}).get(INTERVALS_FILE, "{}"))
         self._calibration: Any = None
 
     @property
     def encodings(self) -> dict[str, str]:  # type: ignore[override]
-        return text.encodings(self.config.task)
+        return self._fields.encodings()
 
     @property
     def plain_task(self) -> dict[str, Any] | None:
         """For a registered task, the section with which an export opens without its code."""
-        if self.config.task.name in TASK_FIELDS:
+        if not isinstance(self._fields, tasks.Registered):
             return None
-        task = {"name": "data", "length": self.config.task.length, **self.task.form}
-        return task | {"answer_length": self.task.answer_length or 1}
+        task = self.task
+        assert isinstance(task.inputs, Ids)
+        ids = dict.fromkeys(("vocabulary", "classes"), task.inputs.count)
+        answers = {"targets_per": task.targets_per, "answer_length": task.answer_length or 1}
+        return {"name": given.NAME, "length": self.config.task.length, **ids, **answers}
+
+    def held_out(self, split: str) -> Sequences:
+        """The sequences of "valid" or "test" that are scored."""
+        return self.task.held_out(split, self.config.eval[f"{split}_sequences"])
 
     def phases(self) -> list[Phase]:
         return [self._phase(name) for name in self.config.phases or phase_names(self.config)]
@@ -178,11 +168,10 @@ class SMTExperiment(Experiment):
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """`teacher_from` replaces the teacher alone, so that cores can share one."""
         params = super().starting_params(read)
-        if self._data and self.task.form["targets_per"] != "next" and not self.config.init_from:
+        if self.task.class_order and not self.config.init_from:
             # A class's first weights follow from its place in the data, and not from its name.
-            places = np.argsort(self._data.first_seen)
-            heads = [name for name in params if "/head/" in name and len(places)]
-            params = params | {name: params[name][..., places] for name in heads}
+            places = np.argsort(self.task.class_order)
+            params = params | {k: x[..., places] for k, x in params.items() if "/head/" in k}
         if not self.config.teacher_from:
             return params
         teacher = {name: x for name, x in params.items() if name.startswith("teacher/")}
@@ -224,14 +213,11 @@ class SMTExperiment(Experiment):
             trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),
             after_update=networks.tie_readout if tied else dict,
             criterion=selected if phase.select else None,
-            prefetch=not (self._data and self._data.is_ordered),
+            prefetch=not self.task.is_ordered,
         )
 
     def check_data(self) -> None:
-        if isinstance(self.task.source, Forecaster):
-            found = (f"{x} {list(self.config.task[x])}" for x in ("targets", "inputs", "time"))
-            hosts.announce(f"Columns: {', '.join(found)}")
-        for note in self._data.notes if self._data else ():
+        for note in self.task.notes:
             hosts.announce(note)
         for split in ("valid", "test"):
             if not self.held_out(split).target_mask.any():
@@ -262,10 +248,8 @@ class SMTExperiment(Experiment):
         for split in self.splits:
             batch = mesh.batch_shapes(self.held_out(split), size)
             yield programs.trace("The evaluation", fields, self._batch_sums, params, batch)
-        if isinstance(self.task.source, Forecaster):
-            yield programs.trace("Forecasting", fields, self._last, params, batch.inputs)
-        elif not self.task.form["classes"]:
-            yield programs.trace("Calibrating", fields, self._every, params, batch.inputs)
+        if isinstance(self.task.targets, Reals):
+            yield programs.trace("Predicting", fields, self._every, params, batch.inputs)
 
         params, found = mesh.shapes_on_one_device(params), []
 
@@ -274,17 +258,14 @@ class SMTExperiment(Experiment):
             return np.zeros(found[-1].traced.out_info.shape, found[-1].traced.out_info.dtype)
 
         # The report's samples, from zeros, show which shapes they will ask for.
-        generate, predict = (
-            functools.partial(rehearse, x) for x in (self._generate, self._predict)
-        )
-        Sampler(self.task, generate, predict).for_report()
+        self.task.for_report(self._on_arrays(rehearse))
         yield from found
 
     def deployed(self, params: Params) -> networks.RNN:
         return self.model(params).rnn
 
     def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
-        return {"samples.json": self.sampler(params).for_report()}
+        return {"samples.json": self.task.for_report(self.on_arrays(params))}
 
     def diagnosis(self, results: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
         return diagnosis.diagnose(results, self.config) if self.config.method == "smt" else ([], {})
@@ -293,86 +274,75 @@ class SMTExperiment(Experiment):
         """Metrics on "valid" or "test". "loss" and "accuracy" are the deployed RNN's."""
         batch_size = mesh.rounded_up(self.config.eval.batch_size)
         sums_of = functools.partial(self._batch_sums, params)
-        sequences = self.held_out(split)
-        metrics = evaluation.evaluate(sums_of, sequences, batch_size)
-        if self.task.tokens_per_byte and (ratio := self.task.tokens_per_byte(split)):
-            metrics["bits_per_byte"] = metrics["loss"] / math.log(2) * ratio
-        if isinstance(source := self.task.source, Forecaster):
-            predict = functools.partial(self.last_step, params)
-            metrics |= source.metrics(predict, split, self._valid_windows(source))
+        metrics = evaluation.evaluate(sums_of, self.held_out(split), batch_size)
+        model, count = self._on_every_device(params), self.config.eval[f"{split}_sequences"]
+        metrics |= self.task.metrics(model, split, count, metrics["loss"])
         if self._calibration:
-            residuals = self._residuals(params, split)
-            metrics["coverage_90"] = intervals.covered(residuals, self.half_widths(0.9))
-        return metrics | self.task.yardsticks(sequences)
-
-    def last_step(self, params: Params, inputs: np.ndarray) -> np.ndarray:
-        """The deployed RNN's predictions [N, ...] after inputs [N, T, ...]."""
-        return self._outputs(self._last, params, inputs)
-
-    def _outputs(self, mapped: Any, params: Params, inputs: np.ndarray) -> np.ndarray:
-        return mesh.in_batches(
-            lambda rows: mapped(params, mesh.shard_batch(inputs[mesh.own_shard(rows)])),
-            len(inputs),
-            self.config.eval.batch_size,
-        )
-
-    def _residuals(
-        self, params: Params, split: str, count: int | None = None
-    ) -> Iterator[np.ndarray]:
-        """Those of `intervals`, on about `count` sequences or else on those that are scored."""
-        if isinstance(source := self.task.source, Forecaster):
-            scored = 0 if split == "test" else self._valid_windows(source)
-            sample = (scored,) if count is None else (count, True)
-            yield from source.residuals(functools.partial(self.last_step, params), split, *sample)
-            return
-        sequences = self.held_out(split) if count is None else source.held_out(split, count)
-        size = mesh.rounded_up(self.config.eval.batch_size)
-        for start in range(0, len(sequences.inputs), size):
-            batch = Sequences(*(x[start : start + size] for x in sequences))
-            outputs = self._outputs(self._every, params, batch.inputs)[batch.target_mask]
-            yield np.abs(batch.targets[batch.target_mask] - outputs[:, 0]) / outputs[:, 1]
-
-    def _valid_windows(self, source: Forecaster) -> int:
-        return -(-self.config.eval.valid_sequences // source.targets)
+            residuals = self.task.residuals(model, split, count)
+            metrics["coverage_90"] = intervals.covered(residuals, model.widths)
+        return metrics
 
     def calibrate(self, params: Params, step: int) -> None:
         """Fits the intervals of real targets, unless the run has stored those of these weights."""
-        if self.task.form["classes"] or self._calibration is not None:
+        if isinstance(self.task.targets, Ids) or self._calibration is not None:
             return
         if not self.config.eval.calibrate:
             self._calibration = intervals.GAUSSIAN
             return
         if self._stored.get("step") != step:
-            blocks = self._residuals(params, "valid", _CALIBRATION_SEQUENCES)
+            model = self._on_every_device(params)
+            blocks = self.task.residuals(model, "valid", _CALIBRATION_SEQUENCES, to_calibrate=True)
             self._stored = {"step": step, "quantiles": intervals.calibrate(blocks)}
         self._calibration = self._stored["quantiles"]
         self.kept = {**self.kept, INTERVALS_FILE: json.dumps(self._stored)}
 
-    def half_widths(self, coverage: float) -> Any:
-        """Of each real target's interval, in deviations. They are NaN until `calibrate`."""
-        return intervals.half_widths(self._calibration, coverage) if self._calibration else np.nan
-
     def step_inputs(self, *inputs: Any) -> tuple[Any, ...]:
-        form, (x, *others) = self.task.form, map(np.asarray, inputs)
-        if others:
+        if len(inputs) > 1:
             raise InputError("This run's `step` takes one batch of inputs, and state= by name.")
-        if form["vocabulary"]:
-            check_vectors("An input", x, ())
-            check_ids("An input", x, form["vocabulary"])
-            return (x,)
-        x = x[:, None] if x.ndim == 1 == len(form["mean"]) else x
-        check_vectors("An input", x, (len(form["mean"]),))
-        x = x - np.array(form["origin"]) if form.get("origin") else x
-        examples.check_units([x], form, "An input")
-        return (x.astype(np.float32),)
+        return (self.task.inputs.step(np.asarray(inputs[0])),)
 
     def step_outputs(self, *outputs: Any) -> tuple[Any, ...]:
-        if not (origin := self.task.form.get("target_origin")):
+        if isinstance(kind := self.task.targets, Ids) or not kind.origin:
             return outputs
-        return (np.asarray(outputs[0]) + np.outer([1, 0], origin),)
+        return (np.asarray(outputs[0]) + np.outer([1, 0], kind.origin),)
 
-    def sampler(self, params: Params, **options: Any) -> Sampler:
-        """Samples from the deployed RNN. `options` are a temperature, a top_k and a seed."""
+    def on_arrays(self, params: Params, coverage: float = 0.9, **sampling: Any) -> Deployed:
+        """The RNN as its task uses it. `sampling` has a temperature, a top_k and a seed."""
+        if not 0 < coverage < 1:
+            raise InputError(f"coverage must lie between 0 and 1, got {coverage}.")
         params = mesh.on_one_device(params)
-        generate, predict = (functools.partial(x, params) for x in (self._generate, self._predict))
-        return Sampler(self.task, generate, predict, widths=self.half_widths(0.9), **options)
+        model = self._on_arrays(lambda jitted, *args, **options: jitted(params, *args, **options))
+        generate = functools.partial(model.generate, **sampling)
+        return model._replace(generate=generate, widths=self._half_widths(coverage))
+
+    def _on_arrays(self, call: Callable[..., Any]) -> Deployed:
+        """`call(jitted, ...)` runs a function of the parameters."""
+
+        def predict(x: np.ndarray) -> np.ndarray:
+            size = min(self.config.eval.batch_size, len(x))
+            return mesh.in_batches(lambda rows: call(self._predict, x[rows]), len(x), size)
+
+        def generate(
+            prompts: np.ndarray, length: int, temperature: float = 1, seed: int = 0, **options: Any
+        ) -> np.ndarray:
+            arguments = prompts, jax.random.key(seed), float(temperature)
+            options = {"length": length, "top_k": 0} | options
+            return np.asarray(call(self._generate, *arguments, **options))
+
+        return Deployed(predict, generate, self._half_widths(0.9))
+
+    def _on_every_device(self, params: Params) -> Deployed:
+        """For evaluation, which every host runs, and which does not sample."""
+
+        def predict(x: np.ndarray) -> np.ndarray:
+            return mesh.in_batches(
+                lambda rows: self._every(params, mesh.shard_batch(x[mesh.own_shard(rows)])),
+                len(x),
+                self.config.eval.batch_size,
+            )
+
+        return Deployed(predict, None, self._half_widths(0.9))
+
+    def _half_widths(self, coverage: float) -> Any:
+        """Of each real target's interval, in deviations. They are NaN until `calibrate`."""
+        return intervals.half_widths(self._calibration, coverage) if self._calibration else np.nan

@@ -12,6 +12,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from srwm_smt.nn.basic import linear
+from srwm_smt.tasks.kinds import Ids, Kind
 
 # In units of a feature's own deviation. With no floor, a constant feature's loss has none.
 _LEAST_DEVIATION = 1e-3
@@ -129,3 +130,17 @@ class GaussianHead(Head):
     ) -> jax.Array:
         mean, deviation = predictions[..., 0, :], predictions[..., 1, :]
         return mean + temperature * deviation * jax.random.normal(key, mean.shape)
+
+
+def embedding_of(kind: Kind, width: int, rngs: nnx.Rngs) -> nnx.Module:
+    """A module from inputs of this kind to [..., width]."""
+    if isinstance(kind, Ids):
+        return token_embedding(kind.count, width, rngs)
+    return VectorEmbedding((tuple(kind.mean), tuple(kind.deviation)), width, rngs)
+
+
+def head_of(kind: Kind, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> Head:
+    """A head that predicts targets of this kind."""
+    if isinstance(kind, Ids):
+        return TokenHead(kind.count, width, dtype, rngs)
+    return GaussianHead((tuple(kind.mean), tuple(kind.deviation)), width, dtype, rngs)

@@ -7,13 +7,12 @@ from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from srwm_smt import fields
-from srwm_smt.errors import InputError, NoData
+from srwm_smt.errors import InputError
 from srwm_smt.fields import FREE, RULE, Fraction
 from srwm_smt.smt.parallel import SweepMethod
 from srwm_smt.smt.phases import MEMORY_CORE, PHASES
-from srwm_smt.smt.task_fields import TASK_FIELDS, Task
-from srwm_smt.smt.tasks import TASKS, measured_fields
 from srwm_smt.smt.updaters import UPDATERS
+from srwm_smt.tasks import TASKS, Registered, fields_of
 
 
 class _Top(fields.Common):
@@ -112,7 +111,7 @@ class _DMT(_Rollouts):
     rollout: int = Field(default=256, ge=2)
     """Td, the memories in a rollout, with the first."""
     label_every: PositiveInt = 16
-    """k, the steps between the teacher's labels."""
+    """k, the steps between the teacher's labels. Any core but `memory` gets one at every step."""
     dynamics_weight: NonNegativeFloat = 10.0
     """λ, the weight of the memories' error beside the readout's loss."""
 
@@ -135,7 +134,7 @@ class _Evaluation(fields.Section):
 
 _SCHEMA = {
     "": _Top(experiment="smt"),
-    "task": Task(),
+    "task": Registered(),
     "model": _Model(),
     "core": _Core(name=MEMORY_CORE),
     "pretrain": _Pretrain(batch_size=128),
@@ -149,7 +148,7 @@ _SCHEMA = {
 def schema(config: Mapping[str, Any]) -> fields.Schema:
     """With the fields of this config's task, and a section for each phase of its own."""
     own = (set(config) & {*config.get("phases", ()), *PHASES.factories}) - _SCHEMA.keys()
-    task = TASK_FIELDS.get(config.get("task", {}).get("name"), Task())
+    task = type(fields_of({"name": config.get("task", {}).get("name")}))()
     return _SCHEMA | {"task": task} | dict.fromkeys(own, OwnPhase())
 
 
@@ -172,12 +171,9 @@ def phase_names(config: ConfigDict) -> list[str]:
 def taken_fields(config: ConfigDict) -> set[str]:
     """The fields, beyond the declared ones, that a registered task or phase reads."""
     taken = set()
-    if (task := config.task.name) not in TASK_FIELDS:
-        # A config for one's own task often starts as a bundled task's, and keeps its fields.
-        kept = [name for x in TASK_FIELDS.values() for name in type(x).model_fields]
-        taken = {
-            f"task.{x}" for x in (*TASKS.parameters(task), *TASKS.taken(task, config.task), *kept)
-        }
+    if isinstance(fields_of(config.task), Registered):
+        task = config.task.name
+        taken = {f"task.{x}" for x in (*TASKS.parameters(task), *TASKS.taken(task, config.task))}
     for name in schema(config).keys() - _SCHEMA.keys():
         reads_all = "config" in PHASES.parameters(name)
         taken |= {
@@ -193,10 +189,10 @@ def is_known_task(name: str) -> bool:
 
 def settle(config: ConfigDict) -> None:
     """Checks `config`, and fills in the fields that follow from the data."""
-    if config.task.name == "data" and not config.task.length:  # Which other sizes follow.
-        fields.check({"": _SCHEMA[""]}, config)
-        raise NoData("This config takes its sequences from Python: train(..., data=...).")
-    fields.check(schema(config), config)
+    sections = schema(config)
+    if not config.task.length:  # It is not measured yet, nor are the sizes that follow it.
+        sections = {name: sections[name] for name in ("", "task")}
+    fields.check(sections, config)
     TASKS.check(config.task.name)
     UPDATERS.check(config.model.updater)
     needs_teacher = config.teacher_from or {"pretrain", "smt", "dmt"} & set(config.phases)
@@ -207,4 +203,4 @@ def settle(config: ConfigDict) -> None:
     for name in sorted({"dmt", "bptt"} & {*(config.phases or phase_names(config))}):
         if config[name].sweeps and config.core.name != MEMORY_CORE:
             raise InputError(f"{name}.sweeps needs the memory core, got {config.core.name!r}.")
-    config.task.update(measured_fields(config.task.to_dict()))
+    config.task.update(fields_of(config.task).measured())

@@ -1,4 +1,4 @@
-"""Sequences that are stored: end to end in one stream, or as rows. Either may be memory-mapped."""
+"""Where sequences come from: one stream of documents, stored rows, or a generator."""
 
 import dataclasses
 import functools
@@ -14,6 +14,7 @@ _MOST_HELD_OUT_TOKENS = 10_000_000
 # How far to look for a document's beginning near a given position.
 _SEARCH_TOKENS = 4096
 _SCANNED_AT_ONCE = 1 << 20
+_GENERATED_COUNT = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,43 +82,55 @@ class Stream:
     def _gather(self, positions: np.ndarray, mask: np.ndarray) -> Sequences:
         mask = mask & (positions >= 0) & (positions < len(self))
         positions = positions.clip(0, len(self) - 1)
-        return _masked(self.inputs[positions], self.targets[positions], mask)
+        return masked(self.inputs[positions], self.targets[positions], mask)
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """A sequence in each row: tokens [N, T] or vectors [N, T, D]. Negative or NaN is padding.
+    """Whole sequences that can be read in any order.
 
     Attributes:
-        inputs: of every row of the file.
-        targets: the same.
-        rows: the numbers of those that this split holds.
-        origin: [D], which vectors lose before they are rounded to float32.
-        is_jittered: as for `spread`.
+        read: their numbers [N] → `Sequences` [N, T].
+        size: how many there are.
+        pick: (size, count) → the numbers of `count` that are held out, or of all.
     """
 
-    inputs: np.ndarray
-    targets: np.ndarray
-    rows: np.ndarray
-    origin: Any = 0
-    is_jittered: bool = False
-
-    def __len__(self) -> int:
-        return len(self.rows)
+    read: Callable[[np.ndarray], Sequences]
+    size: int
+    pick: Callable[[int, int], np.ndarray]
 
     def windows(
         self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
     ) -> Sequences:
         """As `Source.windows`."""
-        drawn = self._sequences(rng.integers(len(self), size=len(at_start))[rows])
+        drawn = self.read(rng.integers(self.size, size=len(at_start))[rows])
         return cut_windows(rng, drawn, at_start, window, rows)
 
     def pieces(self, length: int, count: int) -> Sequences:
         """`count` rows, or all. They stay whole, since a target may depend on all of one."""
-        return self._sequences(spread(len(self), count, self.is_jittered))
+        return self.read(self.pick(self.size, count))
 
-    def _sequences(self, index: np.ndarray) -> Sequences:
-        return _masked(*(x[self.rows[index]] - self.origin for x in (self.inputs, self.targets)))
+
+@dataclasses.dataclass(frozen=True)
+class Generated:
+    """Fresh sequences from `generate(rng, count)`. Those that are held out come from `seed`."""
+
+    generate: Callable[[np.random.Generator, int], Sequences]
+    seed: int = 0
+
+    def windows(
+        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
+    ) -> Sequences:
+        """As `Source.windows`."""
+        own = Sequences(*(field[rows] for field in self.generate(rng, len(at_start))))
+        return cut_windows(rng, own, at_start, window, rows)
+
+    def pieces(self, length: int, count: int) -> Sequences:
+        """The same `count` at every call."""
+        return self.generate(np.random.default_rng(self.seed), count or _GENERATED_COUNT)
+
+
+Part = Stream | Rows | Generated
 
 
 def divide(
@@ -132,23 +145,28 @@ def divide(
 
 
 @dataclasses.dataclass(frozen=True)
-class Stored:
-    """A `Source` on files, which `read` opens when a batch is first needed."""
+class Source:
+    """The splits of a task, which `read` opens when a batch is first needed."""
 
-    read: Callable[[], Mapping[str, Stream | Rows]]
-    length: int
+    read: Callable[[], Mapping[str, Part]]
+    length: int = 0
 
     @functools.cached_property
-    def parts(self) -> Mapping[str, Stream | Rows]:
+    def parts(self) -> Mapping[str, Part]:
         """By split."""
         return self.read()
 
     def windows(
         self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
     ) -> Sequences:
+        """Draws [B, before + after] positions. Where `at_start` [B], the context is all padding.
+
+        Only `rows` of that batch are read and returned; they do not depend on which others are.
+        """
         return self.parts["train"].windows(rng, at_start, window, rows)
 
     def held_out(self, split: str, count: int) -> Sequences:
+        """At most `count` sequences (0: all), padded on the right. A stream's have `length`."""
         return self.parts[split].pieces(self.length, count)
 
 
@@ -164,7 +182,7 @@ def spread(total: int, count: int, is_jittered: bool = False) -> np.ndarray:
     )
 
 
-def _masked(inputs: np.ndarray, targets: np.ndarray, mask: np.ndarray | bool = True) -> Sequences:
+def masked(inputs: np.ndarray, targets: np.ndarray, mask: np.ndarray | bool = True) -> Sequences:
     """Turns negative ids and NaNs into masks, and replaces them with zeros."""
     inputs, targets = np.asarray(inputs), np.asarray(targets)
     if inputs.dtype.kind == "f":

@@ -1,7 +1,7 @@
 """A user's labels, and the classes that stand for them."""
 
 import collections
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -61,11 +61,3 @@ def encoded(y: np.ndarray, classes: Mapping[Any, int], where: str) -> np.ndarray
             f"{where} has the label {error.args[0]!r}, which is not among the model's. To train "
             "on it, list every label in task.labels, in a new folder."
         ) from None
-
-
-def decoded(classes: np.ndarray, labels: Sequence[Any]) -> np.ndarray:
-    """The reverse. A class of −1, past a sequence's end, becomes a value that is no label."""
-    if not len(labels) or not (classes < 0).any():
-        return np.array(labels)[classes] if len(labels) else classes
-    absent = "" if isinstance(labels[0], str) else min(0, *labels) - 1
-    return np.array([*labels, absent])[classes]

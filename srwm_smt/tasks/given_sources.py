@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from srwm_smt.data import batches, overlap
-from srwm_smt.data.examples import Example, example
-from srwm_smt.data.streams import spread
+from srwm_smt.data.sources import spread
 from srwm_smt.errors import InputError
+from srwm_smt.tasks.examples import Example, example
 
 # An iterator that has not ended by either of these counts as endless.
 _MOST_READ, _MOST_BYTES = 1 << 15, 1 << 28

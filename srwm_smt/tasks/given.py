@@ -1,22 +1,79 @@
-"""Sequences that a program hands to `train`, as a `Source`."""
+"""Sequences that a program hands to `train`, as a task."""
 
 import collections
+import functools
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from srwm_smt.data import arrays, examples, given_sources, labels
-from srwm_smt.data.examples import Example
+from srwm_smt import fields
+from srwm_smt.data import arrays
 from srwm_smt.data.image_sets import SPLITS
-from srwm_smt.data.sequences import ALL, Sequences, Window, cut_windows
-from srwm_smt.data.streams import spread
-from srwm_smt.errors import InputError
+from srwm_smt.data.sequences import ALL, Sequences
+from srwm_smt.data.sources import Generated, Part, Rows, Source, spread
+from srwm_smt.errors import InputError, NoData
+from srwm_smt.tasks import examples, given_sources, labels
+from srwm_smt.tasks.examples import Example
+from srwm_smt.tasks.kinds import Ids, Kind, Reals
+from srwm_smt.tasks.task import Context, Numbers, Task, Units, last_value, unscored
 
+NAME = "data"
 _SAMPLE = 4096
 """The sequences from which real values are standardised."""
+
+
+class Data(Units):
+    """Ids or vectors, with classes or real values as targets."""
+
+    length: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """The longest sequence. 0 measures it."""
+    targets_per: Annotated[Literal["", "step", "sequence", "next"], fields.MEASURED] = ""
+    """A target at every step, one for a sequence, or each input's next. Empty takes `step` if
+    targets are as long as their inputs."""
+    vocabulary: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """Inputs are ids below it. 0 measures it, and stays 0 for real inputs."""
+    classes: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """The same for targets."""
+    labels: Annotated[tuple[Any, ...], fields.MEASURED] = ()
+    """Your label for each class. Empty measures them, and stays empty if they are 0, 1, 2…"""
+    target_mean: Numbers = Field(default=[])
+    """As `mean`, for real targets."""
+    target_deviation: Numbers = Field(default=[])
+    """As `deviation`, for real targets."""
+    target_origin: Numbers = Field(default=[])
+    """As `origin`, for real targets."""
+    answer_length: PositiveInt = 1
+    """The tokens with which `sample` answers a prompt, where there are targets."""
+
+    def kinds(self) -> tuple[Kind, Kind]:
+        """Of the inputs and of the targets."""
+        reals = Reals(self.target_mean, self.target_deviation, self.target_origin)
+        inputs = Ids(self.vocabulary) if self.vocabulary else self.reals()
+        return inputs, Ids(self.classes, self.labels) if self.classes else reals
+
+    def measured(self) -> dict[str, Any]:
+        if not self.length:
+            raise NoData("This config takes its sequences from Python: train(..., data=...).")
+        return {}
+
+    def build(self, context: Context) -> Task:
+        def absent() -> Any:
+            raise InputError("This run's sequences came from Python. Pass them to `load` as data=.")
+
+        given, more = context.data, dict[str, Any]()
+        if self.targets_per == "step":
+            more["baselines"] = unscored
+        elif self.targets_per == "next" and not self.vocabulary:
+            more["baselines"] = last_value
+        if given:
+            more |= {"notes": tuple(given.notes), "is_ordered": given.is_ordered}
+            more["class_order"] = () if self.targets_per == "next" else tuple(given.first_seen)
+        source = Source(given.splits if given else absent)
+        return Task(source, *self.kinds(), self.targets_per, self.answer_length, **more)
 
 
 class Given:
@@ -41,9 +98,12 @@ class Given:
         found = self._parts[split].examples(index)
         return (examples.aligned(x, targets_per, f"data[{split!r}]") for x in found)
 
-    def measure(self, task: Mapping[str, Any], is_stored: bool = False) -> dict[str, Any]:
-        """`task` with its unset fields measured, unless it `is_stored`. The data must fit it."""
-        self.task = dict(task) if is_stored else self._measured(task)
+    def measure(self, task: Mapping[str, Any], began: Mapping[str, Any]) -> dict[str, Any]:
+        """`task` with its unset fields measured, unless a run `began` so. The data must fit it."""
+        self.task = dict(task) if began.get("name") == NAME else self._measured(task)
+        if task["labels"] and [*map(str, task["labels"])] == [*map(str, began.get("labels", ()))]:
+            self.task = {**self.task, "labels": began["labels"]}  # A flag gives them as text.
+        self._kinds = Data.model_construct(**self.task).kinds()
         self._classes = {label: i for i, label in enumerate(self.task["labels"])}
         seen: dict[int, None] = {}
         for split in SPLITS:
@@ -54,7 +114,7 @@ class Given:
                 inputs += [x] * (i % every == 0)
                 total, unscored = total + len(y), unscored + len(y) - _asked(y).sum()
                 seen |= dict.fromkeys(y[y >= 0].tolist() if y.ndim == 1 else ())
-            examples.check_units(inputs, self.task, where)
+            self._kinds[0].check_units(inputs, where)
             if unscored:
                 kind = "negative" if self.task["classes"] else "NaN"
                 self.notes += [f"{unscored} of {total} targets of {where} are {kind}: not scored."]
@@ -108,8 +168,8 @@ class Given:
     def _fitted(self, given: Example, where: str) -> Example:
         x, y = examples.aligned(given, self.task["targets_per"], where)
         y = labels.encoded(y, self._classes, where) if y.ndim == 1 else y
-        task = self.task
-        return examples.fitted(x, task, "input", where), examples.fitted(y, task, "target", where)
+        inputs, targets = self._kinds
+        return inputs.fitted(x, "input", where), targets.fitted(y, "target", where)
 
     def _batch(self, split: str, given: Iterable[Example]) -> Sequences:
         inputs, targets = zip(*(self._fitted(x, f"data[{split!r}]") for x in given), strict=True)
@@ -122,22 +182,23 @@ class Given:
         asked = real & _asked(y.reshape(-1, *y.shape[2:])).reshape(real.shape)
         return Sequences(x, y if y.ndim == 3 else y.clip(0), real, asked)
 
-    def windows(
-        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
-    ) -> Sequences:
-        """As `Source.windows`."""
-        train, count = self._parts["train"], len(at_start)
-        if self.is_ordered:
-            drawn: Iterable[Example] = itertools.islice(self._stream, count)
-        else:
-            drawn = train.examples(rng.integers(len(train.rows), size=count))
-        batch = Sequences(*(x[rows] for x in self._batch("train", drawn)))
-        return cut_windows(rng, batch, at_start, window, rows)
+    def splits(self) -> dict[str, Part]:
+        """As a `Source` reads them."""
 
-    def held_out(self, split: str, count: int) -> Sequences:
-        """As `Source.held_out`."""
-        part = self._parts[split]
-        return self._batch(split, part.examples(spread(len(part.rows), count, not self._as_given)))
+        def read(split: str, index: np.ndarray) -> Sequences:
+            return self._batch(split, self._parts[split].examples(index))
+
+        def draw(rng: np.random.Generator, count: int) -> Sequences:
+            """A whole batch, so that every host pads its own rows to one length."""
+            if self.is_ordered:
+                return self._batch("train", itertools.islice(self._stream, count))
+            return read("train", rng.integers(len(self._parts["train"].rows), size=count))
+
+        pick = functools.partial(spread, is_jittered=not self._as_given)
+        parts = {
+            k: Rows(functools.partial(read, k), len(x.rows), pick) for k, x in self._parts.items()
+        }
+        return {**parts, "train": Generated(draw)}
 
 
 def _bytes(x: np.ndarray) -> bytes:

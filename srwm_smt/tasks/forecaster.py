@@ -1,4 +1,4 @@
-"""Forecasting as a task: the RNN reads a history in patches, and predicts a whole horizon.
+"""From histories to forecasts: the RNN reads a history in patches, and predicts a whole horizon.
 
 Each target column of a window is a sequence of its own, so one set of weights serves all. A
 sequence is centred and scaled by its own history, since levels drift between training and use.
@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from srwm_smt.data import arrays, series, series_files
-from srwm_smt.data.sequences import ALL, Sequences, Window, cut_windows
-from srwm_smt.data.streams import spread
+from srwm_smt.data import arrays, series_files
+from srwm_smt.data.sequences import Sequences
+from srwm_smt.data.sources import Rows, spread
 from srwm_smt.data.tables import title
 from srwm_smt.errors import InputError
-from srwm_smt.smt import forecast_baselines
+from srwm_smt.tasks import series_baselines, series_windows
 
 Predict = Callable[[np.ndarray], Any]
-"""Inputs [N, T, F] → the mean and the deviation at the last step, [N, 2, horizon]."""
+"""Inputs [N, T, F] → means and deviations [N, T, 2, horizon]."""
 
 # In units of the column's deviation. With no floor, a flat history would have no scale.
 _LEAST_SCALE = 0.1
@@ -33,7 +33,7 @@ def _is_pooled(task: Mapping[str, Any]) -> bool:
 
 
 def _own_moments(
-    train: series.Windows, table: series_files.Series
+    train: series_windows.Windows, table: series_files.Series
 ) -> tuple[np.ndarray, np.ndarray]:
     """[S, columns] of each series of `table`: in its training rows, or else in all of its rows.
 
@@ -58,7 +58,7 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
 
     Series that each have their own size store only the least deviation, for a flat history.
     """
-    train = series.splits(task)["train"]
+    train = series_windows.splits(task)["train"]
     fields, (mean, deviation) = train.series.fields, train.moments()
     for name in np.array(series_files.columns(fields))[np.isnan(mean)]:
         raise InputError(
@@ -71,7 +71,7 @@ def measured_fields(task: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Forecaster:
-    """The `Source` of a config's `task` section, and its way from histories to forecasts."""
+    """The sequences and the forecasts of a config's `task` section."""
 
     def __init__(self, task: Mapping[str, Any]) -> None:
         self.task, self.columns = task, series_files.columns(task)
@@ -84,9 +84,9 @@ class Forecaster:
         self._series_moments = functools.cache(self._standardised_moments)
 
     @functools.cached_property
-    def parts(self) -> dict[str, series.Windows]:
+    def parts(self) -> dict[str, series_windows.Windows]:
         """By split. The table is read on first use, so that a run forecasts without it."""
-        return series.splits(self.task)
+        return series_windows.splits(self.task)
 
     def _standardised(self, values: np.ndarray) -> np.ndarray:
         return (values - self.mean) / self.deviation
@@ -122,19 +122,20 @@ class Forecaster:
         window, target = np.divmod(index, self.targets)
         return self._sequences(self._standardised(self.parts[split][window]), target)[0]
 
-    def windows(
-        self, rng: np.random.Generator, at_start: np.ndarray, window: Window, rows: Any = ALL
-    ) -> Sequences:
-        """As `Source.windows`."""
-        index = rng.integers(len(self.parts["train"]) * self.targets, size=len(at_start))[rows]
-        return cut_windows(rng, self._numbered("train", index), at_start, window, rows)
+    def _in_turns(self, size: int, count: int) -> np.ndarray:
+        """The numbers of `count` sequences, whose targets take turns."""
+        count = min(count or _MOST_HELD_OUT, size)
+        chosen = spread(size // self.targets, -(-count // self.targets))[:, None] * self.targets
+        return (chosen + np.arange(self.targets)).ravel()[:count]
 
-    def held_out(self, split: str, count: int) -> Sequences:
-        """As `Source.held_out`. The targets take turns."""
-        windows = len(self.parts[split])
-        count = min(count or _MOST_HELD_OUT, windows * self.targets)
-        chosen = spread(windows, -(-count // self.targets))[:, None] * self.targets
-        return self._numbered(split, (chosen + np.arange(self.targets)).ravel()[:count])
+    def splits(self) -> dict[str, Rows]:
+        """As a `Source` reads them."""
+        return {
+            split: Rows(
+                functools.partial(self._numbered, split), len(x) * self.targets, self._in_turns
+            )
+            for split, x in self.parts.items()
+        }
 
     def _forecast(self, predict: Predict, past: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Standardised [N, history, columns] → means and deviations [N, horizon, targets]."""
@@ -142,7 +143,7 @@ class Forecaster:
         found = []
         for target in range(self.targets):
             sequences, level, scale = self._sequences(windows, np.full(len(past), target))
-            mean, deviation = np.asarray(predict(sequences.inputs)).swapaxes(0, 1)
+            mean, deviation = predict(sequences.inputs)[:, -1].swapaxes(0, 1)
             found.append((level + scale * mean, scale * deviation))
         mean, deviation = np.stack(found, -1)
         return mean, deviation
@@ -176,12 +177,12 @@ class Forecaster:
         return self._standardised(mean), np.nan_to_num(deviation / self.deviation, nan=1.0)
 
     def metrics(self, predict: Predict, split: str, count: int) -> dict[str, float]:
-        """Errors over the whole horizon, in each series' deviations. The test has all windows."""
+        """Errors over the whole horizon of `count` windows or all, in each series' deviations."""
         is_test, totals = split == "test", dict[str, float]()
         scaled = functools.partial(self._scaled, "train")
         pairs = ((scaled(x, own), scaled(y, own)) for x, y, own in self._blocks("train"))
-        rivals = forecast_baselines.fit(pairs, self.task["season"]) if is_test else None
-        for past, future, own in self._blocks(split, 0 if is_test else count):
+        rivals = series_baselines.fit(pairs, self.task["season"]) if is_test else None
+        for past, future, own in self._blocks(split, count):
             mean, _ = self._forecast(predict, past)
             past, future, mean = (self._scaled(split, x, own) for x in (past, future, mean))
             known, errors = np.isfinite(future), {"": mean - future}
@@ -196,18 +197,7 @@ class Forecaster:
         return metrics | ({"baseline/seasonal/season": rivals.season} if rivals else {})
 
     def residuals(self, predict: Predict, split: str, *sample: Any) -> Iterator[np.ndarray]:
-        """Those of `intervals`, [N, targets], over each step of the horizon."""
+        """As `Task.residuals`, [N, targets], over each step of the horizon."""
         for past, future, _ in self._blocks(split, *sample):
             mean, deviation = self._forecast(predict, past)
             yield (np.abs(future - mean) / deviation).reshape(-1, self.targets)
-
-    def for_report(self, predict: Predict, widths: Any, most_targets: int) -> list[dict[str, Any]]:
-        """The last test window, as entries of samples.json. `widths` are in deviations."""
-        window = self.parts["test"][np.array([len(self.parts["test"]) - 1])]
-        mean, deviation = (x[0] for x in self.forecast(predict, window[:, : self.history]))
-        mean, half = mean.T, (widths * deviation).T
-        return [
-            {"title": name, "truth": window[0, :, i].tolist(), "continuation": mean[i].tolist()}
-            | {"interval": [(mean[i] + sign * half[i]).tolist() for sign in (-1, 1)]}
-            for i, name in enumerate(self.task["targets"][:most_targets])
-        ]

@@ -1,17 +1,14 @@
 """One sequence from Python, checked and put into the form that a model takes."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from srwm_smt.errors import InputError
+from srwm_smt.tasks.kinds import Kind
 
 Example = tuple[np.ndarray, Any]
 """Inputs [T] or [T, F], and targets as they were given, or None."""
-
-# Inputs are in other units if this share of them lies this many spans beyond those of training.
-_FAR_SHARE, _FAR_SPANS = 0.02, 20
 
 
 def _array(value: Any, where: str, kinds: str) -> np.ndarray:
@@ -77,49 +74,14 @@ def aligned(given: Example, targets_per: str, where: str) -> Example:
     return x, y.reshape(len(y), -1) + 0.0
 
 
-def fitted(x: np.ndarray, task: Mapping[str, Any], side: str, where: str) -> np.ndarray:
-    """A sequence's "input" or "target" as the model takes it: int32, or float32 less its origin."""
-    prefix, field = ("", "vocabulary") if side == "input" else ("target_", "classes")
-    shape = () if task[field] else (len(task[f"{prefix}mean"]),)
-    x = x[:, None] if x.ndim == 1 and shape == (1,) else x
-    if x.shape[1:] != shape:
-        found, wanted = (f"{s[0]} real values" if s else "one id" for s in (x.shape[1:], shape))
-        raise InputError(f"{where} has {found} as an {side}, and the model takes {wanted}.")
-    if shape:
-        x = x - np.array(task.get(f"{prefix}origin") or 0)
-        if (np.abs(x) > np.float64(np.finfo(np.float32).max)).any():
-            raise InputError(f"{where} has a value that is infinite in float32.")
-        return x.astype(np.float32)
-    if x.max() >= task[field]:
-        raise InputError(f"{where} has the id {x.max()}, and task.{field} is {task[field]}.")
-    return x.astype(np.int32)
-
-
-def check_units(inputs: Sequence[np.ndarray], task: Mapping[str, Any], where: str) -> None:
-    """Raises if `fitted` inputs are plainly in other units than training's, as pixels often are."""
-    if not task.get("limits"):
-        return
-    (low, high), x = task["limits"], np.concatenate([np.ravel(x) for x in inputs])
-    x = x[np.isfinite(x)]
-    is_far = (
-        np.abs(x - np.clip(x, low, high)) > _FAR_SPANS * (high - low or 1)
-    ).mean() > _FAR_SHARE
-    were_bytes = low >= 0 and 200 <= high <= 255 and not high % 1
-    if is_far or (were_bytes and x.size >= 16 and 0 <= x.min() <= x.max() <= 1 and (x % 1).any()):
-        raise InputError(
-            f"{where} has values from {x.min():.6g} to {x.max():.6g}, and the training inputs lie "
-            f"from {low:.6g} to {high:.6g}. Scale them alike, or widen task.limits."
-        )
-
-
-def inputs_of(sequences: Any, task: Mapping[str, Any]) -> list[np.ndarray]:
-    """A batch of inputs, as `fitted` gives them."""
+def inputs_of(sequences: Any, kind: Kind) -> list[np.ndarray]:
+    """A batch of inputs, as the model takes them."""
     where = "`inputs`"
     if isinstance(sequences, str) or not (np.iterable(sequences) and (sequences := [*sequences])):
         raise InputError(f"{where} must be an array [B, T, ...], or a list of B sequences.")
     read = (unpadded(example(x, None, where)[0], where) for x in sequences)
-    found = [fitted(x, task, "input", where) for x in read]
-    check_units(found, task, where)
+    found = [kind.fitted(x, "input", where) for x in read]
+    kind.check_units(found, where)
     return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from srwm_smt.data import arrays, overlap, series_files
 from srwm_smt.data.series_files import Series
-from srwm_smt.data.streams import spread
+from srwm_smt.data.sources import spread
 from srwm_smt.data.tables import title
 from srwm_smt.errors import InputError
 

@@ -7,12 +7,16 @@ to the SRWM, arXiv:2310.16076.
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from pydantic import PositiveInt
 
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.errors import InputError
+from srwm_smt.tasks.generated import fresh
+from srwm_smt.tasks.kinds import Ids
+from srwm_smt.tasks.task import Context, Fields, Task
 
 _PERMUTATIONS = list(itertools.permutations(range(3)))
 # Entry [a, b] is the permutation that applies a and then b.
@@ -132,3 +136,24 @@ def words(
     real = t < lengths
     inputs, targets = (np.where(real, x, 0).astype(np.int32) for x in write(rng, lengths, t))
     return Sequences(inputs, targets, real, real)
+
+
+class Formal(Fields):
+    """Words of a language, and longer ones to test on."""
+
+    length: PositiveInt = 50
+    """The longest word in training and validation."""
+    test_length: PositiveInt = 100
+    """Test words are longer than `length`, and at most this long."""
+    language: Literal[tuple(LANGUAGES)] = "parity"  # type: ignore[valid-type]
+    """A formal language, or the word problem of the group S3."""
+
+    def build(self, context: Context) -> Task:
+        short, long = (
+            functools.partial(words, language=self.language, shortest=a, longest=b)
+            for a, b in ((1, self.length), (self.length + 1, self.test_length))
+        )
+        for generate in (short, long):
+            generate(np.random.default_rng(0), 1)  # Which checks the lengths.
+        ids = Ids(LANGUAGES[self.language].vocabulary)
+        return Task(fresh(short, long), ids, ids, "step", whole_sequences=True)

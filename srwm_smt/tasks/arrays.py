@@ -129,7 +129,10 @@ class Vectors(Units, Files):
     def measured(self) -> dict[str, Any]:
         if not self.path:
             raise NoData(_NO_FILE)
-        return {} if self.mean else units(*self._arrays()["train"])
+        if self.mean:
+            return {}
+        vectors, rows = self._arrays()["train"]
+        return units(vectors[:, :-1], rows)
 
     def build(self, context: Context) -> Task:
         reals = self.reals()

@@ -9,20 +9,19 @@ import numpy as np
 import pytest
 
 from srwm_smt import InputError, cli, storage
-from srwm_smt.data import arrays, folders, image_folders, image_sets
+from srwm_smt.data import folders, image_folders, image_sets
 from srwm_smt.run_folder import RunFolder
-from srwm_smt.smt.tasks import TASKS, measured_fields
+from srwm_smt.tasks import fields_of
 from tests.helpers import encoded, pattern, pattern_files, write_files
+from tests.tasks.helpers import built, splits
 
 IDS = np.random.default_rng(0).integers(1, 500, 2000)
 
 
-def ids_in(path, content, separator=None):
+def ids_in(path, content, separator=-1):
     path.write_bytes(content)
-    options = {"vocabulary": 500, "separator": separator, "bin_type": "uint16"}
-    return np.concatenate(
-        [x.inputs for x in arrays.token_splits([(path, None)], **options).values()]
-    )
+    parts = splits("tokens", path, vocabulary=500, separator=separator)
+    return np.concatenate([x.inputs for x in parts.values()])
 
 
 def npy(*parts):
@@ -67,14 +66,15 @@ def test_vectors_far_from_zero_keep_their_signal(tmp_path):
         np.save(path := tmp_path / f"{offset}.npy", wave + offset)
         task = {"name": "vectors", "path": str(path), "test_path": "", "length": 9, "mean": []}
         task["as_given"] = True  # So that both hold out the same rows.
-        task |= measured_fields(task)
-        built = TASKS.build("vectors", task)
-        seen.append((built.source.held_out("test", 0).inputs - task["mean"]) / task["deviation"])
+        task |= fields_of(task).measured()
+        found = built(task)
+        seen.append((found.source.held_out("test", 0).inputs - task["mean"]) / task["deviation"])
     np.testing.assert_allclose(*seen, atol=1e-6)
-    assert float(built.decode(built.encode("100000000.25"))) == pytest.approx(1e8 + 0.25, abs=1e-6)
+    written = found.inputs.written(found.inputs.parsed("100000000.25"))
+    assert float(written) == pytest.approx(1e8 + 0.25, abs=1e-6)
     np.save(path, wave.repeat(2, -1))
     with pytest.raises(InputError, match="has 2 features, and the model has 1"):
-        TASKS.build("vectors", task).source.held_out("test", 0)
+        built(task).source.held_out("test", 0)
 
 
 def decoded(path, class_depth=0):

@@ -9,7 +9,7 @@ import pytest
 
 from srwm_smt import InputError
 from srwm_smt.data import series_files
-from srwm_smt.smt.task_fields import TASK_FIELDS
+from srwm_smt.tasks.series import Series
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 Y = np.random.default_rng(0).normal(size=300).round(3)
@@ -22,7 +22,7 @@ def grid(start, step, zone=None):
 
 
 def read(path, **fields):
-    return series_files.read(path, TASK_FIELDS["series"].model_dump() | fields)
+    return series_files.read(path, Series().model_dump() | fields)
 
 
 def saved(folder, columns, kind="csv", seed=0):
@@ -64,7 +64,7 @@ CALENDARS = [
 ]
 
 
-@pytest.mark.parametrize("kind", ["csv", "parquet"])
+@pytest.mark.parametrize("kind", ["csv", pytest.param("parquet", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("start", "step", "zone"), CALENDARS, ids=str)
 def test_the_next_times_follow_the_calendar(start, step, zone, kind, tmp_path):
     times, later = grid(start, step, zone)
@@ -93,7 +93,7 @@ SPELLINGS += [("2019-01-07", "W-MON", "%G-W%V")]
 SPELLINGS += [("2024-01-05", "h", x) for x in ("%m/%d/%Y %I %p", "%d.%m.%Y %H.%M.%S")]
 
 
-@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+@pytest.mark.parametrize("kind", ["csv", pytest.param("jsonl", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("start", "step", "form"), SPELLINGS)
 def test_any_spelling_of_a_date_is_read(start, step, form, kind, tmp_path):
     times, later = grid(start, step)
@@ -176,7 +176,7 @@ def test_an_id_divides_a_table_that_has_no_time(tmp_path):
 
 def test_later_rows_keep_the_calendar_and_the_zone_of_training(tmp_path):
     times, later = grid("2023-01-01", "D", "Europe/Berlin")
-    task = TASK_FIELDS["series"].model_dump() | read(saved(tmp_path, {"ds": times})).fields
+    task = Series().model_dump() | read(saved(tmp_path, {"ds": times})).fields
     found = series_files.recent({"ds": list(map(str, times[-2:])), "y": Y[:2]}, task)
     assert list(map(str, found.later_times(0, 3))) == list(map(str, later))
     task |= {"interval": "1 months", "zone": ""}

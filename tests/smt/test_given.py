@@ -10,21 +10,21 @@ import pytest
 from flax import nnx
 
 import srwm_smt
-from srwm_smt import InputError, load_config
-from srwm_smt.data import given_sources
+from srwm_smt import InputError
 from srwm_smt.data.sequences import Window
-from srwm_smt.runs import own_data
 from srwm_smt.smt import heads
+from srwm_smt.tasks import given_sources
 from tests.helpers import TINY, assert_close, normal
+from tests.tasks.helpers import from_python
 
 SMALL = {name: x for name, x in TINY.items() if name != "task.length"}
 BPTT = SMALL | {"method": "bptt", "core.name": "lstm"}
 
 
 def completed(source, name="smt/sequences", **changes):
-    config = load_config(name, {"task.as_given": True} | changes)
-    config, data = own_data.complete(config, [source() for _ in "abc"], {})
-    return config.task, data
+    changes = {"task.as_given": True} | changes
+    section, task = from_python([source() for _ in "abc"], name, **changes)
+    return section, task.source
 
 
 def labelled(seed, count=None):

@@ -10,10 +10,12 @@ from flax import nnx
 
 from srwm_smt import load_config, smt
 from srwm_smt.data.sequences import Sequences
-from srwm_smt.smt import core_objectives, objectives, tasks
+from srwm_smt.smt import objectives
 from srwm_smt.smt.experiment import build_model
+from srwm_smt.smt.rollouts import Sequential
 from srwm_smt.training import parameters
 from tests.helpers import assert_close, golden
+from tests.tasks.helpers import built
 
 V = golden("smt")
 TC, TF, TD, K = (int(V[f"config/{name}"]) for name in ("Tc", "Tf", "Td", "k"))
@@ -41,9 +43,7 @@ SUBLAYERS = ("attention", "feedforward")
 
 
 def symbol_task(symbols):
-    return tasks.TASKS.build(
-        "needle", {"name": "", "data_dir": None, "length": 8, "symbols": symbols}
-    )
+    return built({"name": "needle", "length": 8, "symbols": symbols})
 
 
 def converted(prefix):
@@ -130,6 +130,8 @@ def test_dmt_loss(reference, prefix, truncate):
         return objectives.dmt_loss(
             reference[1](params),
             BATCH.take(slice(TC + TD - 1)),
+            jax.random.key(0),
+            rollout=Sequential(),
             context=TC,
             label_every=K,
             truncate=truncate,
@@ -167,23 +169,26 @@ def test_dmt_memories(reference):
     model = reference[1](reference[0])
     labels = teacher_memories(model.teacher, np.arange(0, TD, K))
     inputs = model.rnn.embed(V["x"][:, TC : TC + TD - 1])
-    reached, _ = model.rnn.core.roll_out(labels[:, 0], inputs)
+    reached, _ = model.rnn.core.memories(inputs, labels[:, 0])
     assert_close(flat(labels), V["dmt_one_step/z_enc"])
     assert_close(flat(reached[:, K - 1 :: K]), V["dmt_one_step/z_rnn"][:, 1:])
 
 
 def test_bptt_loss(reference):
-    rnn = reference[1](reference[0]).rnn
-    loss, _ = core_objectives.bptt_loss(rnn, BATCH.take(slice(TD)), jax.random.key(0))
+    model, batch = reference[1](reference[0]), BATCH.take(slice(TD))
+    options = {"rollout": Sequential(), "truncate": None}
+    loss, _ = jax.jit(lambda key: objectives.bptt_loss(model, batch, key, **options))(
+        jax.random.key(0)
+    )
     assert_close(loss, V["bptt/loss"])
 
 
 @pytest.mark.parametrize(
-    ("name", "vocabulary"), [("tinystories", 256), ("mnist", 256), ("sketchy", 16), ("needle", 17)]
+    ("name", "vocabulary"), [("text", 256), ("mnist", 256), ("sketchy", 16), ("needle", 17)]
 )
 def test_the_paper_variants_have_the_papers_parameter_counts(name, vocabulary):
     config = load_config(f"smt/{name}:paper")
-    task = tasks.TASKS.build(config.task.name, {**config.task, "data_dir": None})
+    task = built(config.task)
     shapes = jax.eval_shape(lambda: parameters.split(build_model(config, task, nnx.Rngs(0)))[0])
 
     def count(prefix):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import srwm_smt
-from srwm_smt import InputError, load_config
-from srwm_smt.runs import own_data
+from srwm_smt import InputError
 from tests.helpers import TINY, normal
+from tests.tasks.helpers import from_python
 
 BPTT = {name: x for name, x in TINY.items() if name != "task.length"}
 BPTT |= {"method": "bptt", "core.name": "lstm", "eval.test_sequences": 0}
@@ -42,7 +42,7 @@ def test_relabelling_the_classes_changes_no_score(names, plain, tmp_path):
 
 
 def measured(y, **fields):
-    return own_data.complete(load_config("smt/sequences", fields), (X, y), {})
+    return from_python((X, y), **fields)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def measured(y, **fields):
     ],
 )
 def test_the_labels_are_measured_unless_they_are_set(y, fields, labels, classes):
-    task = measured(y, **fields)[0].task
+    task = measured(y, **fields)[0]
     assert (task.labels, task.classes) == (labels, classes)
 
 
@@ -92,4 +92,4 @@ def test_step_and_predict_check_their_inputs_as_training_does(plain):
         with pytest.raises(InputError, match="Scale them alike"):
             call()
     with pytest.raises(InputError, match=r"data\['test'\] has values from"):
-        own_data.complete(load_config("smt/sequences"), {"train": X, "test": pixels}, {})
+        from_python({"train": X, "test": pixels})

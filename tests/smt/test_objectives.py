@@ -17,7 +17,6 @@ from srwm_smt.smt import evaluation, objectives
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.heads import GaussianHead, TokenHead
-from srwm_smt.smt.losses import one_step
 from srwm_smt.training import mesh
 from tests.helpers import TINY, assert_close, normal
 
@@ -243,7 +242,7 @@ def test_the_step_loss_is_the_decoders_on_one_update(model, sequences):
     # With a longer future, the updated memory must serve the later targets too.
     labels = model.teacher.encode(sequences.inputs)
     empty, x = model.rnn.initial_state(len(labels)), model.rnn.embed(sequences.inputs)
-    stepped = one_step(model.rnn.core.update, empty, x, labels)
+    stepped = model.rnn.core.update(jnp.hstack([empty[:, None], labels[:, :-1]]), x)
     expected = model.teacher.decoder_scores(stepped, sequences, future=FUTURE)["loss"]
     assert_close(jax.jit(loss)(model, batch, KEY)[1]["step_loss"], expected, 1e-5)
 

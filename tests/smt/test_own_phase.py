@@ -14,7 +14,7 @@ from srwm_smt import InputError, load_config, smt
 from srwm_smt.smt import diagnosis, recipes
 from tests.helpers import ROOT, TINY, examples, logged
 
-OWN_TASK, _, OWN_PHASE = examples(ROOT / "docs/extending.md", "python")
+OWN_TASK, _, OWN_PHASE, *_ = examples(ROOT / "docs/extending.md", "python")
 
 
 def changed(before, after):
@@ -47,7 +47,7 @@ def test_a_phase_trains_what_it_names_on_its_own_batches(tmp_path):
         return np.full((size, 3), 7)
 
     smt.register_phase("ones", lambda: smt.Phase(loss, ("rnn/head",), sevens, select=None))
-    config = load_config("smt/needle_bptt", TINY).unlock()
+    config = load_config("smt/needle", TINY | {"method": "bptt"}).unlock()
     config.phases, config.ones = ["ones"], {"steps": 4, "learning_rate": 1.0}
     run = srwm_smt.train(config, tmp_path / "trained")
     untrained = srwm_smt.train(config, tmp_path / "untrained", {"ones.learning_rate": 0})

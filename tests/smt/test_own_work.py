@@ -10,9 +10,10 @@ from PIL import Image
 
 import srwm_smt
 from srwm_smt import InputError, cli, load_config, smt
-from srwm_smt.data.rasters import MNIST, SKETCHY
 from srwm_smt.runs.methods import resolve
+from srwm_smt.smt import recipes
 from srwm_smt.smt.experiment import SMTExperiment
+from srwm_smt.tasks.pixels import MNIST, Sketchy
 from tests.helpers import ROOT, TINY, examples, normal
 
 OWN_PARTS = "".join(examples(ROOT / "docs/extending.md", "python")[:2])
@@ -56,13 +57,16 @@ def test_mistakes_in_own_parts_are_named(tmp_path, changes, message):
     smt.register_task("needy", lambda path: None)
     smt.register_task("nothing", lambda: None)
     with pytest.raises(InputError, match=message):
-        srwm_smt.train(load_config("smt/parity", TINY | changes), tmp_path)
+        srwm_smt.train(recipes.own_task("parity", length=8), tmp_path, TINY | changes)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "raster", "changes"),
-    [("mnist", MNIST, {}), ("sketchy", SKETCHY, {"method": "bptt", "core.name": "transformer"})],
+    [
+        ("mnist", MNIST.raster, {}),
+        ("sketchy", Sketchy.raster, {"method": "bptt", "core.name": "transformer"}),
+    ],
 )
 def test_images_train_and_a_users_is_completed(real_data, tmp_path, name, raster, changes):
     config, run = load_config(f"smt/{name}:smoke", changes), tmp_path / "run"

@@ -10,6 +10,7 @@ import pytest
 from jax.sharding import PartitionSpec
 
 from srwm_smt import load_config, smt
+from srwm_smt.smt import losses
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training import mesh
 from tests.helpers import TINY, assert_close
@@ -102,6 +103,28 @@ def test_any_core_in_chunks_on_two_devices_is_the_step_by_step_loss(method, core
     )
     whole = functools.partial(step_by_step, truncate=truncate)
     assert_same_on_two_devices(experiment, phase, batch, whole)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("dynamics_loss", {"phases": "smt"}),
+        ("rollout_loss", {}),
+        ("rollout_loss", {"dmt.sweeps": 1}),
+        ("rollout_loss", {"core.name": "lstm"}),
+    ],
+)
+def test_the_trainers_loss_is_built_on_the_public_one(name, changes, monkeypatch):
+    experiment, phase, batch = last_phase(changes)
+    public = getattr(smt, name)
+
+    def zero(*arguments, **options):
+        return 0.0, public(*arguments, **options)[1]
+
+    assert getattr(losses, name) is public
+    monkeypatch.setattr(losses, name, zero)
+    error = jax.jit(lambda *x: phase.loss(*x, KEY)[1]["dynamics_loss"])
+    assert error(experiment.initial_params, batch) == 0
 
 
 def compiled_gradient(changes):

@@ -11,10 +11,10 @@ import srwm_smt
 from srwm_smt import InputError, cli, load_config, smt
 from srwm_smt.runs import methods
 from srwm_smt.smt import recipes
-from srwm_smt.smt.forecasts import Forecaster
-from srwm_smt.smt.task_fields import TASK_FIELDS
-from srwm_smt.smt.tasks import TASKS
+from srwm_smt.tasks import TASKS
+from srwm_smt.tasks.forecaster import Forecaster
 from tests.helpers import TINY
+from tests.tasks.helpers import built
 
 SIZES = {"task.history": 10, "task.length": 4, "task.horizon": 3}
 
@@ -34,7 +34,7 @@ def test_a_sequence_holds_its_history_and_targets_what_follows(tmp_path):
     config = methods.resolve(load_config("smt/series", table(tmp_path / "a.csv") | SIZES))
     assert (config.task.inputs, config.task.time) == (("price",), ("day",))
     source = Forecaster(config.task.to_dict())
-    found = source.held_out("test", 0)
+    found = built(config.task).held_out("test", 0)
     own, is_missing = found.inputs.reshape(len(found.inputs), 12, 2, 2)[:, :, 0].transpose(2, 0, 1)
     assert is_missing.mean(0).tolist() == [1, 1] + [0] * 10
     np.testing.assert_allclose(found.targets[:, :-1], own[:, 3:].reshape(-1, 3, 3))
@@ -42,7 +42,7 @@ def test_a_sequence_holds_its_history_and_targets_what_follows(tmp_path):
 
     def weekly(inputs):
         last_week = inputs.reshape(len(inputs), 12, 2, 2)[:, 5:8, 0, 0]
-        return np.stack([last_week, np.ones_like(last_week)], 1)
+        return np.stack([last_week, np.ones_like(last_week)], 1)[:, None]
 
     metrics = source.metrics(weekly, "test", 0)
     assert metrics["baseline/seasonal/season"] == 7
@@ -74,7 +74,7 @@ def test_the_baselines_on_etth1_are_the_published_ones(real_data):
     path = real_data("ett") / "ett/ETTh1.csv"
     task = methods.resolve(load_config("smt/etth1", {"task.path": path})).task
     source = Forecaster(task.to_dict())
-    metrics = source.metrics(lambda x: np.ones((len(x), 2, 24)), "test", 0)
+    metrics = source.metrics(lambda x: np.ones((len(x), 1, 2, 24)), "test", 0)
     assert len(source.parts["test"]) == 2857
     found = [metrics[f"baseline/{x}/mse"] for x in ("last_value", "seasonal", "linear")]
     assert found == pytest.approx([1.222, 0.424, 0.309], abs=5e-4)
@@ -169,9 +169,8 @@ def test_a_run_on_a_data_frame_needs_it_only_to_evaluate(of_shops, tmp_path, mon
     assert srwm_smt.load(tmp_path / "a.safetensors", data=frame).evaluate() == run.results
 
 
-def test_a_program_may_still_register_its_own_task_as_series(monkeypatch):
+def test_a_registered_task_replaces_a_bundled_one_and_its_fields(monkeypatch):
     monkeypatch.setitem(TASKS.factories, "series", None)
-    monkeypatch.setitem(TASK_FIELDS, "series", None)
     smt.register_task("series", lambda horizon: None)
     config = methods.resolve(recipes.own_task("series", length=8, horizon="far"))
     assert config.task.to_dict() == {"name": "series", "length": 8, "horizon": "far"}

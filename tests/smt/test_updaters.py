@@ -8,9 +8,9 @@ from srwm_smt import load_config
 from srwm_smt.nn.basic import unit_rms
 from srwm_smt.smt import updaters
 from srwm_smt.smt.experiment import build_model
-from srwm_smt.smt.tasks import TASKS
 from srwm_smt.training import parameters
 from tests.helpers import assert_close, normal
+from tests.tasks.helpers import built
 
 MEMORY, X = unit_rms(normal(0, 2, 3, 2, 4)), normal(1, 2, 3, 4)
 
@@ -20,10 +20,10 @@ def build(kind):
 
 
 @pytest.mark.parametrize("variant", ["cpu", "paper"])
-def test_the_updaters_have_the_same_size(variant, tmp_path):
+def test_the_updaters_have_the_same_size(variant):
     def count(kind):
         config = load_config(f"smt/stack:{variant}", {"model.updater": kind})
-        task = TASKS.build("stack", {**config.task, "data_dir": tmp_path})
+        task = built(config.task)
         model = nnx.eval_shape(lambda: build_model(config, task, nnx.Rngs(0)))
         return parameters.count(model.rnn.core.updater)
 

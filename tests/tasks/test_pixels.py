@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from srwm_smt.data import rasters
-from srwm_smt.data.rasters import MNIST, SKETCHY, Raster
 from srwm_smt.data.sequences import Window
+from srwm_smt.tasks.pixels import MNIST, Raster, Sketchy
 from tests.helpers import encoded
+from tests.tasks.helpers import built
 
 
 def test_a_patch_has_a_bit_for_each_pixel_in_raster_order():
@@ -14,7 +14,7 @@ def test_a_patch_has_a_bit_for_each_pixel_in_raster_order():
     np.testing.assert_array_equal(raster.pixels(raster.tokens(pixels)), pixels)
 
 
-@pytest.mark.parametrize("raster", [MNIST, SKETCHY])
+@pytest.mark.parametrize("raster", [MNIST.raster, Sketchy.raster])
 def test_a_users_image_reads_alike_on_either_ground(raster, tmp_path):
     ink = 255 * np.eye(raster.side, dtype=np.uint8)
     (tmp_path / "dark.png").write_bytes(encoded(255 - ink))
@@ -36,7 +36,7 @@ def test_an_image_is_scored_whole_and_starts_begin_with_one():
 
 
 def test_mnists_bigram_has_the_known_loss(real_data):
-    parts = rasters.mnist(real_data("mnist"))
+    parts = built({"name": "mnist", "length": 784}, real_data("mnist")).source.parts
     assert [len(part) // 784 for part in parts.values()] == [55_000, 5_000, 10_000]
     train, test = parts["valid"], parts["test"]
     counts = np.bincount(train.inputs.astype(int) * 256 + train.targets, minlength=1 << 16) + 0.1

@@ -1,25 +1,19 @@
 """A host's rows of a batch are those of the whole batch."""
 
-import functools
-
 import chex
 import numpy as np
 import pytest
 
-from srwm_smt.data import synthetic
 from srwm_smt.data.sequences import Sequences, Window
-from srwm_smt.data.streams import Rows, Stored, Stream
+from srwm_smt.data.sources import Generated, Rows, Stream, masked, spread
+from tests.tasks.helpers import generator
 
 IDS = np.random.default_rng(0).integers(9, size=1000)
+ROWS = IDS.reshape(-1, 20)
 SOURCES = {
-    "stream": Stored(lambda: {"train": Stream(IDS[:-1], IDS[1:], 3)}, 8),
-    "rows": Stored(
-        lambda: {
-            "train": Rows(IDS.reshape(-1, 20), IDS.reshape(-1, 20) + 1, np.arange(len(IDS) // 20))
-        },
-        8,
-    ),
-    "generated": synthetic.Generated(functools.partial(synthetic.parity, length=12), 2),
+    "stream": Stream(IDS[:-1], IDS[1:], 3),
+    "rows": Rows(lambda i: masked(ROWS[i], ROWS[i] + 1), len(ROWS), spread),
+    "generated": Generated(generator("parity", length=12)),
 }
 
 

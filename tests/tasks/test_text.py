@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from srwm_smt import InputError
-from srwm_smt.data import folders, text, text_files
+from srwm_smt.data import folders, text_files
 from srwm_smt.data.sequences import Window
-from srwm_smt.data.streams import Stored
 from srwm_smt.data.text_files import SEPARATOR, read_tokens
+from srwm_smt.tasks import fields_of
 from tests.helpers import write_files
+from tests.tasks.helpers import built, splits
 
 TEXT = "Café, “she” said.\n\nThe end.\n<|endoftext|>\nA second story.\n<|endoftext|>\n"
 TOKENS = b"\xff" + "Café, “she” said.\n\nThe end.".encode() + b"\xffA second story."
@@ -105,10 +106,11 @@ def test_the_training_and_test_files_have_an_encoding_each(tmp_path):
     train, test = (
         saved(tmp_path, (book * n).encode(x), x) for n, x in ((3, "cp1251"), (1, "koi8-r"))
     )
-    assert bytes(text.from_files(train, test)["test"].targets) == book.strip().encode()
+    assert bytes(splits("text", train, test)["test"].targets) == book.strip().encode()
     task = {"name": "text", "path": str(train), "test_path": str(test), "encoding": ""}
-    assert text.encodings(task) == {str(train): "cp1251", str(test): "koi8-r"}
-    assert text.encodings(task | {"dataset": "tfds:x", "encoding": "cp866"}) == {str(test): "cp866"}
+    assert fields_of(task).encodings() == {str(train): "cp1251", str(test): "koi8-r"}
+    task |= {"dataset": "tfds:x", "encoding": "cp866"}
+    assert fields_of(task).encodings() == {str(test): "cp866"}
 
 
 @pytest.mark.parametrize(
@@ -175,7 +177,7 @@ def test_a_prompt_is_tokenised_as_a_file_is():
 def numbered(tmp_path):
     documents = [f"story {i} " + "ab" * (i % 23) + "." for i in range(300)]
     path = saved(tmp_path, "\n<|endoftext|>\n".join(documents).encode())
-    return Stored(lambda: text.from_files(path, None), length=16)
+    return built({"name": "text", "path": str(path), "length": 16}).source
 
 
 def test_the_splits_divide_the_file_between_documents(numbered, tmp_path):
@@ -210,21 +212,22 @@ def test_a_test_file_stands_in_for_the_publishers(tmp_path):
     (tmp_path / "tinystories").mkdir()
     (tmp_path / "tinystories" / "TinyStories-train.txt").write_text("a" * 1000)
     (tmp_path / "own.txt").write_text("b" * 50)
-    test = text.tinystories(tmp_path, tmp_path / "own.txt")["test"]
+    test = splits("text", "", tmp_path / "own.txt", tmp_path)["test"]
     assert bytes(test.targets) == b"b" * 50
     with pytest.raises(InputError, match=r"TinyStories-valid\.txt does not exist"):
-        text.tinystories(tmp_path, None)
+        splits("text", data_dir=tmp_path)
 
 
 def test_a_tiny_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds 5 bytes of text"):
-        text.from_files(saved(tmp_path, b"hello"), None)
+        splits("text", saved(tmp_path, b"hello"))
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path):
     def peak(megabytes):
         path = saved(tmp_path, (b"word " * 2000 + b"<|endoftext|>") * 100 * megabytes)
-        source = Stored(lambda: text.from_files(path, saved(tmp_path, b"other words", "test")), 64)
+        files = {"path": str(path), "test_path": str(saved(tmp_path, b"other words", "test"))}
+        source = built({"name": "text", "length": 64} | files).source
         tracemalloc.start()
         source.held_out("test", 8)
         source.windows(np.random.default_rng(0), np.ones(8, bool), Window(4, 4, 1))
@@ -236,7 +239,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
 
 
 def test_tinystories_keeps_every_story_and_its_byte_frequencies(tinystories):
-    train, _, test = (x.inputs for x in text.tinystories(tinystories.parent, None).values())
+    train, _, test = (x.inputs for x in splits("text", data_dir=tinystories.parent).values())
     markers = (tinystories / "TinyStories-valid.txt").read_bytes().count(b"<|endoftext|>")
     assert 0 <= (test == SEPARATOR).sum() - markers <= 1
     counts = np.bincount(train[:3_000_000], minlength=256) + 1
@@ -246,5 +249,8 @@ def test_tinystories_keeps_every_story_and_its_byte_frequencies(tinystories):
 def test_shakespeare_tests_on_its_last_tenth_and_trains_on_what_precedes_it(tmp_path):
     content = bytes(np.random.default_rng(0).integers(65, 91, 1005, np.uint8))
     write_files(tmp_path, {"tinyshakespeare/input.txt": content})
-    parts = {k: bytes(x.targets) for k, x in text.shakespeare(tmp_path, None).items()}
+    parts = {
+        k: bytes(x.targets)
+        for k, x in splits("text", dataset="shakespeare", data_dir=tmp_path).items()
+    }
     assert parts == {"valid": content[:30], "train": content[30:904], "test": content[904:]}

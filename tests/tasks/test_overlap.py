@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
-from srwm_smt import InputError, load_config
-from srwm_smt.data import arrays, given_sources, text
+from srwm_smt import InputError
 from srwm_smt.data.sequences import Window
 from srwm_smt.data.text_files import read_tokens
-from srwm_smt.runs import own_data
+from srwm_smt.tasks import given_sources
 from tests.helpers import normal, write_files
+from tests.tasks.helpers import from_python, splits
 
 ROWS = normal(0, 300, 5, 1)
 ROWS[:, 0, 0] = np.arange(300)  # Names each row.
@@ -18,7 +18,7 @@ LABELS = np.arange(300) // 100
 
 
 def given(data, **fields):
-    return own_data.complete(load_config("smt/sequences", fields), data, {})[1]
+    return from_python(data, **fields)[1].source
 
 
 def names(batch):
@@ -115,7 +115,7 @@ def test_windows_that_slide_along_a_series_share_no_step_between_splits():
 def test_no_held_out_row_of_a_file_is_trained_on(has_test, tmp_path):
     np.save(tmp_path / "all.npy", ROWS.repeat(2, 0))
     np.save(tmp_path / "test.npy", ROWS[::7])
-    parts = arrays.vector_splits(tmp_path / "all.npy", tmp_path / "test.npy" if has_test else None)
+    parts = splits("vectors", tmp_path / "all.npy", tmp_path / "test.npy" if has_test else "")
     found = [names(parts[split].pieces(4, 0)) for split in ("train", "valid", "test")]
     assert_apart(*found)
     assert len(set.union(*found)) == 300
@@ -133,7 +133,7 @@ def test_held_out_text_is_not_trained_on(layout, joint, tmp_path):
         files["all.txt"] = joint.join(STORIES[:20] + STORIES[30:])
     write_files(tmp_path, {name: x.encode() for name, x in files.items()})
     path = tmp_path if layout == "inside the folder" else tmp_path / "all.txt"
-    parts = text.from_files(path, tmp_path / "test.txt")
+    parts = splits("text", path, tmp_path / "test.txt")
     seen = bytes(parts["train"].targets) + bytes(parts["valid"].targets)
     assert [i for i, x in enumerate(STORIES) if x.encode() not in seen] == [*range(20, 30)]
 
@@ -141,6 +141,5 @@ def test_held_out_text_is_not_trained_on(layout, joint, tmp_path):
 def test_held_out_ids_are_not_trained_on(tmp_path):
     np.save(tmp_path / "all.npy", np.arange(1000))
     np.save(tmp_path / "test.npy", np.arange(900, 1000, dtype=np.uint16))
-    files = [(tmp_path / name, None) for name in ("all.npy", "test.npy")]
-    parts = arrays.token_splits(files, vocabulary=1000, separator=None, bin_type="uint16")
+    parts = splits("tokens", tmp_path / "all.npy", tmp_path / "test.npy", vocabulary=1000)
     assert parts["valid"].targets.max() == 899

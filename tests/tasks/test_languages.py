@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from srwm_smt import InputError, load_config, smt
-from srwm_smt.data import languages, synthetic
+from srwm_smt.tasks import languages
+from tests.tasks.helpers import generator
 
 ORDERS = list(itertools.permutations(range(3)))
 
@@ -105,13 +106,13 @@ def test_a_range_with_no_word_is_refused():
 
 
 def test_recall_asks_each_key_once_and_near_ones_most():
-    batch = synthetic.recall(np.random.default_rng(0), 2000, length=24, symbols=6, pairs=3)
+    batch = generator("mqar", length=24, symbols=6, pairs=3)(np.random.default_rng(0), 2000)
     for inputs, targets, _, asked in zip(*batch, strict=True):
         table = dict(inputs[:6].reshape(3, 2))
         assert len(table) == asked.sum() == 3
         assert 0 < min(table) <= max(table) < 6 <= min(table.values())
         assert dict(zip(inputs[asked], targets[asked], strict=True)) == table
         assert not inputs[6:][~asked[6:]].any()
-    one = synthetic.recall(np.random.default_rng(0), 20_000, length=10, symbols=6, pairs=1)
+    one = generator("mqar", length=10, symbols=6, pairs=1)(np.random.default_rng(0), 20_000)
     law = np.arange(1, 5) ** -0.99
     np.testing.assert_allclose(one.target_mask.mean(0)[2::2], law / law.sum(), atol=0.01)

@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 
 from srwm_smt import InputError, load_config
-from srwm_smt.data import arrays
 from srwm_smt.data.sequences import Window
-from srwm_smt.data.streams import Stored
 from srwm_smt.runs.methods import resolve
-from srwm_smt.smt.tasks import TASKS
 from tests.helpers import normal
+from tests.tasks.helpers import built, splits
 
 # Documents of 7 ids, each ending in the separator 999.
 IDS = np.where(np.arange(980) % 7 == 6, 999, np.arange(980))
@@ -39,7 +37,7 @@ def task(folder, config, content, name="data.npy", **fields):
     section = resolve(
         load_config(f"smt/{config}", {f"task.{k}": x for k, x in fields.items()})
     ).task
-    return section, TASKS.build(config, section.to_dict())
+    return section, built(section)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +90,7 @@ def test_vectors_are_measured_on_training_rows_alone_and_then_need_no_file(tmp_p
     assert test.target_mask.sum(1).tolist() == [3, 5]
     assert np.isfinite(test.inputs).all()
     last_value = np.nanmean(np.square(np.diff(series[-2:], axis=1)))
-    assert found.yardsticks(test) == pytest.approx({"last_value_squared_error": last_value}, 1e-5)
+    assert found.baselines(test) == pytest.approx({"last_value_squared_error": last_value}, 1e-5)
     (tmp_path / "path-data.npy").unlink()
     config = load_config("smt/vectors")
     config.task.update(section)
@@ -102,9 +100,10 @@ def test_vectors_are_measured_on_training_rows_alone_and_then_need_no_file(tmp_p
 def test_a_test_file_leaves_all_the_rest_for_training_and_validation(tmp_path):
     for name, array in (("a.npy", SERIES), ("b.npy", SERIES[:3, :4] + 9)):
         np.save(tmp_path / name, array)
-    source = Stored(lambda: arrays.vector_splits(tmp_path / "a.npy", tmp_path / "b.npy"), 1)
-    assert sorted([*source.parts["train"].rows, *source.parts["valid"].rows]) == [*range(40)]
-    np.testing.assert_array_equal(source.held_out("test", 0).inputs, SERIES[:3, :3] + 9)
+    parts = splits("vectors", tmp_path / "a.npy", tmp_path / "b.npy")
+    train, valid, test = (parts[x].pieces(0, 0).inputs for x in ("train", "valid", "test"))
+    assert sorted([*train[:, 0, 0], *valid[:, 0, 0]]) == sorted(SERIES[:, 0, 0])
+    np.testing.assert_array_equal(test, SERIES[:3, :3] + 9)
 
 
 FAULTS = [

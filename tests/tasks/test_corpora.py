@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from srwm_smt import InputError
-from srwm_smt.data import text, text_files, tokenizers
+from srwm_smt.data import text_files, tokenizers
 from tests.helpers import write_files
+from tests.tasks.helpers import splits
 
 DOCUMENTS = ['A "cat" sat.\nIt purred.', "Un café, s’il vous plaît.", "早上下了雪。"]
 RECORDS = "".join(json.dumps({"id": i, "text": x}) + "\n" for i, x in enumerate(DOCUMENTS)).encode()
@@ -62,24 +63,24 @@ def test_a_truncated_file_is_refused(name, content, message, tmp_path):
 def test_a_learned_tokenizer_loses_nothing(name, tmp_path, monkeypatch):
     monkeypatch.setattr(tokenizers, "_PIECE_BYTES", 16)  # So that pieces end inside characters.
     whole = text_files.MARKER.join([*DOCUMENTS, "雪" * 9] * 99)
-    splits = text.from_files(write_files(tmp_path, {"a": whole.encode()}) / "a", None, "utf-8")
-    coder = tokenizers.Tokenizer(tokenizers.named(name, lambda: splits).json)
+    parts = splits("text", write_files(tmp_path, {"a": whole.encode()}) / "a", encoding="utf-8")
+    coder = tokenizers.Tokenizer(tokenizers.named(name, lambda: parts).json)
     assert coder.vocabulary == (300 if "bpe" in name else len(set("".join(DOCUMENTS))) + 2)
-    stream = coder.stream("valid", splits["valid"])
-    assert len(stream) < len(splits["valid"])
+    stream = coder.stream("valid", parts["valid"])
+    assert len(stream) < len(parts["valid"])
     ids = np.append(stream.inputs, stream.targets[-1])
-    assert text_files.decode(splits["valid"].inputs).startswith(coder.decode(ids))
-    assert len(coder.decode(ids)) >= len(text_files.decode(splits["valid"].inputs)) - 1
+    assert text_files.decode(parts["valid"].inputs).startswith(coder.decode(ids))
+    assert len(coder.decode(ids)) >= len(text_files.decode(parts["valid"].inputs)) - 1
     assert coder.decode(coder.encode("A cat")[1:]) == "A cat"
-    assert not any(map(coder.loses_text, splits.values()))
+    assert not any(map(coder.loses_text, parts.values()))
     lowering = json.loads(coder.json) | {"normalizer": {"type": "Lowercase"}}
-    assert tokenizers.Tokenizer(json.dumps(lowering)).loses_text(splits["train"])
+    assert tokenizers.Tokenizer(json.dumps(lowering)).loses_text(parts["train"])
 
 
 def test_pairs_are_learned_from_the_training_text_alone(tmp_path):
     write_files(tmp_path, {"train": b"abab " * 200, "test": b"xyxy " * 200})
-    splits = text.from_files(tmp_path / "train", tmp_path / "test")
-    coder = tokenizers.named("bpe:300", lambda: splits)
+    parts = splits("text", tmp_path / "train", tmp_path / "test")
+    coder = tokenizers.named("bpe:300", lambda: parts)
     assert [len(coder.encode(x)) - 1 for x in ("abab", "xyxy")] == [1, 4]
 
 

@@ -3,7 +3,6 @@
 python tools/reference.py
 """
 
-import dataclasses
 import importlib
 import inspect
 import re
@@ -14,7 +13,7 @@ from typing import Any
 from srwm_smt import fields
 from srwm_smt.runs import methods
 from srwm_smt.smt import settings
-from srwm_smt.smt.task_fields import TASK_FIELDS, Task
+from srwm_smt.tasks import BUNDLED, Fields
 
 DOCS = Path(__file__).parent.parent / "docs"
 MODULES = ("srwm_smt", *(f"srwm_smt.{x}" for x in ("smt", "smt.recipes", "nn", "ops", "bench")))
@@ -41,7 +40,7 @@ def arguments(name: str, value: Any) -> list[inspect.Parameter] | None:
     is_class = inspect.isclass(value)
     if not callable(value) or name == "Run" or (is_class and issubclass(value, Exception)):
         return None
-    is_made = is_class and not (issubclass(value, tuple) or dataclasses.is_dataclass(value))
+    is_made = is_class and not issubclass(value, tuple)
     if is_made and "__init__" not in vars(value):
         return None
     return [
@@ -98,7 +97,7 @@ def fields_page() -> str:
     shared = (fields.Common, fields.Phase, fields.Core)
     parts = [
         "# Config fields",
-        f"{_MADE} The defaults are those from which the [bundled configs](configs.md) start; "
+        f"{_MADE} The defaults are those from which the [bundled configs](runs.md#configs) start; "
         "`srwm-smt configs NAME --describe` prints one config's own values.",
         "## Every config",
         _table({"": fields.Common(experiment="smt"), "core": fields.Core()}),
@@ -110,9 +109,9 @@ def fields_page() -> str:
         schema = methods.schema({"experiment": method})
         phases = ", ".join(f"`{k}`" for k, x in schema.items() if isinstance(x, fields.Phase))
         parts += [f"## {title}", f"Phases: {phases}.", _table(schema, shared)]
-        for name, task in sorted(TASK_FIELDS.items()) if method == "smt" else ():
-            if type(task) is not Task:
-                parts += [f"With `task.name={name}`:", _table({"task": task}, (Task,))]
+        for name, task in sorted(BUNDLED.items()) if method == "smt" else ():
+            if task.model_fields.keys() > Fields.model_fields.keys():
+                parts += [f"With `task.name={name}`:", _table({"task": task()}, (Fields,))]
         if method == "smt":
             parts += [
                 "A registered phase also has:",

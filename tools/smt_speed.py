@@ -34,7 +34,7 @@ _SETTINGS = {"small": (_SMALL, 15, 2000), "paper": (_PAPER, 3, 200)}
 
 def experiment_on(text: Path, overrides: dict[str, Any]) -> SMTExperiment:
     overrides = overrides | {"dtype": "float32", "task.path": text}
-    return SMTExperiment(load_config("smt/tinystories:paper", overrides), text.parent)
+    return SMTExperiment(load_config("smt/text:paper", overrides), text.parent)
 
 
 def generation(experiment: SMTExperiment, length: int) -> tuple[float, float]:

@@ -105,7 +105,7 @@ class Core(Section, extra="allow"):
     """Of the core's operator: `auto`, `scan`, `chunked`, or the name of a kernel."""
 
 
-class Phase(Section):
+class PhaseFields(Section):
     """The budget and the optimiser of one phase."""
 
     steps: Steps = 0
@@ -130,7 +130,7 @@ class Phase(Section):
     """Steps between validations. Each phase also ends with one."""
 
 
-class SupervisedPhase(Phase):
+class SupervisedPhase(PhaseFields):
     """A phase of any method but reinforcement learning."""
 
     optimizer: Literal["adamw", "muon"] = "adamw"

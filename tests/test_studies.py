@@ -13,10 +13,10 @@ from srwm_smt import InputError, load_config, smt
 from srwm_smt.config import VARIANTS, override
 from srwm_smt.runs import methods
 from srwm_smt.smt import settings
-from srwm_smt.smt.experiment import build_model
-from srwm_smt.smt.tasks import TASKS
+from srwm_smt.smt.model import build_model
 from srwm_smt.sweeps import grid
 from tests.helpers import ROOT, TINY
+from tests.tasks.helpers import built
 
 FOLDER = ROOT / "experiments" / "studies"
 STUDIES = sorted(x.stem for x in FOLDER.glob("*.py") if "launch(run)" in x.read_text("utf-8"))
@@ -66,7 +66,7 @@ def test_a_study_begins_with_valid_configs_of_its_seed(script, monkeypatch, tmp_
 
 def test_costs_follow_the_model_and_the_windows(script):
     config, costs = load_config("smt/text:paper"), script("costs")
-    task = TASKS.build("text", {**config.task, "data_dir": None})
+    task = built(config.task)
     core = nnx.eval_shape(lambda: build_model(config, task, nnx.Rngs(0))).rnn.core
     updater, readout = (
         sum(x.size for x in jax.tree.leaves(part) if x.ndim == 2)

@@ -15,7 +15,7 @@ from srwm_smt import InputError, smt
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs.preparing import prepare
 from srwm_smt.smt import recipes
-from srwm_smt.smt.tasks import TASKS
+from srwm_smt.tasks import TASKS
 from tests.helpers import TINY
 from tests.plotless import plotless  # noqa: F401
 
@@ -63,7 +63,7 @@ def test_other_data_is_refused_and_the_same_data_may_move(project):
 def test_bits_per_byte_count_the_bytes_of_the_tokens(project):
     run = srwm_smt.load("run", overrides={"eval.test_sequences": 0})
     results, test = run.evaluate(), smt.task_sequences(run.config, "test")
-    text = run._experiment.task.decode(test.targets[test.target_mask])
+    text = run._experiment.task.codec.decode(test.targets[test.target_mask])
     size = len(text.replace("\n<|endoftext|>\n", " ").encode())
     bits = results["test/loss"] * results["test/targets"] / math.log(2)
     assert results["test/bits_per_byte"] == pytest.approx(bits / size, rel=0.02)
@@ -120,7 +120,7 @@ def test_gpt2s_tokenizer_travels_in_the_file_to_a_narrow_terminal(tmp_path):
     write_stories(tmp_path / "a.jsonl")
     own = {"task.path": tmp_path / "a.jsonl", "task.tokenizer": "openai-community/gpt2"}
     run = srwm_smt.train("smt/text:smoke", tmp_path / "run", SMALL | own)
-    assert run._experiment.task.encode("Hello world").tolist() == [50256, 15496, 995]
+    assert run._experiment.task.codec.encode("Hello world").tolist() == [50256, 15496, 995]
     run.export(tmp_path / "model.safetensors")
     (tmp_path / "a.jsonl").unlink()
     bare = dict.fromkeys(("XDG_CACHE_HOME", "HF_HOME"), str(tmp_path / "empty"))

@@ -94,7 +94,7 @@ def _table(schema: fields.Schema, without: tuple[type[fields.Section], ...] = ()
 
 
 def fields_page() -> str:
-    shared = (fields.Common, fields.Phase, fields.Core)
+    shared = (fields.Common, fields.PhaseFields, fields.Core)
     parts = [
         "# Config fields",
         f"{_MADE} The defaults are those from which the [bundled configs](runs.md#configs) start; "
@@ -103,11 +103,11 @@ def fields_page() -> str:
         _table({"": fields.Common(experiment="smt"), "core": fields.Core()}),
         "Each phase has a section with these fields. Each method has its own defaults for them, "
         "and for `core`.",
-        _table({"PHASE": fields.Phase()}),
+        _table({"PHASE": fields.PhaseFields()}),
     ]
     for method, title in METHODS.items():
         schema = methods.schema({"experiment": method})
-        phases = ", ".join(f"`{k}`" for k, x in schema.items() if isinstance(x, fields.Phase))
+        phases = ", ".join(f"`{k}`" for k, x in schema.items() if isinstance(x, fields.PhaseFields))
         parts += [f"## {title}", f"Phases: {phases}.", _table(schema, shared)]
         for name, task in sorted(BUNDLED.items()) if method == "smt" else ():
             if task.model_fields.keys() > Fields.model_fields.keys():

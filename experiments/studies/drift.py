@@ -18,7 +18,7 @@ _USUAL = {"smt.dynamics_weight": 0.1, "smt.uniformity_weight": 0.001}
 @jax.jit
 def summed_errors(rnn: Any, teacher: smt.Teacher, batch: smt.Sequences) -> jax.Array:
     """[T]: the mean squared error of the RNN's memory, summed over the batch."""
-    memories, _ = rnn.core.roll_out(rnn.initial_state(len(batch.inputs)), rnn.embed(batch.inputs))
+    memories, _ = rnn.core.memories(rnn.embed(batch.inputs))
     errors = (memories - teacher.encode(batch.inputs, batch.input_mask)) ** 2
     return errors.mean((2, 3)).sum(0, where=batch.input_mask)
 

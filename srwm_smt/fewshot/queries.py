@@ -3,11 +3,9 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
 from srwm_smt.nn import SRWM, Core
 from srwm_smt.nn.basic import split_key
-from srwm_smt.nn.fast_weights import SRWMLayer
 
 
 def each_alone(core: Core, inputs: jax.Array, state: Any, key: jax.Array | None) -> jax.Array:
@@ -16,15 +14,8 @@ def each_alone(core: Core, inputs: jax.Array, state: Any, key: jax.Array | None)
     if type(core) is SRWM and not any(mixer.convolution for mixer in core.mixers):
         h, keys = inputs, split_key(key, 2 * len(state))
         for i, offset in enumerate(state):
-            h = core.feedforwards[i](_read(core.mixers[i], h, offset, keys[2 * i]), keys[2 * i + 1])
+            h = core.feedforwards[i](core.mixers[i].read(h, offset, keys[2 * i]), keys[2 * i + 1])
         return h
     copies = jax.tree.map(lambda x: x.repeat(inputs.shape[1], axis=0), state)
     outputs, _ = core(inputs.reshape(-1, 1, inputs.shape[-1]), copies, key=key)
     return outputs.reshape(*inputs.shape[:2], -1)
-
-
-def _read(layer: SRWMLayer, h: jax.Array, offset: jax.Array, key: jax.Array | None) -> jax.Array:
-    """The layer's outputs if nothing were written: y = x Wy."""
-    x, wy = layer._inputs(h, None)[0], (layer.w0[...] + offset)[..., : layer.head_size]
-    y = jnp.einsum("bthi,bhio->btho", x, wy, precision="highest")
-    return layer._merge(h if layer.norm is None else layer.norm(h), y, key)

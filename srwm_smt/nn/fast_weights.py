@@ -159,6 +159,12 @@ class SRWMLayer(_MayConvolve):
         y, offset = ops.srwm(x, self.w0[...], offset, **flags, **self.options)
         return self._merge(residual, y, key), self._joined(offset, recent)
 
+    def read(self, h: jax.Array, offset: jax.Array, key: jax.Array | None) -> jax.Array:
+        """The outputs if nothing were written, y = x Wy, of a layer with no convolution."""
+        x, wy = self._inputs(h, None)[0], (self.w0[...] + offset)[..., : self.head_size]
+        y = jnp.einsum("bthi,bhio->btho", x, wy, precision="highest")
+        return self._merge(h if self.norm is None else self.norm(h), y, key)
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DeltaNet(HeadedCore):

@@ -82,7 +82,7 @@ class _Actors(fields.Section):
     """An actor that is silent for this long stops the run."""
 
 
-class _Train(fields.Phase):
+class _Train(fields.PhaseFields):
     unroll: PositiveInt = 50
     """T, the steps in an unroll."""
     optimizer: Literal["rmsprop", "adam"] = "rmsprop"

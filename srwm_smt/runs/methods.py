@@ -97,7 +97,7 @@ def resolve(given: ConfigDict | Mapping[str, Any], *, needs_data: bool = True) -
     with contextlib.suppress(*[] if needs_data else [NoData]):
         _METHODS[config.experiment][0].settle(config)
     _check_core(config)
-    phases = [name for name, section in sections.items() if isinstance(section, fields.Phase)]
+    phases = [name for name, section in sections.items() if isinstance(section, fields.PhaseFields)]
     for name in config.phases:
         if name not in phases:
             raise unknown_name("phase", name, phases)

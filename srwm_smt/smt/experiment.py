@@ -1,4 +1,4 @@
-"""From a config to a model, its phases of training, its evaluation and its samples."""
+"""Joins a task and its networks for the training loop: phases, evaluation and samples."""
 
 import functools
 import json
@@ -7,86 +7,29 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from srwm_smt import nn, tasks
+from srwm_smt import tasks
 from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.errors import InputError, unknown_name
-from srwm_smt.nn.cores import make_core
-from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.run_folder import INTERVALS_FILE
-from srwm_smt.smt import diagnosis, evaluation, heads, intervals, networks, phases
+from srwm_smt.smt import diagnosis, evaluation, intervals, networks, phases
 from srwm_smt.smt.generation import generate
+from srwm_smt.smt.model import build_model
 from srwm_smt.smt.phases import MEMORY_CORE
 from srwm_smt.smt.settings import phase_names
-from srwm_smt.smt.teacher import MemorySpace, Teacher
-from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.tasks import given
 from srwm_smt.tasks.kinds import Ids, Reals
-from srwm_smt.tasks.task import Context, Deployed, Task
-from srwm_smt.training import hosts, mesh, optimizers, parameters, programs
+from srwm_smt.tasks.task import Context, Deployed
+from srwm_smt.training import hosts, mesh, optimizers, programs
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.step import Phase
 
 _CALIBRATION_SEQUENCES = 2048
-
-
-def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Model:
-    """The RNN, and for SMT its teacher, with new parameters."""
-    sizes, dtype = config.model, jnp.dtype(config.dtype)
-    width, memory_shape = sizes.width, (sizes.memory_tokens, sizes.width)
-    shared = {"fused_attention": sizes.fused_attention, "dtype": dtype, "rngs": rngs}
-    transformer = functools.partial(
-        Transformer, width, heads=sizes.heads, head_size=sizes.head_size, **shared
-    )
-    space = functools.partial(MemorySpace, memory_shape, sizes.bottleneck, rngs)
-    core: nn.Core
-    inner_width = outer_width = width
-    if config.core.name == MEMORY_CORE:
-        updater = _updater(sizes, transformer, dtype, rngs)
-        readout = transformer(layers=sizes.decoder_layers, causal=True)
-        core = networks.MemoryCore(updater, readout, space(), rngs, sizes.remat or None)
-    else:
-        inner_width, window = config.core.width or width, config.core.window or config.bptt.rollout
-        settings = config.core.to_dict() | {"width": inner_width, "window": window}
-        core = make_core(**shared | settings)
-        if config.method == "smt":
-            readout = transformer(layers=sizes.decoder_layers, causal=True)
-            core = networks.TaughtCore(core, inner_width, readout, space(), rngs)
-        else:
-            outer_width = inner_width
-    embedding = functools.partial(heads.embedding_of, task.inputs)
-    head = functools.partial(heads.head_of, task.targets)
-    rnn = networks.RNN(embedding(inner_width, rngs), core, head(outer_width, dtype, rngs))
-    if config.method == "bptt":
-        return networks.Model(rnn, None)
-    # The teacher's arguments are named as the fields of `config.model`.
-    own = {name: x for name, x in sizes.items() if not name.startswith(("updater", "remat"))}
-    teacher = Teacher(None, embedding=embedding, head=head, **own | shared)
-    return networks.Model(rnn, teacher)
-
-
-def _updater(
-    sizes: ConfigDict, transformer: Callable[..., Transformer], dtype: Any, rngs: nnx.Rngs
-) -> nnx.Module:
-    """Any kind is told how many parameters the Transformer updater has, so that it can match."""
-    layers, shape = sizes.updater_layers, (sizes.memory_tokens, sizes.width)
-    rival = nnx.eval_shape(lambda: transformer(layers=layers, causal=False, rngs=nnx.Rngs(0)))
-    settings = {"memory_shape": shape, "layers": layers, "parameters": parameters.count(rival)}
-    settings |= {"transformer": transformer, "dtype": dtype, "rngs": rngs}
-    updater = UPDATERS.build(sizes.updater, settings)
-    m, x = (jax.ShapeDtypeStruct((3, *sides), jnp.float32) for sides in (shape, shape[1:]))
-    if (found := jax.eval_shape(lambda *both: updater(*both), m, x).shape) != m.shape:
-        raise InputError(
-            f"The updater {sizes.updater!r} must return the memory's shape, "
-            f"{list(m.shape)}, not {list(found)}."
-        )
-    return updater
 
 
 class SMTExperiment(Experiment):

@@ -61,8 +61,8 @@ class Parallel:
         self, core: Any, state: Any, x: jax.Array, *, truncate: int | None, guess: Any, key: Any
     ) -> tuple[jax.Array, Any]:
         guess = jnp.repeat(state[:, None], x.shape[1], axis=1) if guess is None else guess
-        options = dataclasses.asdict(self) | {"truncate": truncate}
-        memories = parallel_roll_out(core.update, state, x, guess, **options)
+        options = dataclasses.asdict(self)
+        memories = parallel_roll_out(core.update, state, x, guess, truncate=truncate, **options)
         return memories, memories[:, -1]
 
 
@@ -101,7 +101,7 @@ def _scanned(
     def of_params(params: Any, state: Any, t: jax.Array) -> Any:
         return term(nnx.merge(graph, params, *constants, copy=True), state, t)
 
-    def add(carry: tuple[Any, Any], t: jax.Array) -> tuple[tuple[Any, Any], Any]:
+    def add(carry: tuple[Any, Any], t: Any) -> tuple[tuple[Any, Any], Any]:
         state, total = carry
         differentiated = jax.value_and_grad(of_params, has_aux=True)
         (loss, (state, metrics)), gradient = differentiated(fixed, state, t)

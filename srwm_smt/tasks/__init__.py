@@ -56,7 +56,7 @@ def register_task(name: str, factory: Callable[..., Task]) -> None:
 
 def fields_of(section: Mapping[str, Any]) -> Fields:
     """A config's `task` section, unchecked, with a default for each field that it lacks."""
-    found = TASKS.factories.get(section.get("name", ""))
+    found: Any = TASKS.factories.get(section.get("name", ""))
     return (found if found in BUNDLED.values() else Registered).model_construct(**section)
 
 

@@ -127,6 +127,6 @@ def _shakespeare(data_dir: Path) -> dict[str, np.ndarray]:
 
     Its beginning validates, so that training keeps the start of the play in which the test begins.
     """
-    tokens = read_tokens(*published.locate("shakespeare", data_dir))
+    tokens = read_tokens(published.locate("shakespeare", data_dir)[0])
     first, last = len(tokens) * 3 // 100, (len(tokens) - 1) * 9 // 10
     return {"valid": tokens[: first + 1], "train": tokens[first : last + 1], "test": tokens[last:]}

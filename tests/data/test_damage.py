@@ -17,13 +17,14 @@ from ml_collections import ConfigDict
 
 import srwm_smt
 from srwm_smt import InputError
-from srwm_smt.data import archives, arrays, image_folders, image_sets, published, text
+from srwm_smt.data import archives, image_folders, image_sets, published
 from srwm_smt.data.images import pixels
 from srwm_smt.reports import plots
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import methods
 from tests.data.test_published import CIFAR, DIGITS, MNIST, idx
 from tests.helpers import ROOT, damaged, encoded, normal, pattern, pattern_files, write_files
+from tests.tasks.helpers import splits
 
 TRIALS = int(os.environ.get("SRWM_SMT_TEST_TRIALS", "40"))
 """For each file."""
@@ -59,7 +60,7 @@ def read_images(path):
 
 
 def read_ids(path):
-    return arrays.token_splits([(path, None)], vocabulary=99, separator=3, bin_type="uint16")
+    return splits("tokens", path, vocabulary=99, separator=3)
 
 
 def read_published(name):
@@ -73,13 +74,13 @@ MINI["images/a.jpg"] = encoded(pattern(0, 0), "JPEG")
 # By file name: the content, and its reader.
 FILES = {
     **{
-        f"text.{x}": (STORY.encode(x), lambda path: text.from_files(path, None))
+        f"text.{x}": (STORY.encode(x), lambda path: splits("text", path))
         for x in ("utf-8", "utf-16", "utf-32")
     },
     "ids.npy": (saved(IDS), read_ids),
     "rows.npy": (saved(IDS.reshape(20, 20)), read_ids),
     "ids.bin": (IDS.tobytes(), read_ids),
-    "vectors.npy": (saved(normal(0, 9, 4, 2)), lambda path: arrays.vector_splits(path, None)),
+    "vectors.npy": (saved(normal(0, 9, 4, 2)), lambda path: splits("vectors", path)),
     **{
         f"image.{x}": (encoded(pattern(0, 0), x), lambda path: pixels(path, 8, 3, str(path)))
         for x in ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -156,7 +157,7 @@ class Trap:
 @pytest.mark.parametrize("save", [pickle.dumps, lambda x: saved(np.array([x] * 300))])
 def test_nothing_is_unpickled(tmp_path, save):
     path = write_files(tmp_path, {"ids.npy": save(Trap(tmp_path / "trap"))}) / "ids.npy"
-    for read in (read_ids, read_images, lambda x: arrays.vector_splits(x, None)):
+    for read in (read_ids, read_images, lambda x: splits("vectors", x)):
         with pytest.raises(InputError):
             read(path)
     assert not (tmp_path / "trap").exists()

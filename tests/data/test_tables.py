@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 
 from srwm_smt import InputError
-from srwm_smt.data import frames, series, series_files, text_files
-from srwm_smt.smt import forecast_baselines
-from srwm_smt.smt.task_fields import TASK_FIELDS
+from srwm_smt.data import frames, series_files, text_files
+from srwm_smt.tasks import series_baselines, series_windows
+from srwm_smt.tasks.series import Series
 
 VALUES = np.random.default_rng(0).normal(size=(60, 2)).round(2) * [1000, 1]
 TIMES = [datetime.datetime(2024, 1, 11) + datetime.timedelta(hours=i) for i in range(60)]
@@ -24,7 +24,7 @@ def lines(date="%Y-%m-%d %H:%M:%S", delimiter=",", number="{:.2f}".format):
 
 
 def task(path, **fields):
-    return TASK_FIELDS["series"].model_dump() | {"path": str(path)} | fields
+    return Series().model_dump() | {"path": str(path)} | fields
 
 
 def read(folder, content, name="table.csv", **fields):
@@ -152,9 +152,9 @@ def test_rows_of_a_test_file_are_not_trained_on(rows, tmp_path):
     fields = task(tmp_path / "all.csv", test_path=tmp_path / "test.csv", history=4, horizon=2)
     if not rows.start:
         with pytest.raises(InputError, match="hold the same examples"):
-            series.splits(fields)
+            series_windows.splits(fields)
         return
-    parts = series.splits(fields)
+    parts = series_windows.splits(fields)
     np.testing.assert_allclose(
         np.vstack([parts[x].rows(0) for x in ("train", "valid", "test")]), VALUES
     )
@@ -178,7 +178,7 @@ def test_missing_cells_and_rows_are_nan_and_series_are_cut_at_the_same_time(tmp_
     assert (found.names, found.lengths) == (["007", "b"], [40, 20])
     assert np.flatnonzero(np.isnan(found.values)).tolist() == [3, 6]
     with pytest.warns(UserWarning, match="no row"):
-        parts = series.splits(task(tmp_path / "table.csv", **fields))
+        parts = series_windows.splits(task(tmp_path / "table.csv", **fields))
     for split, (first, last) in {"valid": (28, 31), "test": (32, 39)}.items():
         windows = parts[split][np.arange(len(parts[split]))]
         assert set(np.abs(windows[:, 4:]).ravel()) == set(range(first, last + 1))
@@ -196,7 +196,7 @@ def test_rows_at_another_interval_than_in_training_are_refused(tmp_path):
 def test_the_baselines_find_the_season_and_continue_a_line():
     t = np.arange(200)[:, None] + np.arange(16)
     values = (np.array([0, 3, -1, 2, -4])[t % 5] + 0.01 * t)[..., None]
-    fitted = forecast_baselines.fit([(values[:, :12], values[:, 12:])])
+    fitted = series_baselines.fit([(values[:, :12], values[:, 12:])])
     found = fitted.forecasts(values[:, :12])
     assert fitted.season == 5
     np.testing.assert_allclose(found["last_value"], values[:, [11] * 4])

@@ -7,8 +7,9 @@ import tensorflow_datasets
 from PIL import Image
 
 from srwm_smt import InputError, prepare_data
-from srwm_smt.data import image_sets, text, text_files, tfds
+from srwm_smt.data import image_sets, text_files, tfds
 from tests.helpers import encoded, pattern
+from tests.tasks.helpers import splits
 
 
 def ink(label, instance):
@@ -72,13 +73,13 @@ def test_a_set_is_prepared_and_read_without_tensorflow(data_dir, capsys):
 def test_a_text_set_keeps_its_own_splits_and_gives_a_files_tokens(data_dir, capsys):
     prepare_data("tfds:fables", data_dir=data_dir)
     assert "text under" in capsys.readouterr().out
-    parts = text.from_tfds("tfds:fables", tfds.home(data_dir), "story", None)
+    parts = splits("text", dataset="tfds:fables", feature="story", data_dir=data_dir)
     story = text_files.encode("A café.\nThe end.")
     np.testing.assert_array_equal(parts["valid"].targets, story[1:])
     rest = np.concatenate([parts["train"].inputs, parts["test"].inputs])
     np.testing.assert_array_equal(rest, np.tile(story, 40)[:-1])
     with pytest.raises(InputError, match=r"task\.feature must be one of .*'story'"):
-        text.from_tfds("tfds:fables", tfds.home(data_dir), "", None)
+        splits("text", dataset="tfds:fables", data_dir=data_dir)
 
 
 def test_a_set_that_is_not_there_names_the_command(data_dir):

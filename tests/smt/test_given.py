@@ -91,6 +91,7 @@ def test_any_config_takes_data_and_a_short_generator_repeats():
     assert drawn.inputs[:, 0].tolist() == [0, 1, 2, 0, 1, 2, 0]
 
 
+@pytest.mark.slow
 def test_a_generator_is_read_by_one_thread_and_its_fault_costs_no_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(given_sources, "_MOST_READ", 20)
     threads = set()
@@ -120,6 +121,7 @@ def test_a_generator_is_read_by_one_thread_and_its_fault_costs_no_steps(tmp_path
     assert_close(run.predict(inputs).probabilities[:2], alone)
 
 
+@pytest.mark.slow
 def test_arrays_predict_in_their_own_units_and_may_not_change(tmp_path):
     data = [(x := normal(i, 8, 5, 2), x.sum(-1) + np.float64(1e9)) for i in range(3)]
     run = srwm_smt.train("smt/sequences", tmp_path, SMALL, data=data)

@@ -11,10 +11,11 @@ from flax import nnx
 from srwm_smt import load_config, smt
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.smt import objectives
-from srwm_smt.smt.experiment import build_model
+from srwm_smt.smt.model import build_model
 from srwm_smt.smt.rollouts import Sequential
 from srwm_smt.training import parameters
 from tests.helpers import assert_close, golden
+from tests.marks import cases
 from tests.tasks.helpers import built
 
 V = golden("smt")
@@ -183,8 +184,10 @@ def test_bptt_loss(reference):
     assert_close(loss, V["bptt/loss"])
 
 
-@pytest.mark.parametrize(
-    ("name", "vocabulary"), [("text", 256), ("mnist", 256), ("sketchy", 16), ("needle", 17)]
+@cases(
+    "name vocabulary",
+    [("text", 256), ("mnist", 256), ("sketchy", 16), ("needle", 17)],
+    quick=lambda name, vocabulary: name == "text",
 )
 def test_the_paper_variants_have_the_papers_parameter_counts(name, vocabulary):
     config = load_config(f"smt/{name}:paper")

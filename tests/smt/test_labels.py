@@ -6,6 +6,7 @@ import pytest
 import srwm_smt
 from srwm_smt import InputError
 from tests.helpers import TINY, normal
+from tests.marks import cases
 from tests.tasks.helpers import from_python
 
 BPTT = {name: x for name, x in TINY.items() if name != "task.length"}
@@ -24,8 +25,10 @@ def plain(tmp_path_factory):
     return train(tmp_path_factory.mktemp("plain"), CLASSES)
 
 
-@pytest.mark.parametrize(
-    "names", [[2, 0, 1], [1, -1, 0], [10**12, 7, -100], ["emu", "=cat", "<dog>"]], ids=str
+@cases(
+    "names",
+    [[2, 0, 1], [1, -1, 0], [10**12, 7, -100], ["emu", "=cat", "<dog>"]],
+    quick=lambda names: -1 in names,
 )
 def test_relabelling_the_classes_changes_no_score(names, plain, tmp_path):
     y = np.array(names)[CLASSES]

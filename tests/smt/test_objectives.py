@@ -226,6 +226,7 @@ def test_temperature_and_top_k_shape_the_distribution(temperature, top_k, weight
     np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.015)
 
 
+@pytest.mark.slow
 def test_the_step_loss_is_the_decoders_on_one_update(model, sequences):
     decode = jax.jit(lambda m: jax.nn.log_softmax(model.teacher.read(m)))
     surprises = []

@@ -70,6 +70,7 @@ def small_teacher(**options):
     return smt.Teacher(5, 8, context=4, head_size=4, encoder_layers=1, rngs=nnx.Rngs(0), **options)
 
 
+@pytest.mark.slow
 def test_an_axis_of_the_users_own_gives_the_whole_batchs_loss_and_gradient():
     teacher, tokens = small_teacher(), np.random.default_rng(0).integers(5, size=(4, 5))
     batch = smt.Sequences(tokens, tokens[::-1], np.ones((4, 5), bool), MASK)

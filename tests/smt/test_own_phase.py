@@ -22,6 +22,7 @@ def changed(before, after):
     return {a[0][0] for a, b in zip(*pairs, strict=True) if (a[1][...] != b[1][...]).any()}
 
 
+@pytest.mark.slow
 def test_a_config_file_adds_a_phase_that_reads_the_teacher(tmp_path, monkeypatch):
     assert len(OWN_PHASE.splitlines()) < 40
     (file := tmp_path / "own.py").write_text(OWN_PHASE)

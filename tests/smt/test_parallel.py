@@ -79,7 +79,11 @@ def test_bad_options_are_refused(options, message):
             {"phases": "dmt", "dmt.truncate": 1, "dmt.label_every": 2, "dmt.start_share": 0.5},
             {"dmt.sweeps": 3, "dmt.block": 3},
         ),
-        ({"method": "bptt"}, {"bptt.sweeps": 3, "bptt.block": 4, "bptt.sweep_method": "newton"}),
+        pytest.param(
+            {"method": "bptt"},
+            {"bptt.sweeps": 3, "bptt.block": 4, "bptt.sweep_method": "newton"},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["dmt", "bptt"],
 )

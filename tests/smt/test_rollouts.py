@@ -14,6 +14,7 @@ from srwm_smt.smt import losses
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training import mesh
 from tests.helpers import TINY, assert_close
+from tests.marks import cases
 
 CONTEXT, KEY = 3, jax.random.key(0)
 ONE_PASS = {"model.encoder": "one_pass", "model.encoder_layers": 2}
@@ -55,15 +56,17 @@ def whole_rollout_loss(model, batch, every, truncate):
     return 10 * dynamics + scores["loss"].mean(where=steps.target_mask)
 
 
-@pytest.mark.parametrize(
-    ("every", "truncate", "more"),
+@cases(
+    "every truncate more",
     [
         (1, 1, {"model.bottleneck": 2}),
         (3, 2, {}),
         (2, 0, {"model.remat": 4}),
         (16, 1, {}),
+        (4, 2, {}),
         (3, 2, ONE_PASS),
     ],
+    quick=lambda every, truncate, more: every == 4 or more is ONE_PASS,
 )
 def test_dmt_in_chunks_on_two_devices_is_the_whole_rollouts(every, truncate, more):
     changes = {"dmt.label_every": every, "dmt.truncate": truncate, "dmt.start_share": 0.5}
@@ -92,9 +95,10 @@ def step_by_step(model, batch, truncate):
     return 10 * dynamics + scores["loss"].mean(where=batch.target_mask)
 
 
-@pytest.mark.parametrize(
-    ("method", "core", "truncate"),
+@cases(
+    "method core truncate",
     [("smt", "srwm", 3), ("smt", "lstm", 0), ("bptt", "deltanet", 2), ("bptt", "memory", 3)],
+    quick=lambda method, core, truncate: core in ("srwm", "deltanet"),
 )
 def test_any_core_in_chunks_on_two_devices_is_the_step_by_step_loss(method, core, truncate):
     changes = {"method": method, "core.name": core, "core.layers": 1, "task.length": 5}

@@ -50,6 +50,7 @@ def test_a_sequence_holds_its_history_and_targets_what_follows(tmp_path):
     assert metrics["baseline/last_value/mse"] > 1e-3
 
 
+@pytest.mark.slow
 def test_an_exported_run_forecasts_a_file_in_its_units(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = srwm_smt.train("smt/series", "run", TINY | table(tmp_path / "a.csv") | SIZES)

@@ -7,9 +7,10 @@ from flax import nnx
 from srwm_smt import load_config
 from srwm_smt.nn.basic import unit_rms
 from srwm_smt.smt import updaters
-from srwm_smt.smt.experiment import build_model
+from srwm_smt.smt.model import build_model
 from srwm_smt.training import parameters
 from tests.helpers import assert_close, normal
+from tests.marks import cases
 from tests.tasks.helpers import built
 
 MEMORY, X = unit_rms(normal(0, 2, 3, 2, 4)), normal(1, 2, 3, 4)
@@ -19,7 +20,7 @@ def build(kind):
     return kind((2, 4), parameters=2000, layers=2, dtype=jnp.float32, rngs=nnx.Rngs(0))
 
 
-@pytest.mark.parametrize("variant", ["cpu", "paper"])
+@cases("variant", ["cpu", "paper"], quick="cpu".__eq__)
 def test_the_updaters_have_the_same_size(variant):
     def count(kind):
         config = load_config(f"smt/stack:{variant}", {"model.updater": kind})

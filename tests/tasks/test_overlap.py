@@ -9,6 +9,7 @@ from srwm_smt import InputError
 from srwm_smt.data.sequences import Window
 from srwm_smt.data.text_files import read_tokens
 from srwm_smt.tasks import given_sources
+from srwm_smt.tasks.given import Given
 from tests.helpers import normal, write_files
 from tests.tasks.helpers import from_python, splits
 
@@ -87,7 +88,7 @@ def test_a_finite_held_out_source_is_sampled_evenly(form, labels, monkeypatch):
 def test_a_held_out_loader_is_known_by_its_content_in_any_order():
     def digest(rows):
         test = FORMS["loader"](ROWS[rows], LABELS[rows])
-        return given({"train": (ROWS, LABELS), "test": test}).digests()["data['test']"]
+        return Given({"train": (ROWS, LABELS), "test": test}).digests()["data['test']"]
 
     assert digest(np.arange(50)) == digest(np.arange(50)[::-1]) != digest(np.arange(1, 51))
 

@@ -30,7 +30,7 @@ MAY_IMPORT = {
     "fewshot": METHOD,
     "rl": METHOD | {"environments"},
     "runs": RUNS,
-    "sweeps": {"runs", "reports"},
+    "sweeps": {"data", "runs", "reports"},
     "doctor": METHOD | {"runs", "bench"},
     "cli": RUNS | {"runs", "sweeps", "bench", "doctor", "srwm_smt"},
 }

@@ -8,12 +8,12 @@ docs/data.md describes the files. The recipe is that of smt/text.
 from ml_collections import ConfigDict
 
 from srwm_smt import load_config
-from srwm_smt.smt import settings
+from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
     config = load_config(f"smt/text:{variant}").unlock()
-    task = settings.defaults("tokens").task
+    task = recipes.natural("tokens", variant).task
     task.length = config.task.get_ref("length")  # The sizes of evaluation follow it.
     config.task = task
     config.bptt.start_share = 0.05  # Or it would see only the beginning of a long row.

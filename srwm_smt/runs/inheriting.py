@@ -1,7 +1,7 @@
 """The fields that a config takes from weights that exist already, in place of its own defaults."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from flax.traverse_util import unflatten_dict
@@ -54,7 +54,7 @@ def from_record(config: ConfigDict, began: Record) -> ConfigDict:
     return methods.completed(unflatten_dict(values, sep="."))
 
 
-def _following_steps(config: ConfigDict, was: Mapping[str, Any], own: Collection[str]) -> set[str]:
+def _following_steps(config: ConfigDict, was: Mapping[str, Any], own: set[str]) -> set[str]:
     """The fields that have moved, by a reference, because the caller has lengthened a phase."""
     now = configs.flatten(config)
     steps = {name: was[name] for name in now.keys() & was & own if name.endswith(".steps")}

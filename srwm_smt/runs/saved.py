@@ -21,7 +21,7 @@ from srwm_smt.training.experiment import Experiment
 _PRETRAINED = "pretrained:"
 
 
-class Deployed(NamedTuple):
+class Saved(NamedTuple):
     """All that `load` reads. `kept` is `Experiment.kept`, and `results` is results.json."""
 
     record: Record
@@ -42,13 +42,13 @@ def located(source: PathLike) -> Path:
     return files[source]
 
 
-def read(source: PathLike) -> Deployed:
+def read(source: PathLike) -> Saved:
     """Opens a run folder or an exported file."""
     folder = RunFolder(located(source))
     if folder.path.is_file():
         return _read_exported(folder.path)
     record, kept, results = folder.read_record(), folder.read_kept(), folder.read("results.json")
-    return Deployed(record, kept, results, *checkpoints.read_deployed(folder))
+    return Saved(record, kept, results, *checkpoints.read_deployed(folder))
 
 
 def read_record(source: PathLike) -> Record:
@@ -63,7 +63,7 @@ def read_kept(source: PathLike) -> Mapping[str, str]:
     return _read_exported(folder.path).kept if folder.path.is_file() else folder.read_kept()
 
 
-def export(path: PathLike, experiment: Experiment, run: Deployed) -> None:
+def export(path: PathLike, experiment: Experiment, run: Saved) -> None:
     """As `Run.export`."""
     config = ConfigDict(experiment.config.to_dict())
     paths = contents.paths(config)
@@ -79,10 +79,10 @@ def export(path: PathLike, experiment: Experiment, run: Deployed) -> None:
     tensor_files.write(path, run.params, content)
 
 
-def _read_exported(path: Path) -> Deployed:
+def _read_exported(path: Path) -> Saved:
     params, content = tensor_files.read(path)
     record = Record.parse(content, path)
     if "plain_task" in content and not is_known_task(record.config["task"]["name"]):
         record.config["task"] = content["plain_task"]
     progress = Progress(**content["progress"])
-    return Deployed(record, content.get("kept", {}), content.get("results"), progress, params)
+    return Saved(record, content.get("kept", {}), content.get("results"), progress, params)

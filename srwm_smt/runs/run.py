@@ -23,7 +23,7 @@ from srwm_smt.runs import contents, methods, own_data, saved
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.teacher import Teacher
 from srwm_smt.storage import PathLike
-from srwm_smt.tasks.task import Saved, Prediction, Task
+from srwm_smt.tasks.task import Deployed, Prediction, Task
 from srwm_smt.training import mesh, parameters
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
@@ -221,7 +221,7 @@ class Run:
 
     def _sampler(
         self, action: str, temperature: float, top_k: int, seed: int
-    ) -> tuple[Task, Saved]:
+    ) -> tuple[Task, Deployed]:
         options: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "seed": seed}
         for name, value in options.items():
             configs.check_range(name, value, 0, 2**31 - 1)

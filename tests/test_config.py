@@ -11,7 +11,7 @@ from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import methods, resuming
 from srwm_smt.runs.preparing import prepare
 from srwm_smt.smt import experiment as smt
-from srwm_smt.smt import register_task
+from srwm_smt.smt import recipes, register_task
 from tests.helpers import own_files
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
@@ -161,12 +161,12 @@ def test_a_whole_number_may_be_written_with_an_exponent():
         ("smt/needle_srwm", {"model": {"updater": "gru"}}, "'srwm' does not use model.updater"),
         ("smt/text", {"task": {"encodign": "gbk"}}, "Did you mean 'task.encoding'"),
         ("smt/needle", {"task": {"depth": 3}}, "The task 'needle' does not use task.depth"),
-        ("smt/needle", {"task": {"name": "own", "dealy": 3}}, "Did you mean 'task.delay'"),
+        ("own", {"task": {"dealy": 3}}, "Did you mean 'task.delay'"),
     ],
 )
 def test_a_field_with_no_effect_is_refused_in_a_new_run_alone(tmp_path, name, changes, message):
     register_task("own", lambda length, delay=1: None)
-    given = load_config(name).unlock()
+    given = recipes.own_task(name, length=8) if name == "own" else load_config(name).unlock()
     given.update(changes)
     with pytest.raises(InputError, match=message):
         train(given, tmp_path)

@@ -2,7 +2,7 @@
 
     srwm-smt train --config=formal/mqar --workdir=runs/mqar
 
-Only `paper` has the standard vocabulary of 8,192. docs/results.md has every core.
+Only `paper` has the standard vocabulary of 8,192. docs/results.md compares the cores.
 The `cpu` variant takes about 1 minute.
 """
 

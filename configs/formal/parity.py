@@ -3,7 +3,7 @@
     srwm-smt train --config=formal/parity --workdir=runs/parity
     srwm-smt train --config=formal/parity --config.task.language=dyck1 --workdir=runs/dyck
 
-A word counts only if every step is right. docs/results.md has every language and core.
+A word counts only if every step is right. docs/results.md compares the cores.
 The `cpu` variant takes about 1 minute.
 """
 

@@ -2,7 +2,7 @@
 
     srwm-smt train --config=smt/vectors --config.task.path=series.npy --workdir=runs/vectors
 
-docs/data.md describes the file, and docs/results.md has a measured example.
+docs/data.md describes the file.
 The `cpu` variant takes about 2 minutes.
 """
 

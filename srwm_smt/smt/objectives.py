@@ -42,7 +42,7 @@ def smt_loss(
     detach: bool = False,
     noise: float = 0.0,
 ) -> tuple[jax.Array, Metrics]:
-    """L_dec + λ_dyn L_dyn + λ_unif L_unif, at the cut points t = 0…splits−1 of each window.
+    """L_dec + λ_dyn L_dyn + λ_unif L_unif, at the prefixes t = 0…splits−1 of each window.
 
     With `detach`, L_dyn does not reach the encoder. The updater reads m_t plus Gaussian `noise`
     of that deviation, and must still reach m_{t+1}. A weight of None trains the teacher alone.
@@ -51,20 +51,20 @@ def smt_loss(
     teacher, rnn, axis = model.teacher, model.rnn, sharding.batch_axis()
     times = context - 1 + np.arange(splits + 1)
     memories = teacher.encode(batch.inputs, batch.input_mask, times=times)
-    at_cuts, has_read = memories[:, :-1], batch.input_mask[:, times[:-1]]
+    current, has_read = memories[:, :-1], batch.input_mask[:, times[:-1]]
 
     def decoded(memories: jax.Array, times: Any, future: int) -> Metrics:
         return teacher.decoder_scores(memories, batch, future=future, times=times, axis_name=axis)
 
     near = 1 if far_splits else future
-    decoder = decoded(at_cuts, times[:-1], near)
+    decoder = decoded(current, times[:-1], near)
     if far_splits:
         # One from each stretch of the window, so that no step lacks the memories that matter.
         shift = jax.random.uniform(jax.random.fold_in(key, 2))
-        cuts = ((np.arange(far_splits) + shift) * splits / far_splits).astype(int)
-        far = decoded(at_cuts[:, cuts], context - 1 + cuts, future)
+        drawn = ((np.arange(far_splits) + shift) * splits / far_splits).astype(int)
+        far = decoded(current[:, drawn], context - 1 + drawn, future)
         decoder = jax.tree.map(lambda a, b: (a + b) / 2, decoder, far)
-    spread = losses.uniformity_loss(at_cuts, key, mask=has_read, axis_name=axis)
+    spread = losses.uniformity_loss(current, key, mask=has_read, axis_name=axis)
     loss = decoder["loss"] + uniformity_weight * spread
     metrics = {f"decoder_{name}": x for name, x in decoder.items()} | {"uniformity_loss": spread}
     if dynamics_weight is None:
@@ -78,7 +78,7 @@ def smt_loss(
 
     labels = jax.lax.stop_gradient(memories) if detach else memories
     following, key = batch.take(times[1:]), jax.random.fold_in(key, 1)
-    jitter = sharding.own_draw(jax.random.normal, key, at_cuts.shape) if noise else None
+    jitter = sharding.own_draw(jax.random.normal, key, current.shape) if noise else None
     steps, mask = (following.inputs, has_read, jitter), following.input_mask
     dynamics, stepped = losses.dynamics_loss(
         cell, labels[:, 0], steps, labels[:, 1:], mask=mask, axis_name=axis, has_aux=True

@@ -1,4 +1,4 @@
-"""Rollouts that are parallel in time: sweeps that improve a guess at every state at once."""
+"""Rollouts that are parallel in time: fixed-point iterations on every state at once."""
 
 import functools
 from typing import Any, Literal, get_args
@@ -26,8 +26,8 @@ def parallel_roll_out(
 ) -> Any:
     """Approximates `roll_out` in sweeps × block sequential steps, whatever T is.
 
-    A sweep runs all blocks at once, each from a guess s_j at its start. With F_j the map from a
-    block's start to its end, and J_j its Jacobian at s_j, the next guess is
+    An iteration runs all blocks at once, each from a guess s_j at its start. With F_j the map from
+    a block's start to its end, and J_j its Jacobian at s_j, the next guess is
 
         s'_{j+1} = F_j(s_j)                        for "jacobi"
         s'_{j+1} = F_j(s_j) + J_j (s'_j − s_j)     for "newton", by a parallel scan
@@ -40,7 +40,7 @@ def parallel_roll_out(
         initial: the state before the first input, a pytree of [B, ...].
         inputs: a pytree of [B, T, ...].
         guess: at the state after each input, a pytree of [B, T, ...], such as a teacher's memories.
-        sweeps: how many to make.
+        sweeps: the number of iterations.
         block: the steps in a block.
         method: "jacobi" or "newton".
         truncate: cuts the gradient every n steps of a block, and between blocks. With None it

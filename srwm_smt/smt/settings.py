@@ -71,11 +71,11 @@ class OwnPhase(_Windows, extra="allow"):
 
 class _Pretrain(_Windows):
     far_splits: NonNegativeInt = 0
-    """Only this many cut points, drawn at each step, predict past their own target. 0 means all."""
+    """Only this many prefixes, drawn at each step, predict past their own target. 0 means all."""
     future: PositiveInt = 1
     """Tf, the targets that the decoder predicts from a memory. Cover the task's longest delay."""
     splits: NonNegativeInt = 0
-    """Consecutive cut points trained in each window. 0 takes all of `task.length`."""
+    """Consecutive prefix lengths trained in each window. 0 takes all of `task.length`."""
     target_share: Fraction = 0.125
     """Of the windows that begin inside a sequence, the fraction whose first cut is at a target."""
 
@@ -100,11 +100,12 @@ class _Rollouts(_Windows):
     """Cuts the gradient through time every n steps. 0 never cuts."""
     sweeps: NonNegativeInt = 0
     """Cuts a rollout of the `memory` core into blocks. With 1, each is a short rollout from a
-    guess, in DMT the teacher's memory; each further sweep corrects those. 0 rolls out whole."""
+    guess, in DMT the teacher's memory; more are fixed-point iterations that correct those.
+    0 rolls out whole."""
     block: PositiveInt = 16
-    """The sequential steps in a sweep."""
+    """The sequential steps in a block."""
     sweep_method: SweepMethod = "jacobi"
-    """How a sweep corrects the start of each block. `newton` is DEER."""
+    """How an iteration corrects the start of each block. `newton` is DEER."""
 
 
 class _DMT(_Rollouts):

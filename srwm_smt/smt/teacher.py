@@ -219,7 +219,7 @@ class Teacher(nnx.Module):
             batch: sequences [B, T]. Targets that are masked, or past the end, do not count.
             future: Tf. A memory keeps only what the next Tf targets need, so it should span
                 the task's longest delay.
-            times: [N], the cut points t, which may be drawn at random. None means 0 … N − 1.
+            times: [N], the steps t, which may be drawn at random. None means 0 … N − 1.
             axis_name: a mapped axis whose devices hold the rest of the batch.
 
         Returns:

@@ -120,10 +120,6 @@ class RunFolder:
             raise InputError(f"{self.path} is not a run folder: it {problem}.")
         return Record.parse(content, self.path)
 
-    def read_config(self) -> dict[str, Any]:
-        """`read_record`, as a dictionary."""
-        return self.read_record().model_dump()
-
     def began(self) -> Record | None:
         """The record of the run to resume, if any. It refuses a folder with someone's files."""
         if self.path.is_file():

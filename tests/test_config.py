@@ -174,12 +174,16 @@ def test_a_field_with_no_effect_is_refused_in_a_new_run_alone(tmp_path, name, ch
     assert len(methods.unused_fields(methods.resolve(given))) == 1  # As a stored run is opened.
 
 
-def test_a_recipes_own_rule_does_not_bar_another_core(tmp_path):
+def test_a_recipes_own_rule_does_not_bar_another_core_or_task(tmp_path):
     def prepared(changes):
         return prepare(load_config("smt/needle_long", changes), RunFolder(tmp_path), tmp_path)
 
     lstm = {"core.name": "lstm", "method": "bptt"}
     assert prepared(lstm).config.model.updater == "mlp"
+    register_task("own", lambda length: None)
+    assert prepared({"task.name": "own"}).config.task.symbols == 16
+    with pytest.raises(InputError, match=r"does not use task\.symbols"):
+        prepared({"task.name": "own", "task.symbols": 4})
     with pytest.raises(InputError, match=r"does not use model\.updater"):
         prepared(lstm | {"model.updater": "mlp"})
 

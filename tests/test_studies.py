@@ -11,10 +11,10 @@ from flax import nnx
 import srwm_smt
 from srwm_smt import InputError, load_config, smt
 from srwm_smt.config import VARIANTS, override
-from srwm_smt.runs import methods
-from srwm_smt.smt import settings
+from srwm_smt.runs import inheriting, methods
 from srwm_smt.smt.model import build_model
 from srwm_smt.sweeps import grid
+from srwm_smt.tasks import arrays
 from tests.helpers import ROOT, TINY
 from tests.tasks.helpers import built
 
@@ -55,11 +55,13 @@ def test_a_study_begins_with_valid_configs_of_its_seed(script, monkeypatch, tmp_
         raise Planned(*(override(copy.deepcopy(config), cell.overrides) for cell in cells))
 
     monkeypatch.setattr(srwm_smt, "sweep", sweep)
-    monkeypatch.setattr(settings, "measured_fields", lambda task: {})  # It would read data.
+    for task in (arrays.Tokens, arrays.Vectors):
+        monkeypatch.setattr(task, "measured", lambda self: {})  # It would read data.
     with pytest.raises(Planned) as planned:
         script(name).run(script("study").Study(size, tmp_path, seeds=[7]))
     configs = [methods.resolve(config) for config in planned.value.args]
-    assert not any(map(methods.unused_fields, configs))
+    for given, config in zip(planned.value.args, configs, strict=True):
+        assert not methods.unused_fields(config).keys() & inheriting.chosen(given)
     assert {config.seed for config in configs} == {7}
     assert len({config.to_json(sort_keys=True) for config in configs}) == len(configs)
 

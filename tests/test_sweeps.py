@@ -73,8 +73,8 @@ def test_validation_picks_among_the_settings_that_never_diverged(trained, tmp_pa
 def test_shards_share_the_cells_and_new_values_add_to_them(trained, tmp_path, capsys):
     command = ["sweep", f"--config={CONFIG}", f"--workdir={tmp_path}", "--seeds=0,1"]
     cli.main([*command, f"--tune={RATE}=1e-1,2e-1", "--shard=1/3"])
-    assert "Cells: 3 waiting, 1 finished" in capsys.readouterr().out
-    assert "3 of 4 cells have not ended" in (tmp_path / "report.html").read_text()
+    assert "Trials: 3 waiting, 1 finished" in capsys.readouterr().out
+    assert "3 of 4 trials have not ended" in (tmp_path / "report.html").read_text()
     for shard in ("0/3", "2/3"):
         cli.main([*command, f"--tune={RATE}=1e-1,2e-1", f"--shard={shard}"])
     assert [row["status"] for row in table(tmp_path)] == ["finished"] * len(trained)

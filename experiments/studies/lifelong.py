@@ -32,7 +32,7 @@ def swaps(rng: np.random.Generator, count: int, length: int) -> smt.Sequences:
     return smt.Sequences(keys * _VALUES + values, targets, np.ones(keys.shape, bool), targets >= 0)
 
 
-def swap_task(*, length: int, **needles_fields: object) -> object:
+def swap_task(*, length: int) -> object:
     return smt.token_task(functools.partial(swaps, length=length), vocabulary=_KEYS * _VALUES)
 
 

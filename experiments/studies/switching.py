@@ -43,7 +43,7 @@ def _training_streams(rng: np.random.Generator, count: int, length: int) -> smt.
     return stream(rng, hops.cumsum(1) % _TRAINING_TASKS)
 
 
-def _task(*, length: int, **needles_fields: object) -> object:
+def _task(*, length: int) -> object:
     return smt.token_task(functools.partial(_training_streams, length=length), KEYS * (1 + LABELS))
 
 

@@ -90,7 +90,7 @@ def _sweep(arguments: Arguments) -> None:
         data_dir=given.data_dir,
     )
     counts = collections.Counter(cell["status"] for cell in found.cells)
-    print("Cells:", ", ".join(f"{count} {status}" for status, count in counts.items()))
+    print("Trials:", ", ".join(f"{count} {status}" for status, count in counts.items()))
     print(f"Report: {absolute(found.report)}")
 
 
@@ -116,10 +116,11 @@ def _export(arguments: Arguments) -> None:
 
 
 def _predict(arguments: Arguments) -> None:
+    from srwm_smt.tasks import fields_of
     from srwm_smt.tasks.series import as_rows
 
     given, run = arguments.flags, _load(arguments)
-    if run.config.get("task", {}).get("name") != "series":
+    if not fields_of(run.config.get("task", {})).predicts_from_tables:
         raise InputError(
             f"`predict` is for a run on a table. For {given.workdir}, use Run.predict."
         )
@@ -265,7 +266,7 @@ COMMANDS = {
             Flag("seeds", "By default the config's own.", []),
             Flag("select", "The metric to pick by: by default valid/loss, or valid/score.", ""),
             Flag("success", "The test/accuracy, or test/score / 100, that a seed must reach.", 0.0),
-            Flag("shard", "I/N: train every N-th cell from the I-th.", "0/1"),
+            Flag("shard", "I/N: train every N-th trial from the I-th.", "0/1"),
         ],
         takes_overrides=True,
     ),

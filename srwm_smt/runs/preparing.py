@@ -51,9 +51,8 @@ def prepare(
     if began:
         resuming.check(folder, began, record, elsewhere)
     else:
-        # A recipe's rule for its own core is no mistake of a caller who names another core.
-        excused = methods.default_values(config).keys() - chosen
         for name, error in methods.unused_fields(config).items():
-            if name not in excused:
+            # What a recipe sets for its own core or task is no mistake of one who names another.
+            if name in chosen:
                 raise error
     return Prepared(config, data, record)

@@ -1,4 +1,4 @@
-"""Trains a sweep's cells, and writes its table and report."""
+"""Trains a sweep's trials, and writes its table and report."""
 
 import contextlib
 import sys
@@ -37,7 +37,7 @@ _COLUMNS = {
 
 
 class Sweep(NamedTuple):
-    """A row for each cell, as in results.csv; one for each setting; and the report's path."""
+    """A row for each trial, as in results.csv; one for each setting; and the report's path."""
 
     cells: list[Row]
     settings: list[Row]
@@ -58,12 +58,12 @@ def sweep(
 ) -> Sweep:
     """Trains a config over a grid of values and seeds, and summarises the results.
 
-    Each combination is a cell, with its own run folder. Finished and diverged cells are skipped,
+    Each combination is a trial, with its own run folder. Those that have ended are skipped,
     and the others start or resume.
 
     Args:
         config: as for `train`.
-        workdir: gets results.csv, report.html and a run folder for each cell in cells/.
+        workdir: gets results.csv, report.html and a run folder for each trial in cells/.
         over: the axes to compare: a list of values for each field. An axis of any other name
             is a dict from a label to overrides that change together.
         tune: axes of the same form, whose best values are picked for each combination on `over`.
@@ -72,7 +72,7 @@ def sweep(
             By default `valid/loss`, or for agents `valid/score`.
         success: a seed succeeds if it finishes with at least this `test/accuracy`, or for agents
             this `test/score` / 100.
-        shard: (i, n) trains every n-th cell from the i-th, for one of n machines.
+        shard: (i, n) trains every n-th trial from the i-th, for one of n machines.
         data_dir: as for `train`.
 
     Returns:
@@ -80,7 +80,7 @@ def sweep(
         and standard deviation over seeds, and `report` is the path of report.html.
 
     Raises:
-        InputError: If any cell's config is invalid. All are checked before the first trains.
+        InputError: If any trial's config is invalid. All are checked before the first trains.
     """
     base = config if isinstance(config, ConfigDict) else configs.load_config(config)
     over, tune, (index, count) = over or {}, tune or {}, shard
@@ -122,7 +122,7 @@ def sweep(
     (root / "cells").mkdir(parents=True, exist_ok=True)
     for i in range(index, len(jobs), count):
         if _outcome(*jobs[i])["status"] not in ("finished", "diverged"):
-            print(f"Cell {i + 1} of {len(jobs)}: {cells[i].folder}", file=sys.stderr)
+            print(f"Trial {i + 1} of {len(jobs)}: {cells[i].folder}", file=sys.stderr)
             _train(folders[i], cells[i].config(base), data_dir)
             summarise()
     return summarise()
@@ -148,7 +148,7 @@ def _train(folder: RunFolder, config: ConfigDict, data_dir: PathLike | None) -> 
     except DivergenceError as error:
         print(error, file=sys.stderr)
         folder.write(_DIVERGED, {"error": str(error)})
-    jax.clear_caches()  # No other cell can use what this one compiled.
+    jax.clear_caches()  # No other trial can use what this one compiled.
 
 
 def _outcome(folder: RunFolder, asked: Record) -> Row:

@@ -68,6 +68,8 @@ class Series(Moments, Files):
     date_format: str = ""
     """As for `strptime`, such as `%d/%m/%Y %H:%M`. Empty detects it."""
 
+    predicts_from_tables = True
+
     def located(self, data_dir: Path) -> dict[str, str]:
         if self.path or not self.dataset:
             return {}

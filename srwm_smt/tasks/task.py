@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -182,6 +182,8 @@ class Fields(fields.Section, extra="allow"):
     """A bundled or registered task."""
     length: PositiveInt = 1024
     """The length of a held-out sequence. A generated task's context and rollouts follow it."""
+
+    predicts_from_tables: ClassVar[bool] = False
 
     def build(self, context: Context) -> Task:
         """The task. It reads its data only when a batch is first needed."""

@@ -121,7 +121,7 @@ def test_a_runs_damaged_files_give_a_result_or_a_clear_error(tmp_path, method, m
         for _ in range(TRIALS // 2):
             file.write_bytes(damaged(rng, content))
             try:
-                methods.resolve(ConfigDict(folder.read_config()["config"]))
+                methods.resolve(ConfigDict(folder.read_record().config))
                 srwm_smt.report(folder.path)
             except InputError:
                 refused += 1

@@ -149,6 +149,6 @@ def test_text_in_a_csv_file_stays_text_in_one_row(tmp_path):
 def test_a_run_from_before_class_depth_keeps_its_merged_classes(tmp_path):
     config = {"experiment": "fewshot", "data": {"path": "photos"}, "second_data": {"path": ""}}
     (folder := RunFolder(tmp_path)).write("config.json", {"format_version": 1, "config": config})
-    assert folder.read_config()["config"] == config | {
+    assert folder.read_record().config == config | {
         "data": {"path": "photos", "class_depth": 1, "columns": ["*"]}
     }

@@ -51,7 +51,7 @@ def test_a_column_of_a_table_is_chosen_by_name(name, tmp_path):
     ("name", "content", "message"),
     [
         ("a.jsonl", RECORDS + b'{"text": "cut', r"a\.jsonl cannot be read as a table"),
-        ("a.txt.gz", gzip.compress(b"word " * 9999)[:-20], r"a\.txt\.gz cannot be read"),
+        ("a.txt.gz", gzip.compress(b"word " * 9999, mtime=0)[:-20], r"a\.txt\.gz cannot be read"),
     ],
 )
 def test_a_truncated_file_is_refused(name, content, message, tmp_path):

@@ -47,7 +47,7 @@ def test_a_paper_config_lowers_for_each_card(
     monkeypatch.setattr(memory, "capacity", lambda: np.inf)  # This machine's says nothing.
     changes, data = own_files(name, tmp_path) | changes, None
     if name == "smt/sequences":
-        data = [(np.ones((4, 64), int), np.arange(4) % 2) for _ in range(3)]
+        data = [(np.full((4, 64), split), np.arange(4) % 2) for split in range(3)]
     resolved, data = own_data.complete(load_config(f"{name}:paper", changes), data, {})
     experiment = methods.experiment(resolved, real_data(*DATA), data)
     phases = [phase for phase in experiment.phases() if phase.steps]

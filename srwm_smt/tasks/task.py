@@ -1,5 +1,6 @@
 """What a task is: fields that measure its data, and the `Task` that they build."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -185,9 +186,9 @@ class Fields(fields.Section, extra="allow"):
 
     predicts_from_tables: ClassVar[bool] = False
 
+    @abc.abstractmethod
     def build(self, context: Context) -> Task:
         """The task. It reads its data only when a batch is first needed."""
-        raise NotImplementedError
 
     def located(self, data_dir: Path) -> dict[str, str]:
         """Values for the fields that name a published file which must be measured."""

@@ -109,6 +109,7 @@ def test_the_cell_asks_for_a_restart_if_pip_replaced_an_imported_package(
 
 @pytest.fixture
 def assert_draws(tmp_path, real_data, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # Importing envpool sets it.
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", jax.config.jax_compilation_cache_dir)
 

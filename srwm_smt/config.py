@@ -56,7 +56,7 @@ class Origin(NamedTuple):
     name: str = ""
     """What `load_config` was given."""
     recipe: str = ""
-    """The bundled "name:variant" that it is, or that a user's file loaded and returned."""
+    """The "name:variant" of the bundled config or the recipe that it is, or began as."""
     set_in_file: frozenset[str] = frozenset()
     """The fields that such a file changed."""
     overridden: frozenset[str] = frozenset()
@@ -127,6 +127,12 @@ def load_config(
 def origin(config: ConfigDict) -> Origin:
     """That of this config, or of the config of which it is a copy."""
     return vars(config).get("_origin") or Origin(values=flatten(config))
+
+
+def from_recipe(config: ConfigDict, recipe: str, given: Iterable[str]) -> ConfigDict:
+    """Notes that all of `config` but the fields `given` is the library's, as in a bundled one."""
+    _set_origin(config, Origin("", recipe, frozenset(given), values=flatten(config)))
+    return config
 
 
 def _set_origin(config: ConfigDict, source: Origin | None) -> None:

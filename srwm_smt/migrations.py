@@ -63,7 +63,7 @@ def _lacking(config: dict[str, Any]) -> dict[str, dict[str, Any]]:
             if config.get(section, {}).get("path"):
                 found[section] = {"class_depth": 1, "columns": ["*"]}
     elif config.get("experiment") == "smt":
-        found["eval"], task = {"calibrate": False}, config["task"]
+        found["eval"], task = {"calibrate": False, "across_phases": False}, config["task"]
         is_bundled = "test_path" in task or "targets_per" in task  # A user's may have such a name.
         if is_bundled and task["name"] in ("text", "tokens", "vectors", "series", "data"):
             found["task"] = {"as_given": True}

@@ -17,6 +17,8 @@ from srwm_smt.migrations import FORMAT_VERSION, upgraded
 from srwm_smt.storage import PathLike
 
 TOKENIZER_FILE, INTERVALS_FILE, CLASSES_FILE = "tokenizer.json", "intervals.json", "classes.json"
+NO_BETTER = "This run does not beat the trivial baseline."
+"""How diagnosis.json begins, if that is so."""
 _KEPT = (TOKENIZER_FILE, INTERVALS_FILE, CLASSES_FILE)
 _NAMES = (
     "config.json",

@@ -9,6 +9,8 @@ from PIL import Image
 from srwm_smt.run_folder import RunFolder
 
 ROOT = Path(__file__).parent.parent
+PAPERS_NEEDLE = str(ROOT / "experiments/studies/configs/needle.py")
+"""Retrieval with the paper's networks and phases, at a small size."""
 
 
 def golden(name):
@@ -100,6 +102,8 @@ TINY = {
     **{f"model.{name}_layers": 1 for name in ("encoder", "decoder", "updater")},
     **{"model.width": 8, "model.heads": 1, "model.head_size": 4, "model.memory_tokens": 2},
     **{f"{phase}.steps": 3 for phase in ("smt", "dmt", "bptt")},
+    **{"pretrain.steps": 0, "then_bptt": False, "model.ff_width": 0},
+    **{f"{phase}.optimizer": "adamw" for phase in ("smt", "dmt", "bptt")},  # It compiles sooner.
     **{f"{phase}.batch_size": 4 for phase in ("smt", "dmt", "bptt")},
     **{"eval.batch_size": 4, "eval.valid_sequences": 4, "eval.test_sequences": 8},
     "log_every": 1,

@@ -7,6 +7,7 @@ from srwm_smt import config, load_config
 from srwm_smt.runs import methods, own_data
 from srwm_smt.runs.rehearsal import Rehearsal
 from srwm_smt.training import memory
+from srwm_smt.training.checkpoints import Progress
 from tests import cards
 from tests.helpers import own_files
 
@@ -53,7 +54,7 @@ def test_a_paper_config_lowers_for_each_card(
     phases = [phase for phase in experiment.phases() if phase.steps]
     for kind in ("T4", "A100", "TPU"):  # An H100 takes the code of an A100, with looser limits.
         with cards.as_if(kind) as card:
-            programs = Rehearsal(experiment, phases, done=0).programs
+            programs = Rehearsal(experiment, phases, Progress()).programs
             texts = {x.title: card.lower_traced(x.traced).as_text() for x in programs}
         assert {"The evaluation", *(f"A step of {x.name}" for x in phases)} < set(texts)
         step = texts[f"A step of {phases[-1].name}"]

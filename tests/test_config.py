@@ -1,5 +1,6 @@
 import functools
 
+import numpy as np
 import pytest
 
 from srwm_smt import InputError, config, load_config, train
@@ -10,8 +11,8 @@ from srwm_smt.rl import experiment as rl
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs import methods, resuming
 from srwm_smt.runs.preparing import prepare
+from srwm_smt.smt import Sequences, recipes, register_task, token_task
 from srwm_smt.smt import experiment as smt
-from srwm_smt.smt import recipes, register_task
 from tests.helpers import own_files
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
@@ -31,11 +32,7 @@ def test_each_removed_config_is_gone_and_its_replacement_is_not():
     assert {name for name, _ in REPLACED_CONFIGS.values()} <= config.bundled().keys()
 
 
-@pytest.mark.parametrize("name", ["needle", "copy", "stack", "modular"])
-def test_bptt_sees_as_many_sequences_as_smt_and_dmt(name):
-    found = load_config(f"smt/{name}")
-    smt, dmt, bptt = (x.steps * x.batch_size for x in (found.smt, found.dmt, found.bptt))
-    assert bptt == smt + dmt
+OWN = token_task(lambda rng, count: Sequences(*np.ones((4, count, 8), int)), 2)
 
 
 def test_the_default_variant_is_cpu():
@@ -146,7 +143,7 @@ def test_a_whole_number_may_be_written_with_an_exponent():
     loaded = load_config("smt/needle", {"smt.steps": "1e5", "dmt.steps": 2.5e3})
     loaded.pretrain.steps, loaded.task.length = 1e2, 1.6e1
     found = [methods.resolve(loaded)[f"{x}.steps"] for x in ("smt", "dmt", "pretrain", "bptt")]
-    assert repr([*found, loaded.model.context]) == "[100000, 2500, 100, 101250, 16]"
+    assert repr([*found, loaded.model.context]) == "[100000, 2500, 100, 15000, 16]"
     for text in ("1e-1", "1e999", "1.2.3e1"):
         with pytest.raises(InputError, match="must be a whole number"):
             load_config("smt/needle", {"smt.steps": text})
@@ -165,7 +162,7 @@ def test_a_whole_number_may_be_written_with_an_exponent():
     ],
 )
 def test_a_field_with_no_effect_is_refused_in_a_new_run_alone(tmp_path, name, changes, message):
-    register_task("own", lambda length, delay=1: None)
+    register_task("own", lambda length, delay=1: OWN)
     given = recipes.own_task(name, length=8) if name == "own" else load_config(name).unlock()
     given.update(changes)
     with pytest.raises(InputError, match=message):
@@ -179,8 +176,8 @@ def test_a_recipes_own_rule_does_not_bar_another_core_or_task(tmp_path):
         return prepare(load_config("smt/needle_long", changes), RunFolder(tmp_path), tmp_path)
 
     lstm = {"core.name": "lstm", "method": "bptt"}
-    assert prepared(lstm).config.model.updater == "mlp"
-    register_task("own", lambda length: None)
+    assert prepared(lstm).config.model.updater == "gated"
+    register_task("own", lambda length: OWN)
     assert prepared({"task.name": "own"}).config.task.symbols == 16
     with pytest.raises(InputError, match=r"does not use task\.symbols"):
         prepared({"task.name": "own", "task.symbols": 4})
@@ -198,5 +195,5 @@ def test_only_fields_that_say_so_may_change_on_resuming():
     stored = methods.resolve(load_config("smt/needle"))
     free = {"eval.batch_size": 2, "model.fused_attention": False, "phases": "smt,dmt"}
     assert not resuming.changes(stored, methods.resolve(load_config("smt/needle", free)))
-    other = methods.resolve(load_config("smt/needle", {"phases": "smt", "model.heads": 1}))
+    other = methods.resolve(load_config("smt/needle", {"phases": "smt", "model.heads": 2}))
     assert [x.split()[0] for x in resuming.changes(stored, other)] == ["model.heads", "phases"]

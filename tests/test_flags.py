@@ -84,7 +84,7 @@ def test_a_command_uses_every_core_and_jax_debug_nans_finds_the_operation(tmp_pa
         ([{}], 6, 4),
         ([{}], 64, 8),
         ([{"dmt.batch_size": 7}], 2, 1),
-        ([{"smt.accumulate": 32}], 8, 2),
+        ([{"smt.accumulate": 8}], 8, 2),
         ([{"bptt.batch_size": 7}], 2, 2),
         ([{}, {"smt.batch_size": 6}], 8, 2),
     ],

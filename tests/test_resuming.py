@@ -15,9 +15,10 @@ from srwm_smt import InputError, cli, load_config, storage
 from srwm_smt import config as configs
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs.preparing import prepare
+from srwm_smt.smt import standard
 from srwm_smt.training import checkpoints
 from tests.bucket import bucket  # noqa: F401
-from tests.helpers import TINY, assert_close, logged
+from tests.helpers import PAPERS_NEEDLE, TINY, assert_close, logged
 from tests.plotless import plotless  # noqa: F401
 
 SMALL = {name: x for name, x in TINY.items() if name != "bptt.steps"} | {"dmt.eval_every": 0}
@@ -159,11 +160,19 @@ def test_the_callers_own_changes_are_refused():
     for config, message in [
         (load_config("smt/old"), "seed was 1 and is now 0"),
         (load_config("smt/old", {"seed": 2}), "seed was 1 and is now 2"),
-        (load_config("smt/old:paper", {"seed": 1}), "model.width was 32 and is now 256"),
-        (edited, "model.width was 32 and is now 16"),
+        (load_config("smt/old:paper", {"seed": 1}), "model.width was 64 and is now 256"),
+        (edited, "model.width was 64 and is now 16"),
     ]:
         with pytest.raises(InputError, match=message):
             launch(config)
+
+
+def test_ones_own_task_resumes_under_the_recipe_that_it_began_with(release, monkeypatch):
+    began = launch("recipe.py")
+    sizes = standard.sizes
+    monkeypatch.setattr(standard, "sizes", lambda data: sizes(data) | {"model.width": 48})
+    with pytest.warns(UserWarning, match=r"keeps what it began with: model\.width=64\.$"):
+        assert launch("recipe.py") == began
 
 
 def test_an_edit_to_ones_own_file_is_refused(release):
@@ -182,7 +191,7 @@ def test_a_file_that_loads_a_bundled_config_owns_what_it_sets(release, tmp_path)
         assert launch("mine.py") == began
     (tmp_path / "mine.py").write_text(text.format({}))
     release(1)
-    with pytest.raises(InputError, match=r"model\.width was 16 and is now 32"):
+    with pytest.raises(InputError, match=r"model\.width was 16 and is now 64"):
         launch("mine.py")
 
 
@@ -190,9 +199,9 @@ def test_a_file_that_loads_a_bundled_config_owns_what_it_sets(release, tmp_path)
 def test_a_phase_grows_with_one_that_it_follows(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(checkpoints, "read_progress", lambda _: checkpoints.Progress(phase="bptt"))
-    was = launch("smt/needle", method="bptt", **{"smt.steps": 10})["bptt"]["steps"]
+    was = launch(PAPERS_NEEDLE, method="bptt", **{"smt.steps": 10})["bptt"]["steps"]
     for _ in range(2):
-        now = launch("smt/needle", method="bptt", **{"smt.steps": 15})["bptt"]
+        now = launch(PAPERS_NEEDLE, method="bptt", **{"smt.steps": 15})["bptt"]
         assert (now["steps"], now["schedule_steps"]) == (was + 5, was)
 
 
@@ -205,7 +214,7 @@ def test_steps_past_the_end_of_a_decay_train(copy):
 
 def test_the_advised_command_is_the_callers_with_longer_training_in_a_new_folder(finished):
     *_, advice = RunFolder.at(finished).read("diagnosis.json")
-    given = [f"--config.{name}={x}" for name, x in (SMALL | {"smt.steps": 6}).items()]
+    given = [f"--config.{name}={x}" for name, x in (SMALL | {"smt.steps": 12}).items()]
     words = ["Try:", "srwm-smt", "train", "--config=smt/needle", f"--workdir={finished}-2", *given]
     assert sorted(shlex.split(advice)) == sorted(words)
 

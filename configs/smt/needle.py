@@ -1,4 +1,4 @@
-"""Retrieval of one marked symbol among 16, at T = 32, by SMT then DMT. The quickstart.
+"""Retrieval of one marked symbol among 16, at T = 32. The quickstart.
 
     srwm-smt train --config=smt/needle --workdir=runs/needle
 
@@ -12,13 +12,7 @@ from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    config = recipes.synthetic("needle", length=32, symbols=16, label_noise=0.0)
-    if variant == "paper":
-        return config
-
-    recipes.shrink(config)
-    # Strong decay, given time, frees a teacher that has settled on part of the symbols.
-    config.smt.weight_decay = 0.5
-    # With one-step gradients some seeds still drift. Four steps do not reach the needle.
-    config.dmt.update(truncate=4, label_every=4)
-    return recipes.smoke(config) if variant == "smoke" else config
+    config = recipes.own_task("needle", variant, length=32, symbols=16, most_targets=1)
+    if variant != "paper":  # SMT and DMT suffice, and each further phase is seconds of compiling.
+        config.then_bptt, config.pretrain.steps = False, 0
+    return config

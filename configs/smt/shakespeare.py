@@ -1,4 +1,4 @@
-"""Next-character prediction on tiny Shakespeare, by SMT then DMT, with nanoGPT's test set.
+"""Next-character prediction on tiny Shakespeare, with nanoGPT's test set.
 
     srwm-smt data shakespeare
     srwm-smt train --config=smt/shakespeare --workdir=runs/shakespeare

@@ -1,4 +1,4 @@
-"""Next-token prediction on your own text, or on TinyStories, by SMT then DMT.
+"""Next-token prediction on your own text, or on TinyStories.
 
     srwm-smt train --config=smt/text --workdir=runs/stories
     srwm-smt train --config=smt/text --config.task.path=books/ --workdir=runs/books
@@ -20,10 +20,8 @@ def get_config(variant: str) -> ConfigDict:
         return config
 
     # Half of the windows at a start open a document, and those few would be learned by heart.
-    config.smt.start_share = config.bptt.start_share = 0.05
-    config.dmt.start_share = 0.25
-    if variant == "cpu":  # Drift builds up over more steps than a short rollout has.
-        config.dmt.update(steps=600, batch_size=8, rollout=128, truncate=16, sweeps=0)
+    for phase in ("pretrain", "smt", "dmt", "bptt"):
+        config[phase].start_share = 0.05
 
     # In tokens, so that evaluation takes the same time and memory at any length.
     sizes = (2**11, 2**11, 2**13) if variant == "smoke" else (2**14, 2**15, 2**19)

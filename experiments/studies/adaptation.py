@@ -6,6 +6,7 @@ Every fourth visit returns to the task of two visits before, and all others are 
 import jax
 import numpy as np
 import switching
+from smt_trials import config_of
 from study import Row, Study, finished, launch, mean_and_spread, picked
 from switching import KEYS, LABELS, ROUNDS, TASK_KEYS
 
@@ -53,7 +54,7 @@ def run(study: Study) -> None:
     curves, base = {"table": [accuracy(last_told(test.inputs))]}, switching.training(study)
     answer = jax.jit(lambda rnn, inputs: rnn(inputs)[0].argmax(-1))
     for core in ["deltanet"] if is_smoke else _CORES:
-        arguments = core, "smt/needle", base | _CORES[core]
+        arguments = core, config_of("registered"), base | _CORES[core]
         rates = {"bptt.learning_rate": [1e-2] if is_smoke else [3e-3, 1e-2, 3e-2]}
         (best,) = picked(study.sweep(*arguments, tune=rates, seeds=study.seeds[:1]))
         found = study.sweep(*arguments, tune={name: [best[name]] for name in rates})

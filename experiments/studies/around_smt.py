@@ -4,12 +4,12 @@ The control for the last phase is BPTT alone, for the FLOPs of all three.
 """
 
 import costs
-from smt_trials import SMOKE
+from smt_trials import SMOKE, config_of
 from study import Row, Study, finished, launch, over_seeds
 
 from srwm_smt import load_config
 
-_CONFIG = "smt/stack"
+_CONFIG = config_of("stack")
 # Shorter than the config's own budget, at which the RNN is near the ceiling.
 _CPU = {"smt.steps": 1200, "smt.batch_size": 32, "dmt.steps": 200, "bptt.batch_size": 32}
 _CPU |= {"model.head_size": 16, "eval.test_sequences": 1024}

@@ -1,6 +1,6 @@
 """Retrieval against the teacher's future window, with joint and with detached training."""
 
-from smt_trials import SMOKE
+from smt_trials import SMOKE, config_of
 from study import Study, finished, launch, over_seeds, picked
 
 # A loss at every time step, as in the paper. Two prefixes a step also predict past their targets.
@@ -14,7 +14,7 @@ def run(study: Study) -> None:
     base = study.choose(smoke=SMOKE, cpu=_CPU, paper={"task.length": 64})
     modes = study.choose(smoke=["detached"], cpu=["joint", "detached"], paper=["joint", "detached"])
     over = {"smt.future": futures, "mode": {x: {"smt.detach": x == "detached"} for x in modes}}
-    found = study.sweep("needle", "smt/needle", base, over=over)
+    found = study.sweep("needle", config_of("needle"), base, over=over)
 
     rows = [{"Future": future} for future in futures]
     for row in rows:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from smt_trials import SMOKE
+from smt_trials import SMOKE, config_of
 from study import Study, finished, launch
 
 import srwm_smt
@@ -44,7 +44,7 @@ def gradient_sizes(rnn: Any, teacher: smt.Teacher, batch: smt.Sequences) -> dict
 def run(study: Study) -> None:
     length = study.choose(smoke=8, cpu=256, paper=256)
     base = (SMOKE if study.size == "smoke" else {}) | {"task.length": length, "dtype": "float32"}
-    trials = finished(study.sweep("untrained", "smt/needle", base | _UNTRAINED))
+    trials = finished(study.sweep("untrained", config_of("needle"), base | _UNTRAINED))
     runs = [srwm_smt.load(trial["folder"]) for trial in trials]
     batch = smt.task_sequences(runs[0].config, "test", 32)
     found = [gradient_sizes(x.model, x.teacher, batch) for x in runs]

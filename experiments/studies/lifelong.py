@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from fewshot import train as train_fewshot
+from smt_trials import config_of
 from study import Row, Study, finished, launch, mean_and_spread, over_seeds
 
 import srwm_smt
@@ -78,7 +79,7 @@ def run(study: Study) -> None:
     overrides = _TRAINING | dict(zip(("task.length", "bptt.steps"), budget, strict=True))
     overrides |= {"task.name": "swaps", "method": "bptt"}
     found = study.sweep(
-        "swaps", "smt/needle", overrides, over={"core.radius": list(_RADII.values())}
+        "swaps", config_of("registered"), overrides, over={"core.radius": list(_RADII.values())}
     )
     rows = []
     with study.plot("growth", ["The worst of 32 random heads"]) as panels:

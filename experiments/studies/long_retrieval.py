@@ -7,13 +7,13 @@ import functools
 
 import jax
 import numpy as np
-from smt_trials import fields
+from smt_trials import config_of, fields
 from study import Row, Study, finished, launch, mean_and_spread, over_seeds, picked
 
 import srwm_smt
 from srwm_smt import smt
 
-_CONFIG = "smt/needle_long"
+_CONFIG = config_of("needle_long")
 # The `cpu` variant's method, at the paper's sizes.
 _PAPER = (
     fields("model", encoder="one_pass", short_convolution=True)

@@ -8,6 +8,7 @@ from study import Row, Study, finished, launch, over_seeds
 
 _DYNAMICS, _UNIFORMITY = "smt.dynamics_weight", "smt.uniformity_weight"
 _METRICS = ("test/loss", "test/teacher_loss", "test/memory_variance", "L_unif")
+_OFF = 1e-12  # At 0, L_unif would not be computed.
 
 
 def final_uniformity(trial: Row) -> float:
@@ -17,7 +18,9 @@ def final_uniformity(trial: Row) -> float:
 
 def grid(study: Study, data: str) -> None:
     dynamics = study.choose(smoke=[0.1], cpu=[0.01, 0.1, 10.0], paper=[0.01, 0.1, 1.0, 10.0])
-    uniformity = study.choose(smoke=[0.001], cpu=[0.0, 0.001, 0.1], paper=[0.0, 0.001, 0.003, 0.1])
+    uniformity = study.choose(
+        smoke=[0.001], cpu=[_OFF, 0.001, 0.1], paper=[_OFF, 0.001, 0.003, 0.1]
+    )
     over = {_DYNAMICS: dynamics, _UNIFORMITY: uniformity}
     found = study.sweep(data, config_of(data), natural(study, data), over=over)
     for trial in finished(found):

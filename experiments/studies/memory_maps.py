@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from matplotlib.collections import LineCollection
 from scipy.cluster.hierarchy import fclusterdata
-from smt_trials import SMOKE
+from smt_trials import SMOKE, config_of
 from study import Row, Study, finished, launch
 
 import srwm_smt
@@ -53,7 +53,7 @@ def run(study: Study) -> None:
     rows = []
     for task in ["copy"] if study.size == "smoke" else _TASKS:
         base = study.choose(smoke=SMOKE, cpu=_CPU, paper={}) | _TASKS[task]
-        found = study.sweep(task, f"smt/{task}", base | {"model.bottleneck": 2})
+        found = study.sweep(task, config_of(task), base | {"model.bottleneck": 2})
         rows += [draw(study, task, trial) for trial in finished(found)]
     study.table("memory_maps", rows)
 

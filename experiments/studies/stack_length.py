@@ -4,7 +4,7 @@ The teacher either sees the whole sequence, or keeps the window that it was trai
 """
 
 import numpy as np
-from smt_trials import SMOKE
+from smt_trials import SMOKE, config_of
 from study import Row, Study, finished, launch, over_seeds
 
 import srwm_smt
@@ -25,7 +25,7 @@ def losses(trial: Row, length: int, trained: int, sequences: int) -> Row:
 def run(study: Study) -> None:
     trained, sequences = study.choose(smoke=(8, 16), cpu=(16, 256), paper=(64, 1024))
     base = (SMOKE if study.size == "smoke" else {}) | {"task.length": trained}
-    trials = finished(study.sweep("stack", "smt/stack", base))
+    trials = finished(study.sweep("stack", config_of("stack"), base))
     lengths = [trained * times for times in ((2,) if study.size == "smoke" else (1, 2, 8))]
     found = {x: [losses(trial, x, trained, sequences) for trial in trials] for x in lengths}
 

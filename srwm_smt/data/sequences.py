@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -33,6 +34,23 @@ class Sequences(NamedTuple):
             The batch at those positions.
         """
         return Sequences(*(field[:, positions] for field in self))
+
+    def at_targets(self, x: Any, count: int, noise: Any = 0.0) -> tuple[Any, "Sequences"]:
+        """Keeps `count` steps of each sequence, those with a target first, to spare a readout.
+
+        Args:
+            x: [B, T, ...], such as memories.
+            count: the steps to keep. 0 keeps all.
+            noise: [B, T] from 0 to 1, which chooses among more targets than that.
+
+        Returns:
+            `x` and the batch at those steps, in no particular order.
+        """
+        if not 0 < count < self.target_mask.shape[1]:
+            return x, self
+        steps = jax.lax.top_k(2.0 * self.target_mask + noise, count)[1]
+        x, *fields = (jax.vmap(lambda row, at: row[at])(y, steps) for y in (x, *self))
+        return x, Sequences(*fields)
 
     def padded(self, length: int) -> "Sequences":
         """Pads every field on the right with zeros, so that the new steps are masked.

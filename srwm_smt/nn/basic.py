@@ -1,5 +1,6 @@
 """Small layers, initialised as in both papers."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,20 @@ from jax.typing import DTypeLike
 
 from srwm_smt.ops.sharding import first_example
 
+_LEAST_DRAW = 1 << 16
 
-def uniform_init(fan_in: int) -> Callable[..., jax.Array]:
+
+def uniform_init(fan_in: float) -> Callable[..., jax.Array]:
     """The initialiser that is uniform in ±1/√fan_in."""
     bound = fan_in**-0.5
-    return lambda key, shape, dtype: jax.random.uniform(key, shape, dtype, -bound, bound)
+
+    def draw(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+        # Each size of draw takes a third of a second to compile, so small arrays share one.
+        size = math.prod(shape)
+        drawn = jax.random.uniform(key, (max(size, _LEAST_DRAW),), dtype, -bound, bound)
+        return drawn[:size].reshape(shape)
+
+    return draw
 
 
 def linear(

@@ -79,6 +79,8 @@ class Block(nnx.Module):
         `visible` is bool and broadcasts to [B, Q, L].
         """
         normed, positions = self.attention_norm(h), np.arange(h.shape[1])
+        if h.shape[1] == 1:  # A lone token attends to itself, whatever its query and key.
+            return self._add(h, self.out(self.value(normed)), key)
         q = self.queries(normed[:, keep], positions[keep])
         k = self._keys(normed, positions)
         weights = self.value.kernel[...], self.out.kernel[...]

@@ -49,6 +49,7 @@ def validation(logs: Sequence[Log]) -> Iterator[Chart]:
         looks = {
             f"valid/{name}": ("-", "deployed model"),
             f"valid/teacher_{name}": ("--", "teacher"),
+            f"valid/trivial_{name}": (":", "trivial baseline"),
             f"valid/nearest_mean_{name}": (":", "nearest class mean"),
             f"valid/nearest_neighbor_{name}": ("-.", "nearest neighbour"),
         }

@@ -12,13 +12,15 @@ from srwm_smt.config import flatten
 from srwm_smt.errors import InputError, summary
 from srwm_smt.fields import FREE, Common, marked
 from srwm_smt.reports import charts, fewshot, plots, rl
-from srwm_smt.run_folder import RunFolder
+from srwm_smt.run_folder import NO_BETTER, RunFolder
 from srwm_smt.storage import PathLike, absolute, as_path, check_replaceable, write_whole
 
 _START = rb"\s*<!doctype html>.{0,300}default-src 'none'; img-src data:"
 _HEADLINE = (
     "test/loss",
+    "test/trivial_loss",
     "test/accuracy",
+    "test/trivial_accuracy",
     "test/accuracy_ci95",
     "test/nearest_mean_accuracy",
     "test/nearest_neighbor_accuracy",
@@ -30,6 +32,7 @@ _HEADLINE = (
     "baseline/seasonal/mse",
     "baseline/linear/mse",
     "test/squared_error",
+    "test/trivial_squared_error",
     "test/last_value_squared_error",
     "test/score",
     "train/score",
@@ -77,6 +80,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
     logs = [folder.read_metrics() for folder in folders]
     analyses = [folder.read("analysis.json") or {} for folder in folders]
     samples = [folder.read("samples.json") or [] for folder in folders]
+    diagnoses = [folder.read("diagnosis.json") or [] for folder in folders]
     names = [absolute(folder.path).name for folder in folders]
     runs = [
         {
@@ -84,7 +88,8 @@ def _render(folders: Sequence[RunFolder]) -> str:
             "colour": plots.colour(i),
             "finished": results[i].get("finished", False),
             "samples": samples[i],
-            "diagnosis": folder.read("diagnosis.json") or [],
+            "diagnosis": diagnoses[i],
+            "is_trivial": any(line.startswith(NO_BETTER) for line in diagnoses[i][:1]),
             "continuations": list(charts.continuations(i, samples[i])),
             "episode": analyses[i].get("episode", {}).get("steps", []),
             "animations": analyses[i].get("animations", {}),
@@ -97,6 +102,7 @@ def _render(folders: Sequence[RunFolder]) -> str:
         title=", ".join(str(run["name"]) for run in runs),
         runs=runs,
         headline={name: metrics.pop(name) for name in _HEADLINE if name in metrics},
+        phases=_after_phases(results, metrics),
         metrics=metrics,
         groups=_over_seeds(runs, settings, results),
         validation=list(charts.validation(logs)),
@@ -110,6 +116,14 @@ def _render(folders: Sequence[RunFolder]) -> str:
         differences={name: row for name, row in fields.items() if len(set(row)) > 1},
         settings=fields,
     )
+
+
+def _after_phases(
+    results: Sequence[dict[str, Any]], metrics: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """The rows of `metrics` that were taken at the end of a phase, in the order of training."""
+    names = dict.fromkeys(name for found in results for name in found if name.startswith("after/"))
+    return {name: metrics[name] for name in names}
 
 
 def _over_seeds(

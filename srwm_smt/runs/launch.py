@@ -18,8 +18,9 @@ from srwm_smt.runs import advice, contents, methods, rehearsal, resuming, saved
 from srwm_smt.runs.preparing import prepare
 from srwm_smt.runs.run import Run
 from srwm_smt.storage import PathLike
-from srwm_smt.training import hosts, loop, memory, parameters
+from srwm_smt.training import checkpoints, hosts, loop, memory, parameters
 from srwm_smt.training.additions import Additions, ExtraLoss, ExtraMetrics, Optimizer
+from srwm_smt.training.checkpoints import Progress
 from srwm_smt.training.experiment import Experiment
 
 
@@ -80,7 +81,8 @@ def train(
         rehearsal.announce_devices()
         started = time.monotonic()
         experiment.check_kernels()  # First, since a trace would keep a kernel that fails.
-        rehearsed = rehearsal.Rehearsal(experiment, phases, max(folder.saved_steps(), default=0))
+        progress = checkpoints.read_progress(folder) if folder.saved_steps() else Progress()
+        rehearsed = rehearsal.Rehearsal(experiment, phases, progress)
         params = experiment.initial_params
         if not folder.saved_steps():
             params = experiment.starting_params(
@@ -155,7 +157,7 @@ def _finish(
     results = run._results(test_metrics)
     run._found = run._found._replace(results=results)
     files = experiment.report_files(run._params, test_metrics) | {"results.json": results}
-    diagnosis, changes = experiment.diagnosis(results)
+    diagnosis, changes = experiment.diagnosis(results, run._validations)
     if changes and results["finished"]:
         resumes = changes.keys() == {f"{run._progress.phase}.steps"}
         diagnosis.append(f"Try: {call.again(changes, resumes=resumes)}")

@@ -36,7 +36,7 @@ def prepare(
     if config.get("init_from") and not began:
         inheriting.from_weights(config, saved.read_record(config.init_from).config)
     if data is None:
-        methods.kind(config).locate(config, data_dir)
+        methods.kind(config).locate(config, data_dir, not began)
     config, data = own_data.complete(config, data, began)
     if began:
         resuming.keep_schedules(folder, began, config)

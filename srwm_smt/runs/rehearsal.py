@@ -1,7 +1,6 @@
 """Everything that a launch will compute, traced and checked before the first step."""
 
 import contextlib
-import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +9,7 @@ import jax
 
 from srwm_smt.allocator import release_freed_memory
 from srwm_smt.training import costs, hosts, memory
+from srwm_smt.training.checkpoints import Progress
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
 from srwm_smt.training.programs import Program
@@ -17,16 +17,17 @@ from srwm_smt.training.step import Phase, TracedStep, traced_step
 
 
 class Rehearsal:
-    """Traces the phases that are left after `done` steps, the evaluation and the sampler.
+    """Traces the phases that are left after some `progress`, the evaluation and the sampler.
 
     It refuses a run that clearly cannot fit, and raises any error in the data or the model.
     """
 
-    def __init__(self, experiment: Experiment, phases: Sequence[Phase], done: int) -> None:
+    def __init__(self, experiment: Experiment, phases: Sequence[Phase], progress: Progress) -> None:
         self._config, self._steps = experiment.config, dict[str, TracedStep]()
         self.programs: list[Program] = []
-        for phase, end in zip(phases, itertools.accumulate(x.steps for x in phases), strict=True):
-            if phase.steps and end > done:
+        ends = progress.ends({phase.name: phase.steps for phase in phases})
+        for phase in phases:
+            if phase.steps and ends[phase.name] > progress.step:
                 fields = experiment.size_fields(phase.name)
                 with memory.explained(self._config, fields):
                     step = self.step_of(phase, experiment.initial_params)

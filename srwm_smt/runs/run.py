@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from ml_collections import ConfigDict
 from PIL import Image
 
@@ -20,9 +21,11 @@ from srwm_smt.fewshot.classify import Classification, classify
 from srwm_smt.fewshot.experiment import FewShotExperiment
 from srwm_smt.run_folder import Record
 from srwm_smt.runs import contents, methods, own_data, saved
+from srwm_smt.smt import portable
 from srwm_smt.smt.experiment import SMTExperiment
+from srwm_smt.smt.model import build_model
 from srwm_smt.smt.teacher import Teacher
-from srwm_smt.storage import PathLike
+from srwm_smt.storage import PathLike, as_path
 from srwm_smt.tasks.task import Deployed, Prediction, Task
 from srwm_smt.training import mesh, parameters
 from srwm_smt.training.experiment import Experiment
@@ -115,6 +118,28 @@ class Run:
             self._calibrate()
         saved.export(path, self._experiment, self._found)
 
+    def functions(self) -> portable.Functions:
+        """An SMT run's RNN as `params`, and `initial_state` and `step` as pure functions of them.
+
+        Returns:
+            Those three. `step` takes and gives values in the units of your data.
+        """
+        return portable.functions(self.model, self._needs(SMTExperiment, "give functions").task)
+
+    def export_jax(self, folder: PathLike) -> None:
+        """Writes an SMT run's RNN, with its weights and scaling, through `jax.export`.
+
+        The files initial_state.jax, inputs [B, ...] → state, and step.jax, (inputs, state) →
+        (outputs, state), take any B and run without this library. A state is a list of arrays.
+
+        Args:
+            folder: local or gs://.
+        """
+        task = self._needs(SMTExperiment, "be exported as JAX functions").task
+        plain = configs.copied(self.config, {"core.implementation": "scan"})
+        _, model = parameters.split(build_model(plain, task, nnx.Rngs(0)))
+        portable.export(as_path(folder), model(mesh.on_one_device(self._params)).rnn, task)
+
     def evaluate(self) -> dict[str, Any]:
         """Evaluates the deployed model again. It warns if the data has changed since training.
 
@@ -132,9 +157,10 @@ class Run:
 
     def _results(self, test: dict[str, Any]) -> dict[str, Any]:
         progress, phases = self._progress, methods.phase_names(self.config)
+        ends = progress.ends({name: self.config[name].steps for name in phases})
         results = {
             "step": progress.step,
-            "finished": progress.step == sum(self.config[name].steps for name in phases),
+            "finished": progress.step == ends[phases[-1]],
             "deployed_step": progress.deployed_step,
             "train_seconds": round(progress.seconds, 1),
             "parameters": parameters.count(self.model),
@@ -144,7 +170,16 @@ class Run:
             for name, x in metrics.items():
                 if not isinstance(x, list):
                     results[name if name.startswith("baseline/") else f"{split}/{name}"] = x
+        for phase, metrics in self._validations.items() if len(phases) > 1 else ():
+            shown = (name for name in ("loss", "accuracy", "squared_error") if name in metrics)
+            results |= {f"after/{phase}/{name}": metrics[name] for name in shown}
         return results
+
+    @property
+    def _validations(self) -> dict[str, dict[str, float]]:
+        """The last of each phase, in the phases' order."""
+        found = self._progress.validations
+        return {name: found[name] for name in methods.phase_names(self.config) if name in found}
 
     def predict(self, inputs: Any, *, coverage: float = 0.9) -> Prediction:
         """An SMT run's predictions, in the units of your data.

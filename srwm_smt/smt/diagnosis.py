@@ -1,4 +1,4 @@
-"""Says which stage between the teacher and the deployed RNN lost accuracy, and what to change."""
+"""Sets a run beside the trivial baseline, and says where it lost accuracy and what to change."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,23 +7,95 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
+from srwm_smt.run_folder import NO_BETTER
+from srwm_smt.tasks import trivial
+
+Metrics = Mapping[str, float]
+Diagnosis = tuple[list[str], dict[str, Any]]
+
 # Each stage's metrics differ from those before it in that one part. See `evaluation.batch_sums`.
 _STAGES = {
-    "teacher": "valid/teacher_decoder_",
-    "one-step update": "valid/one_step_",
-    "drift": "valid/rollout_",
-    "readout": "valid/",
+    "teacher": "teacher_decoder_",
+    "one-step update": "one_step_",
+    "drift": "rollout_",
+    "readout": "",
 }
 _NEGLIGIBLE = 0.01
+_AT_CHANCE = 0.98
+"""Of the trivial baseline's error."""
+_COLLAPSED = 1e-3
+"""Of the memories' variance, which is at most 1."""
 
 
-def diagnose(results: Mapping[str, Any], config: ConfigDict) -> tuple[list[str], dict[str, Any]]:
-    """Sentences on a run with a teacher: the metric at each stage, then advice, worst first.
+def diagnose(
+    results: Mapping[str, Any], validations: Mapping[str, Metrics], config: ConfigDict
+) -> Diagnosis:
+    """Sentences on a run, and the overrides that follow their first advice.
 
-    With them come the overrides that follow the first advice.
+    `validations` has the last validation of each phase, in order.
     """
-    metric = "accuracy" if "valid/accuracy" in results else "squared_error"
-    values = {stage: results[x + metric] for stage, x in _STAGES.items() if x + metric in results}
+    test, valid = (_of_split(results, split) for split in ("test/", "valid/"))
+    metric = "accuracy" if "accuracy" in valid else "squared_error"
+    sentences = [_against_trivial(test, metric)]
+    if len(validations) > 1:
+        chain = ", ".join(f"{phase} {x[metric]:.4g}" for phase, x in validations.items())
+        sentences.append(f"The RNN's validation {metric} after each phase: {chain}.")
+    ended_in_bptt = [*validations][-1:] == ["bptt"]
+    # BPTT moves the RNN away from the teacher's memories, so the stages are judged before it.
+    taught = [x for x in validations.values() if "drift" in x] if ended_in_bptt else [valid]
+    advice, changes = list[str](), dict[str, Any]()
+    if taught and "drift" in taught[-1]:
+        advice, changes = _of_teaching(taught[-1], metric, config)
+    if ended_in_bptt and not (changes and trivial.share_left(valid) > _AT_CHANCE):
+        more, changes = _of_bptt(results, valid, config)
+        advice = [x for x in advice if " costs " not in x] + more
+    return sentences + advice, changes
+
+
+def _of_split(results: Mapping[str, Any], prefix: str) -> dict[str, float]:
+    return {name.removeprefix(prefix): x for name, x in results.items() if name.startswith(prefix)}
+
+
+def _against_trivial(test: Metrics, metric: str) -> str:
+    guess = "the commonest class" if metric == "accuracy" else "the mean"
+    figures = (
+        f"Test {metric} is {test[metric]:.4g}, against {test[f'trivial_{metric}']:.4g} for "
+        f"{guess}, or the last input where that does better."
+    )
+    is_beaten = trivial.share_left(test) < _AT_CHANCE
+    return figures if is_beaten else f"{NO_BETTER} {figures}"
+
+
+def _of_bptt(results: Mapping[str, Any], valid: Metrics, config: ConfigDict) -> Diagnosis:
+    if trivial.share_left(valid) < _NEGLIGIBLE:
+        return [], {}
+    if results["step"] - results["deployed_step"] > config.bptt.steps / 3:
+        return ["Validation was best long before the end, so more steps would not help."], {}
+    more = "BPTT was still learning: unless the rest is noise, raise bptt.steps or model.width."
+    return [more], {"bptt.steps": 2 * config.bptt.steps}
+
+
+def _of_teaching(valid: Metrics, metric: str, config: ConfigDict) -> Diagnosis:
+    """The metric at each stage, then advice, worst first."""
+    values = {stage: valid[x + metric] for stage, x in _STAGES.items() if x + metric in valid}
+    chain = ", ".join(f"{stage} {x:.3f}" for stage, x in values.items())
+    sentences = [f"Validation {metric} after each stage: {chain}."]
+    retrain = {"smt.retrain": True} if config.init_from or config.teacher_from else {}
+    if valid["memory_variance"] < _COLLAPSED:
+        sentences.append(
+            f"The teacher's memories have collapsed: their variance is "
+            f"{valid['memory_variance']:.2g}. Lower smt.dynamics_weight, or raise "
+            "smt.uniformity_weight."
+        )
+        weight = max(10 * config.smt.uniformity_weight, 0.01)
+        return sentences, {"smt.uniformity_weight": float(f"{weight:.2g}")} | retrain
+    if trivial.share_left(valid, "teacher_decoder_") > _AT_CHANCE:
+        sentences.append(
+            "The teacher is at chance, so it had nothing to teach. Give it more steps."
+        )
+        phase = "pretrain" if config.pretrain.steps else "smt"
+        return sentences, {f"{phase}.steps": 4 * config[phase].steps or config.dmt.steps} | retrain
+
     errors = [1 - x if metric == "accuracy" else x for x in values.values()]
     # What a later stage wins back is not lost.
     lasting = [*itertools.accumulate(errors[::-1], min)][::-1]
@@ -34,25 +106,26 @@ def diagnose(results: Mapping[str, Any], config: ConfigDict) -> tuple[list[str],
         f"The {stage} costs {lost[stage]:.3g}. {_advice(stage, config, 'one-step update' in lost)}"
         for stage in worst
     ]
-    chain = ", ".join(f"{stage} {x:.3f}" for stage, x in values.items())
-    sentences = [
-        f"Validation {metric} after each stage: {chain}.",
-        *(advice or ["No stage loses much."]),
-    ]
-    return sentences, _first_try(worst[0], config) if worst else {}
+    changes = _first_try(worst[0], config) if worst else {}
+    retrain = retrain if any(name.startswith("smt.") for name in changes) else {}
+    return sentences + (advice or ["No stage loses much."]), changes | retrain
+
+
+def _has_short_future(config: ConfigDict) -> bool:
+    """A recurrent encoder carries what it will need, whether or not the decoder asks for it yet."""
+    longest = min(config.task.length, config.model.context)
+    return config.model.encoder != "recurrent" and config.smt.future < longest
 
 
 def _first_try(stage: str, config: ConfigDict) -> dict[str, Any]:
     """The overrides that follow a stage's advice."""
-    longest, changes = min(config.task.length, config.model.context), dict[str, Any]()
     if stage == "readout":
         return {"dmt.learning_rate": float(f"{config.dmt.learning_rate / 3:.2g}")}
-    if stage != "teacher" and config.smt.future < longest:
-        changes = {"smt.future": min(4 * config.smt.future, longest)}
-    elif stage == "drift":
+    if stage != "teacher" and _has_short_future(config):
+        return {"smt.future": min(4 * config.smt.future, config.task.length, config.model.context)}
+    if stage == "drift":
         return {"dmt.steps": 2 * config.dmt.steps or config.smt.steps // 4}
-    changes = changes or {"smt.steps": 2 * config.smt.steps or config.dmt.steps}
-    return changes | ({"smt.retrain": True} if config.init_from or config.teacher_from else {})
+    return {"smt.steps": 2 * config.smt.steps or config.dmt.steps}
 
 
 def _advice(stage: str, config: ConfigDict, has_updater: bool) -> str:
@@ -62,7 +135,7 @@ def _advice(stage: str, config: ConfigDict, has_updater: bool) -> str:
         f"for the RNN to go on from: raise smt.future ({future}) to the task's longest delay. "
         "If that does not help, try"
     )
-    first = short_future if future < min(length, context) else "Try"
+    first = short_future if _has_short_future(config) else "Try"
     sizes = "model.width or model.context" if context < length else "or model.width"
     capacity = "smt.dynamics_weight" if has_updater else "core.width"
     return {

@@ -10,17 +10,22 @@ import numpy as np
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.smt.heads import scores_of
 from srwm_smt.smt.losses import squared_error
-from srwm_smt.smt.networks import MemoryCore, Model
+from srwm_smt.smt.networks import MemoryCore, Model, ReadCore
 from srwm_smt.training import mesh
 
 Sums = dict[str, Any]
 
 
-def batch_sums(model: Model, batch: Sequences, whole_sequences: bool = False) -> Sums:
-    """The sums over one batch of whole sequences [B, T] from which `evaluate` forms means."""
+def batch_sums(
+    model: Model, batch: Sequences, whole_sequences: bool = False, most_targets: int = 0
+) -> Sums:
+    """The sums over one batch of whole sequences [B, T] from which `evaluate` forms means.
+
+    No sequence may have more than `most_targets`, unless that is 0.
+    """
     rnn, teacher, x = model.rnn, model.teacher, model.rnn.embed(batch.inputs)
 
-    def score(head: Any, features: jax.Array, part: Sequences = batch) -> Sums:
+    def score(head: Any, features: jax.Array, part: Sequences) -> Sums:
         """The sum and the count of each metric."""
         scores, asked = scores_of(head, features, part.targets), part.target_mask
         pairs = {name: (x, asked) for name, x in scores.items()}
@@ -29,9 +34,14 @@ def batch_sums(model: Model, batch: Sequences, whole_sequences: bool = False) ->
             pairs["accuracy"] = scores["accuracy"].min(1, initial=1, where=asked), asked.any(1)
         return {name: jnp.stack([x.sum(where=m), m.sum()]) for name, (x, m) in pairs.items()}
 
-    def score_each(head: Any, read: Callable[[jax.Array], jax.Array], memories: Sums) -> Sums:
+    def score_each(
+        head: Any, read: Callable[[jax.Array], jax.Array], memories: Sums, part: Sequences = batch
+    ) -> Sums:
         """One after another, so that `read` is compiled once."""
-        sums = jax.lax.map(lambda m: score(head, read(m)), jnp.stack([*memories.values()]))
+        kept, parts = zip(
+            *(part.at_targets(m, most_targets) for m in memories.values()), strict=True
+        )
+        sums = jax.lax.map(lambda m: score(head, read(m), parts[0]), jnp.stack(kept))
         return {name: {k: x[i] for k, x in sums.items()} for i, name in enumerate(memories)}
 
     def before(memories: jax.Array) -> jax.Array:
@@ -40,23 +50,25 @@ def batch_sums(model: Model, batch: Sequences, whole_sequences: bool = False) ->
     def decoded(memories: jax.Array) -> jax.Array:
         return teacher._decoded(memories)[..., 0, :]
 
-    if teacher is None:
-        return {"scores": {"": score(rnn.head, rnn.core(x)[0])}}
+    if not isinstance(rnn.core, ReadCore):
+        return {"scores": score_each(rnn.head, lambda h: h, {"": rnn.core(x)[0]})}
 
     has_updater, state = isinstance(rnn.core, MemoryCore), rnn.core.initial_state(len(x))
     memories, _ = rnn.core.memories(x, state)
+    if teacher is None:
+        return {"scores": score_each(rnn.head, rnn.core.read_rollout, {"": memories})}
     labels = teacher.encode(batch.inputs, batch.input_mask)
     stages = {"teacher_decoder_": labels, "rollout_": memories}
     pairs = {"error": (memories, labels), "label_squares": (labels, 0)}
     scores = score_each(rnn.head, rnn.core.read, {"": memories, "teacher_": labels})
-    if has_updater:
+    if isinstance(rnn.core, MemoryCore):
         stepped = stages["one_step_"] = rnn.core.update(before(labels), x)
         pairs |= {"one_step_error": (stepped, labels), "carried": (memories, stepped)}
         pairs["inherited"] = before(memories), before(labels)
     if has_updater and teacher.context < x.shape[1]:
         primed, _ = rnn.core.memories(x[:, teacher.context :], labels[:, teacher.context - 1])
         later = batch.take(slice(teacher.context, None))
-        scores["primed_"] = score(rnn.head, rnn.core.read(primed), later)
+        scores |= score_each(rnn.head, rnn.core.read, {"primed_": primed}, later)
 
     real = batch.input_mask
     drift = {name: squared_error(*pair).sum(0, where=real) for name, pair in pairs.items()}

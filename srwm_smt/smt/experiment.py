@@ -16,18 +16,18 @@ from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.run_folder import INTERVALS_FILE
-from srwm_smt.smt import diagnosis, evaluation, intervals, networks, phases
+from srwm_smt.smt import diagnosis, evaluation, intervals, networks
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.model import build_model
-from srwm_smt.smt.phases import MEMORY_CORE
+from srwm_smt.smt.phases import MEMORY_CORE, PHASES, Phase
 from srwm_smt.smt.settings import phase_names
-from srwm_smt.tasks import given
+from srwm_smt.tasks import given, trivial
 from srwm_smt.tasks.kinds import Ids, Reals
-from srwm_smt.tasks.task import Context, Deployed
+from srwm_smt.tasks.task import Context, Deployed, Fresh
 from srwm_smt.training import hosts, mesh, optimizers, programs
 from srwm_smt.training.experiment import Experiment
 from srwm_smt.training.parameters import Params
-from srwm_smt.training.step import Phase
+from srwm_smt.training.step import Phase as LoopPhase
 
 _CALIBRATION_SEQUENCES = 2048
 
@@ -42,9 +42,10 @@ class SMTExperiment(Experiment):
             return None
         if config.task.name != given.NAME:
             with config.unlocked():
-                for name in set(config.task) - {"length", "as_given"}:
+                for name in set(config.task) - {"length", "as_given", "most_targets"}:
                     del config.task[name]
-                config.task.update(given.Data().model_dump() | {**config.task, "name": given.NAME})
+                own = {**config.task, "name": given.NAME, "most_targets": 0}
+                config.task.update(given.Data().model_dump() | own)
         return data
 
     @staticmethod
@@ -54,8 +55,11 @@ class SMTExperiment(Experiment):
         return found
 
     @staticmethod
-    def locate(config: ConfigDict, data_dir: Path) -> None:
-        config.task.update(tasks.fields_of(config.task).located(data_dir))
+    def locate(config: ConfigDict, data_dir: Path, is_new: bool) -> None:
+        fields = tasks.fields_of(config.task)
+        config.task.update(fields.located(data_dir))
+        if is_new and isinstance(fields, Fresh) and "most_targets" in config.task:
+            config.task.update(fields.counted(data_dir))
 
     @staticmethod
     def check_source(config: ConfigDict, trained: Mapping[str, Any], source: str) -> None:
@@ -74,8 +78,9 @@ class SMTExperiment(Experiment):
         self.task = self._fields.build(Context(data_dir, data, kept))
         super().__init__(config, lambda: build_model(config, self.task, nnx.Rngs(config.seed)))
         self.kept = self.task.kept
-        self._batch_sums = mesh.summed(
-            lambda p, batch: evaluation.batch_sums(self.model(p), batch, self.task.whole_sequences)
+        self._batch_sums = mesh.summed(lambda p, batch: self._sums(self.model(p), batch))
+        self._rnn_sums = mesh.summed(
+            lambda p, batch: self._sums(networks.Model(self.model(p).rnn, None), batch)
         )
         self._generate = jax.jit(
             lambda params, *args, **sizes: generate(self.model(params).rnn, *args, **sizes),
@@ -105,8 +110,29 @@ class SMTExperiment(Experiment):
         """The sequences of "valid" or "test" that are scored."""
         return self.task.held_out(split, self.config.eval[f"{split}_sequences"])
 
-    def phases(self) -> list[Phase]:
-        return [self._phase(name) for name in self.config.phases or phase_names(self.config)]
+    def _sums(self, model: networks.Model, batch: Sequences) -> evaluation.Sums:
+        most = max(self.held_out(split).target_mask.sum(1).max() for split in self.splits)
+        return evaluation.batch_sums(model, batch, self.task.whole_sequences, int(most))
+
+    @property
+    def _phase_names(self) -> list[str]:
+        return list(self.config.phases or phase_names(self.config))
+
+    @property
+    def _outgrows_teacher(self) -> bool:
+        """Whether BPTT follows a teacher, whose metrics its validations then leave out."""
+        return self.config.method == "smt" and "bptt" in self._phase_names
+
+    def phases(self) -> list[LoopPhase]:
+        found, selected_by = [], None
+        for name in self._phase_names:
+            phase = PHASES.build(name, {**self.config[name], "config": self.config})
+            if not isinstance(phase, Phase):
+                raise InputError(f"The factory of the phase {name!r} must return an smt.Phase.")
+            competes = self.config.eval.across_phases and selected_by == (phase.select or "")
+            found.append(self._phase(name, phase, competes))
+            selected_by = phase.select if self.config[name].steps else selected_by
+        return found
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:
         """`teacher_from` replaces the teacher alone, so that cores can share one."""
@@ -115,17 +141,17 @@ class SMTExperiment(Experiment):
             # A class's first weights follow from its place in the data, and not from its name.
             places = np.argsort(self.task.class_order)
             params = params | {k: x[..., places] for k, x in params.items() if "/head/" in k}
+        is_new = isinstance(self.task.inputs, Ids) and not self.config.init_from
+        if is_new and self.config.model.standardize_ids:
+            params = networks.standardize_ids(params, self.held_out("valid"))
         if not self.config.teacher_from:
             return params
         teacher = {name: x for name, x in params.items() if name.startswith("teacher/")}
         return networks.tie_readout(params | read(self.config.teacher_from, teacher))
 
-    def _phase(self, name: str) -> Phase:
+    def _phase(self, name: str, phase: Phase, competes: bool) -> LoopPhase:
         """The loop's form of a registered phase."""
         section, length = self.config[name], self.config.task.length
-        phase = phases.PHASES.build(name, {**section, "config": self.config})
-        if not isinstance(phase, phases.Phase):
-            raise InputError(f"The factory of the phase {name!r} must return an smt.Phase.")
         trained, paths = (
             tuple(f"{x}/" for x in phase.trains),
             [f"{x}/" for x in self.initial_params],
@@ -148,6 +174,11 @@ class SMTExperiment(Experiment):
                 raise unknown_name(f"metric for {name} to select by", phase.select, metrics)
             return metrics[phase.select]
 
+        def is_done(metrics: dict[str, Any]) -> bool:
+            errors = (error(metrics) for error in (trivial.share_left, phase.error) if error)
+            return bool(section.enough) and min(errors) < section.enough
+
+        alone = functools.partial(self._evaluate, self._rnn_sums, split="valid")
         return self.configured_phase(
             name,
             functools.partial(optimizers.OPTIMIZERS[section.optimizer], b2=0.95, eps=1e-8),
@@ -156,6 +187,9 @@ class SMTExperiment(Experiment):
             trains=lambda path: f"{path}/".startswith(trained) and not path.startswith(tied),
             after_update=networks.tie_readout if tied else dict,
             criterion=selected if phase.select else None,
+            competes=competes,
+            is_done=is_done,
+            validate=alone if name == "bptt" and self._outgrows_teacher else None,
             prefetch=not self.task.is_ordered,
         )
 
@@ -191,6 +225,8 @@ class SMTExperiment(Experiment):
         for split in self.splits:
             batch = mesh.batch_shapes(self.held_out(split), size)
             yield programs.trace("The evaluation", fields, self._batch_sums, params, batch)
+            if split == "valid" and self._outgrows_teacher:
+                yield programs.trace("The evaluation", fields, self._rnn_sums, params, batch)
         if isinstance(self.task.targets, Reals):
             yield programs.trace("Predicting", fields, self._every, params, batch.inputs)
 
@@ -210,14 +246,20 @@ class SMTExperiment(Experiment):
     def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         return {"samples.json": self.task.for_report(self.on_arrays(params))}
 
-    def diagnosis(self, results: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-        return diagnosis.diagnose(results, self.config) if self.config.method == "smt" else ([], {})
+    def diagnosis(
+        self, results: dict[str, Any], validations: Mapping[str, Mapping[str, float]]
+    ) -> diagnosis.Diagnosis:
+        return diagnosis.diagnose(results, validations, self.config)
 
     def evaluate(self, params: Params, split: str) -> dict[str, Any]:
         """Metrics on "valid" or "test". "loss" and "accuracy" are the deployed RNN's."""
-        batch_size = mesh.rounded_up(self.config.eval.batch_size)
-        sums_of = functools.partial(self._batch_sums, params)
-        metrics = evaluation.evaluate(sums_of, self.held_out(split), batch_size)
+        return self._evaluate(self._batch_sums, params, split)
+
+    def _evaluate(self, sums: Callable[..., Any], params: Params, split: str) -> dict[str, Any]:
+        batch_size, sequences = mesh.rounded_up(self.config.eval.batch_size), self.held_out(split)
+        metrics = evaluation.evaluate(functools.partial(sums, params), sequences, batch_size)
+        is_next, is_whole = self.task.targets_per == "next", self.task.whole_sequences
+        metrics |= trivial.scores(sequences, is_next=is_next, whole_sequences=is_whole)
         model, count = self._on_every_device(params), self.config.eval[f"{split}_sequences"]
         metrics |= self.task.metrics(model, split, count, metrics["loss"])
         if self._calibration:

@@ -1,6 +1,7 @@
 """Builds the networks that a config names, for a task."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -26,9 +27,8 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     sizes, dtype = config.model, jnp.dtype(config.dtype)
     width, memory_shape = sizes.width, (sizes.memory_tokens, sizes.width)
     shared = {"fused_attention": sizes.fused_attention, "dtype": dtype, "rngs": rngs}
-    transformer = functools.partial(
-        Transformer, width, heads=sizes.heads, head_size=sizes.head_size, **shared
-    )
+    block = {name: sizes[name] for name in ("heads", "head_size", "ff_width")}
+    transformer = functools.partial(Transformer, width, **block | shared)
     space = functools.partial(MemorySpace, memory_shape, sizes.bottleneck, rngs)
     core: nn.Core
     inner_width = outer_width = width
@@ -51,7 +51,8 @@ def build_model(config: ConfigDict, task: Task, rngs: nnx.Rngs) -> networks.Mode
     if config.method == "bptt":
         return networks.Model(rnn, None)
     # The teacher's arguments are named as the fields of `config.model`.
-    own = {name: x for name, x in sizes.items() if not name.startswith(("updater", "remat"))}
+    taken = inspect.signature(Teacher.__init__).parameters
+    own = {name: x for name, x in sizes.items() if name in taken}
     teacher = Teacher(None, embedding=embedding, head=head, **own | shared)
     return networks.Model(rnn, teacher)
 
@@ -63,6 +64,7 @@ def _updater(
     layers, shape = sizes.updater_layers, (sizes.memory_tokens, sizes.width)
     rival = nnx.eval_shape(lambda: transformer(layers=layers, causal=False, rngs=nnx.Rngs(0)))
     settings = {"memory_shape": shape, "layers": layers, "parameters": parameters.count(rival)}
+    settings |= {"hidden": sizes.ff_width or 4 * sizes.width, "context": sizes.context}
     settings |= {"transformer": transformer, "dtype": dtype, "rngs": rngs}
     updater = UPDATERS.build(sizes.updater, settings)
     m, x = (jax.ShapeDtypeStruct((3, *sides), jnp.float32) for sides in (shape, shape[1:]))

@@ -6,15 +6,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from srwm_smt import ops
+from srwm_smt.data.sequences import Sequences
 from srwm_smt.nn import Core
 from srwm_smt.nn.basic import linear
 from srwm_smt.nn.padding import zeroed
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.smt.heads import Head
 from srwm_smt.smt.teacher import MemorySpace, learned_tokens
+from srwm_smt.smt.updaters import GatedUpdater
 
 TIED = {
     "rnn/core/readout/": "teacher/decoder/",
@@ -87,13 +90,21 @@ class MemoryCore(ReadCore):
     def memories(
         self, inputs: jax.Array, state: Any = None, reset: Any = None, **options: Any
     ) -> tuple[jax.Array, jax.Array]:
+        state = self.initial_state(len(inputs)) if state is None else state
+        mask, truncate = options.get("mask"), options.get("truncate")
+        is_plain = reset is None and mask is None and not (self.remat or self.space.bottleneck)
+        # The gated cell scales its whole state, which for one token is all that `update` adds.
+        if is_plain and isinstance(self.updater, GatedUpdater) and self.space.shape[0] == 1:
+            memories = self.updater.unroll(state[:, 0], inputs, truncate)[:, :, None]
+            return memories, memories[:, -1]
         return ops.unroll(
             lambda memory, x: (self.update(memory, x),) * 2,
-            self.initial_state(len(inputs)) if state is None else state,
+            state,
             inputs,
             reset=reset,
             reset_state=self.empty_memory(),
-            mask=options.get("mask"),
+            mask=mask,
+            truncate=truncate,
             remat=self.remat,
         )
 
@@ -148,6 +159,18 @@ class Model(nnx.Module):
 
     def __init__(self, rnn: RNN, teacher: Any) -> None:
         self.rnn, self.teacher = rnn, teacher
+
+
+def standardize_ids(params: dict[str, jax.Array], sample: Sequences) -> dict[str, jax.Array]:
+    """A `Model`'s parameters, with each id's embedding scaled as a standardised one-hot code is.
+
+    The ids of `sample` keep a mean square of 1 between them, and the others stay as they are.
+    """
+    size = len(params["rnn/embed/embedding"])
+    counts = np.bincount(sample.inputs[sample.input_mask], minlength=size)
+    mean = counts[counts > 0].mean()
+    scales = np.sqrt(mean / np.where(counts, counts, mean), dtype=np.float32)[:, None]
+    return params | {k: x * scales for k, x in params.items() if k.endswith("embed/embedding")}
 
 
 def tie_readout(params: dict[str, jax.Array]) -> dict[str, jax.Array]:

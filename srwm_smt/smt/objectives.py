@@ -38,6 +38,7 @@ def smt_loss(
     dynamics_weight: float | None,
     uniformity_weight: float,
     far_splits: int = 0,
+    scored: int = 0,
     step_weight: float = 0.0,
     detach: bool = False,
     noise: float = 0.0,
@@ -46,7 +47,7 @@ def smt_loss(
 
     With `detach`, L_dyn does not reach the encoder. The updater reads m_t plus Gaussian `noise`
     of that deviation, and must still reach m_{t+1}. A weight of None trains the teacher alone.
-    `far_splits` and `step_weight` are as the config's fields of those names.
+    `far_splits`, `scored` and `step_weight` are as the config's fields of those names.
     """
     teacher, rnn, axis = model.teacher, model.rnn, sharding.batch_axis()
     times = context - 1 + np.arange(splits + 1)
@@ -54,7 +55,10 @@ def smt_loss(
     current, has_read = memories[:, :-1], batch.input_mask[:, times[:-1]]
 
     def decoded(memories: jax.Array, times: Any, future: int) -> Metrics:
-        return teacher.decoder_scores(memories, batch, future=future, times=times, axis_name=axis)
+        steps = batch
+        if future == 1 and scored:
+            (memories, steps), times = _at_targets(memories, batch.take(times), scored, key), None
+        return teacher.decoder_scores(memories, steps, future=future, times=times, axis_name=axis)
 
     near = 1 if far_splits else future
     decoder = decoded(current, times[:-1], near)
@@ -64,9 +68,10 @@ def smt_loss(
         drawn = ((np.arange(far_splits) + shift) * splits / far_splits).astype(int)
         far = decoded(current[:, drawn], context - 1 + drawn, future)
         decoder = jax.tree.map(lambda a, b: (a + b) / 2, decoder, far)
-    spread = losses.uniformity_loss(current, key, mask=has_read, axis_name=axis)
-    loss = decoder["loss"] + uniformity_weight * spread
-    metrics = {f"decoder_{name}": x for name, x in decoder.items()} | {"uniformity_loss": spread}
+    loss, metrics = decoder["loss"], {f"decoder_{name}": x for name, x in decoder.items()}
+    if uniformity_weight:
+        spread = losses.uniformity_loss(current, key, mask=has_read, axis_name=axis)
+        loss, metrics = loss + uniformity_weight * spread, metrics | {"uniformity_loss": spread}
     if dynamics_weight is None:
         return loss, metrics
 
@@ -100,6 +105,7 @@ def dmt_loss(
     label_every: int,
     truncate: int | None,
     dynamics_weight: float,
+    scored: int = 0,
 ) -> tuple[jax.Array, Metrics]:
     """λ `losses.rollout_loss` at every k-th step, plus the readout's loss at each.
 
@@ -112,18 +118,18 @@ def dmt_loss(
     padded = batch.padded(context + len(firsts) * span)
     stride = math.gcd(label_every, span if span < length else 0, rollout.block)
     teacher = jax.lax.stop_gradient(model.teacher)
-    first_memory, labels_at = _labels(teacher, padded, context, span, stride)
+    first_memory, labels_at = _labels(teacher, padded, context, firsts, span, stride)
 
-    scored = batch.take(slice(max(context - 1, 0), None))  # m_0 counts too, with no error.
-    label_count = _count(scored.input_mask[:, ::label_every])
-    target_count = _count(scored.target_mask)
+    counted = batch.take(slice(max(context - 1, 0), None))  # m_0 counts too, with no error.
+    label_count = _count(counted.input_mask[:, ::label_every])
+    target_count = _count(counted.target_mask)
 
     def start(rnn: RNN) -> Any:
         state = rnn.core.initial_state(len(batch.input_mask))
-        return where_rows(scored.input_mask[:, 0], first_memory, state) if context else state
+        return where_rows(counted.input_mask[:, 0], first_memory, state) if context else state
 
     def readout(rnn: RNN, memories: jax.Array, steps: Sequences) -> Metrics:
-        sums = _summed_scores(rnn, jax.lax.stop_gradient(memories), steps)
+        sums = _summed_scores(rnn, jax.lax.stop_gradient(memories), steps, scored, key)
         return {f"readout_{name}": x / target_count for name, x in sums.items()}
 
     def piece(rnn: RNN, state: Any, t: jax.Array, key: jax.Array) -> Any:
@@ -144,12 +150,18 @@ def dmt_loss(
     loss, metrics = rollouts.summed(piece, model.rnn, start, firsts, key)
     if not context:
         return loss, metrics
-    parts = sharding.total(readout(model.rnn, start(model.rnn)[:, None], scored.take(slice(1))))
+    parts = sharding.total(readout(model.rnn, start(model.rnn)[:, None], counted.take(slice(1))))
     return loss + parts["readout_loss"], {k: x + parts.get(k, 0) for k, x in metrics.items()}
 
 
 def bptt_loss(
-    model: Model, batch: Sequences, key: jax.Array, *, rollout: Rollout, truncate: int | None
+    model: Model,
+    batch: Sequences,
+    key: jax.Array,
+    *,
+    rollout: Rollout,
+    truncate: int | None,
+    scored: int = 0,
 ) -> tuple[jax.Array, Metrics]:
     """The task's loss from the initial state, with gradients cut every `truncate` steps."""
     size, length = batch.input_mask.shape
@@ -161,21 +173,21 @@ def bptt_loss(
         steps = padded.take(t + np.arange(span))
         x = rnn.embed(steps.inputs)
         memories, state = rollout(rnn.core, state, x, truncate=truncate, guess=None, key=key)
-        parts = {k: x / target_count for k, x in _summed_scores(rnn, memories, steps).items()}
+        sums = _summed_scores(rnn, memories, steps, scored, key)
+        parts = {k: x / target_count for k, x in sums.items()}
         return parts.pop("loss"), (state, parts)
 
     return rollouts.summed(piece, model.rnn, lambda rnn: rnn.initial_state(size), firsts, key)
 
 
 def _labels(
-    teacher: Teacher, batch: Sequences, context: int, span: int, stride: int
+    teacher: Teacher, batch: Sequences, context: int, firsts: np.ndarray, span: int, stride: int
 ) -> tuple[jax.Array, Callable[[jax.Array], jax.Array]]:
     """The teacher's m_0, and a piece's first step → its memories [B, span, K, D].
 
     Only those of each `stride`-th step and of the last are computed, and fill the steps before.
     """
     within = np.minimum(np.arange(stride, span + stride, stride), span)
-    firsts = np.arange(0, batch.input_mask.shape[1] - context, span)
     # The windowed teacher labels each piece as it comes, so that its memory use stays flat.
     ahead = np.append(0, (firsts[:, None] + within) if teacher.one_pass else firsts[:0])
     known = teacher.encode(batch.inputs, batch.input_mask, times=(context - 1 + ahead).clip(0))
@@ -193,11 +205,24 @@ def _labels(
     return known[:, 0], labels_at
 
 
-def _summed_scores(rnn: RNN, memories: jax.Array, steps: Sequences) -> Metrics:
+def _summed_scores(
+    rnn: RNN, memories: jax.Array, steps: Sequences, scored: int, key: jax.Array
+) -> Metrics:
     """Of the head's scores over the targets of `steps`, given what a rollout returned."""
+    memories, kept = _at_targets(memories, steps, scored, key)
     features = rnn.core.read_rollout(memories) if isinstance(rnn.core, ReadCore) else memories
-    scores = scores_of(rnn.head, features, steps.targets)
-    return {name: x.sum(where=steps.target_mask) for name, x in scores.items()}
+    scores = scores_of(rnn.head, features, kept.targets)
+    # Each target that is drawn stands for those of its sequence that are not.
+    weights = steps.target_mask.sum(1) / kept.target_mask.sum(1).clip(1)
+    return {k: (weights[:, None] * x).sum(where=kept.target_mask) for k, x in scores.items()}
+
+
+def _at_targets(x: Any, steps: Sequences, count: int, key: jax.Array) -> tuple[Any, Sequences]:
+    """`steps.at_targets`, at random."""
+    if not count:
+        return x, steps
+    noise = sharding.own_draw(jax.random.uniform, jax.random.fold_in(key, 3), x.shape[:2])
+    return steps.at_targets(x, count, noise)
 
 
 def _count(mask: jax.Array) -> jax.Array:

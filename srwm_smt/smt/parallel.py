@@ -1,6 +1,7 @@
 """Rollouts that are parallel in time: fixed-point iterations on every state at once."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import jax
@@ -23,6 +24,7 @@ def parallel_roll_out(
     block: int = 1,
     method: str = "jacobi",
     truncate: int | None = None,
+    rollout: Callable[..., Any] = roll_out,
 ) -> Any:
     """Approximates `roll_out` in sweeps × block sequential steps, whatever T is.
 
@@ -45,6 +47,7 @@ def parallel_roll_out(
         method: "jacobi" or "newton".
         truncate: cuts the gradient every n steps of a block, and between blocks. With None it
             spans two blocks for "jacobi", and for "newton" tends to that of `roll_out`.
+        rollout: runs the blocks, in place of `roll_out`.
 
     Returns:
         The state after each input, a pytree of [B, T, ...].
@@ -65,7 +68,7 @@ def parallel_roll_out(
     def run(starts: jax.Array) -> Any:
         """[B, blocks, N] → a pytree of [B · blocks, block, ...]."""
         states = unflat(jax.lax.collapse(starts, 0, 2))
-        return roll_out(cell, states, jax.tree.map(in_blocks, inputs), truncate=truncate)
+        return rollout(cell, states, jax.tree.map(in_blocks, inputs), truncate=truncate)
 
     def ends(states: Any) -> jax.Array:
         last = flat(jax.tree.map(lambda x: x[:, -1], states))

@@ -1,35 +1,38 @@
 """The starting points of SMT configs, for the bundled ones and for your own.
 
-A config begins with the paper's settings: `synthetic` for a generated task, and `natural` for
-stored data. It then states what it changes for a CPU, and `smoke` shrinks that to seconds.
+`own_task`, `stored`, `text` and `images` have the library's recipe: a teacher, SMT, DMT and then
+BPTT. The others have the paper's method, which ends with DMT, at its own size or at a CPU's.
 """
 
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from srwm_smt.config import Config
+from srwm_smt.config import Config, from_recipe
 from srwm_smt.fields import Core
-from srwm_smt.smt import settings
+from srwm_smt.smt import settings, standard
 
 
 def own_task(name: str, variant: str = "cpu", **task: Any) -> ConfigDict:
-    """Safe settings for a task that you registered.
+    """The library's recipe for a generated task, or for one that you registered.
 
-    The teacher reads, and predicts, a whole sequence. So no delay is too long for it.
+    It is a teacher, SMT, DMT and then BPTT. Sizes and budgets follow from the task's length and
+    from how many targets a sequence has.
 
     Args:
         name: the task's.
-        variant: "smoke", "cpu" or "paper".
+        variant: "smoke", "cpu" or "paper". The last is `synthetic`.
         **task: its fields, with `length`.
 
     Returns:
         An unlocked config.
     """
     config = synthetic(name, **task)
-    if variant != "paper":
-        shrink(config)
-    return smoke(config) if variant == "smoke" else config
+    if variant == "paper":
+        return config
+    known = ("length", "most_targets", "sequences")
+    standard.apply(config, *(config.task.get_oneway_ref(x) for x in known if x in config.task))
+    return _finished(config, variant, task)
 
 
 def phase(**fields: Any) -> ConfigDict:
@@ -66,7 +69,7 @@ def synthetic(name: str, **task: Any) -> ConfigDict:
 
 
 def shrink(config: ConfigDict) -> None:
-    """Sets the sizes and budgets from which each task's `:cpu` variant starts.
+    """Shrinks the paper's networks and budgets to fit a CPU.
 
     Args:
         config: from `synthetic`. It is changed in place.
@@ -153,8 +156,28 @@ def every_split(config: ConfigDict) -> None:
     config.dmt.update(label_every=1, truncate=4, sweeps=1)
 
 
+def stored(name: str, variant: str, window: int, **task: Any) -> ConfigDict:
+    """The library's recipe for stored data that has a target at every step.
+
+    Args:
+        name: the task's.
+        variant: "smoke", "cpu" or "paper". The last is `natural`.
+        window: the inputs in a training sequence.
+        **task: its fields.
+
+    Returns:
+        An unlocked config.
+    """
+    if variant == "paper":
+        return natural(name, variant, **task)
+    config = _defaults(name, variant, task)
+    standard.apply(config, window)
+    config.eval.update(valid_sequences=64, test_sequences=2048)
+    return _finished(config, variant, task)
+
+
 def text(variant: str, **task: Any) -> ConfigDict:
-    """The settings that do best on text.
+    """`stored`, with the window that does best on text.
 
     Args:
         variant: "smoke", "cpu" or "paper".
@@ -163,25 +186,13 @@ def text(variant: str, **task: Any) -> ConfigDict:
     Returns:
         An unlocked config.
     """
-    config = _defaults("text", variant, task)
-    if variant == "paper":
-        config.eval.test_sequences = 2048
-        return config
-
-    every_split(config)
-    config.model.update(width=96, memory_tokens=1, context=64, heads=3, head_size=32)
-    config.model.update(encoder_layers=2, decoder_layers=1, updater="mlp", updater_layers=2)
-    # The teacher must give up what no updater could follow. Uniformity keeps it from collapsing.
-    config.smt.update(dynamics_weight=3.0, uniformity_weight=0.1, step_weight=1.0)
-    config.smt.update(steps=1800, batch_size=16, splits=64, future=1, eval_every=0)
-    config.dmt.update(steps=300, batch_size=16, rollout=64, learning_rate=2e-3, eval_every=0)
-    config.bptt.update(steps=3000, batch_size=16, rollout=64, eval_every=0)
-    config.log_every, config.eval.valid_sequences = 50, 64
-    return smoke(config) if variant == "smoke" else config
+    config = stored("text", variant, 64, **task)
+    config.bptt.start_share = 1.0  # On text, half of those are inside a document.
+    return config
 
 
 def images(name: str, variant: str, side: int) -> ConfigDict:
-    """As `natural`, for images that are read in raster order.
+    """`stored`, on whole images that are read in raster order.
 
     Args:
         name: the task's.
@@ -191,18 +202,10 @@ def images(name: str, variant: str, side: int) -> ConfigDict:
     Returns:
         An unlocked config.
     """
-    config = natural(name, variant, length=side * side)
-    if variant == "paper":
-        return config
-
-    # A context reaches the row above, and a future the token below, so the memory holds a row.
-    config.model.update(context=side + 4, heads=4, head_size=16)
-    config.smt.update(steps=6000, splits=1, future=side, eval_every=2000)
-    config.dmt.update(steps=400, batch_size=16, rollout=64, label_every=4, truncate=4)
-    config.dmt.eval_every = 200
-    config.bptt.update(steps=6500, rollout=64, eval_every=2000)
-    config.eval.update(batch_size=16, valid_sequences=32, test_sequences=256)
-    return smoke(config) if variant == "smoke" else config
+    config = stored(name, variant, side * side, length=side * side)
+    if variant == "cpu":
+        config.eval.update(batch_size=16, valid_sequences=64, test_sequences=256)
+    return config
 
 
 def smoke(config: ConfigDict) -> ConfigDict:
@@ -221,6 +224,12 @@ def smoke(config: ConfigDict) -> ConfigDict:
     count = 128 if config.task.length <= 64 else 4
     config.eval.update(batch_size=count, valid_sequences=count, test_sequences=count)
     return config
+
+
+def _finished(config: ConfigDict, variant: str, task: dict[str, Any]) -> ConfigDict:
+    """Marked as the library's recipe, which a run that began under an earlier one then ignores."""
+    config = smoke(config) if variant == "smoke" else config
+    return from_recipe(config, f"standard:{variant}", (f"task.{x}" for x in ("name", *task)))
 
 
 def _defaults(name: str, variant: str, task: dict[str, Any]) -> ConfigDict:

@@ -61,8 +61,12 @@ class Parallel:
         self, core: Any, state: Any, x: jax.Array, *, truncate: int | None, guess: Any, key: Any
     ) -> tuple[jax.Array, Any]:
         guess = jnp.repeat(state[:, None], x.shape[1], axis=1) if guess is None else guess
-        options = dataclasses.asdict(self)
-        memories = parallel_roll_out(core.update, state, x, guess, truncate=truncate, **options)
+
+        def blocks(core: Any, starts: Any, x: jax.Array, truncate: int | None) -> jax.Array:
+            return core.memories(x, starts, truncate=truncate)[0]
+
+        options: dict[str, Any] = dataclasses.asdict(self) | {"rollout": blocks}
+        memories = parallel_roll_out(core, state, x, guess, truncate=truncate, **options)
         return memories, memories[:, -1]
 
 

@@ -11,6 +11,7 @@ from srwm_smt.errors import InputError
 from srwm_smt.fields import FREE, RULE, Fraction
 from srwm_smt.smt.parallel import SweepMethod
 from srwm_smt.smt.phases import MEMORY_CORE, PHASES
+from srwm_smt.smt.teacher import Encoder
 from srwm_smt.smt.updaters import UPDATERS
 from srwm_smt.tasks import TASKS, Registered, fields_of
 
@@ -18,6 +19,8 @@ from srwm_smt.tasks import TASKS, Registered, fields_of
 class _Top(fields.Common):
     method: Literal["smt", "bptt"] = "smt"
     """`smt` has a teacher, and runs SMT and then DMT. `bptt` has none."""
+    then_bptt: bool = False
+    """Follows DMT with BPTT. From `init_from`, only BPTT then runs."""
     teacher_from: fields.Path = ""
     """A run whose teacher replaces this one's."""
 
@@ -28,13 +31,17 @@ class _Model(fields.Section):
     memory_tokens: PositiveInt = 16
     """K."""
     context: PositiveInt = 256
-    """Tc, the inputs that the teacher reads."""
+    """Tc, the inputs that the teacher reads. For the `recurrent` encoder and the `gated` updater,
+    the longest span with which a unit starts."""
     heads: PositiveInt = 8
     """Attention heads in each Transformer."""
     head_size: PositiveInt = Field(default=64, multiple_of=4)
     """Features in a head. Rotary embeddings rotate half of them, in pairs."""
-    encoder: Literal["windowed", "one_pass"] = "windowed"
-    """The paper's encoder, or one that gives all memories of a sequence in one pass."""
+    ff_width: NonNegativeInt = 0
+    """The hidden width of each feedforward layer, and of the `gated` updater. 0 means 4D."""
+    encoder: Encoder = "windowed"
+    """The paper's Transformer, one that gives all memories of a sequence in one pass, or
+    gated averages, whose time is linear in the length."""
     short_convolution: bool = False
     """Gives the teacher's encoder a causal convolution, and starts a memory at the newest input."""
     encoder_layers: PositiveInt = 8
@@ -42,11 +49,13 @@ class _Model(fields.Section):
     decoder_layers: PositiveInt = 4
     """The depth of the teacher's decoder, and of the RNN's readout."""
     updater: Annotated[str, RULE] = "transformer"
-    """The cell of the `memory` core: `transformer`, `mlp`, `gru` or a registered one."""
+    """The cell of the `memory` core: `gated`, `transformer`, `mlp`, `gru` or a registered one."""
     updater_layers: PositiveInt = 8
     """The updater's depth."""
     bottleneck: NonNegativeInt = 0
     """Maps a memory to this many numbers. 0 does not."""
+    standardize_ids: bool = False
+    """Starts each id's embedding at a size of 1 / √frequency, so that a rare mark stands out."""
     remat: Annotated[NonNegativeInt, FREE] = 0
     """A backward pass through time keeps this many steps' activations. 0 keeps all."""
     fused_attention: Annotated[bool, FREE] = True
@@ -63,13 +72,21 @@ class _Core(fields.Core):
 class _Windows(fields.SupervisedPhase):
     start_share: Fraction = 1.0
     """The fraction of training windows that begin at the start of a sequence."""
+    enough: NonNegativeFloat = 0.0
+    """The phase ends once its own validation error, or the RNN's, is below this fraction of the
+    trivial baseline's. 0 runs all of its steps."""
 
 
 class OwnPhase(_Windows, extra="allow"):
     """A registered phase, which may take further fields."""
 
 
-class _Pretrain(_Windows):
+class _Scored(_Windows):
+    scored: NonNegativeInt = 0
+    """Reads out only this many steps of a window, drawn from those with a target. 0 reads all."""
+
+
+class _Teaching(_Scored):
     far_splits: NonNegativeInt = 0
     """Only this many prefixes, drawn at each step, predict past their own target. 0 means all."""
     future: PositiveInt = 1
@@ -80,7 +97,12 @@ class _Pretrain(_Windows):
     """Of the windows that begin inside a sequence, the fraction whose first cut is at a target."""
 
 
-class _SMT(_Pretrain):
+class _Pretrain(_Teaching):
+    with_updater: bool = True
+    """Trains the updater beside the teacher, as `smt` does."""
+
+
+class _SMT(_Teaching):
     dynamics_weight: NonNegativeFloat = 0.1
     """λ_dyn, in `pretrain` too."""
     uniformity_weight: NonNegativeFloat = 0.001
@@ -95,7 +117,7 @@ class _SMT(_Pretrain):
     """With `init_from` or `teacher_from`, runs SMT as well as DMT."""
 
 
-class _Rollouts(_Windows):
+class _Rollouts(_Scored):
     truncate: NonNegativeInt = 0
     """Cuts the gradient through time every n steps. 0 never cuts."""
     sweeps: NonNegativeInt = 0
@@ -129,6 +151,8 @@ class _Evaluation(fields.Section):
     """At most this many, spread evenly over the split. 0 means all, or 4,096 generated ones."""
     test_sequences: NonNegativeInt = 0
     """The same for the test split."""
+    across_phases: bool = True
+    """Deploys the best weights of all phases, and not of the last alone."""
     calibrate: Annotated[bool, FREE] = True
     """Fits the width of intervals on validation data. Otherwise they are the model's Gaussian."""
 
@@ -161,12 +185,14 @@ def defaults(task: str = "") -> ConfigDict:
 
 
 def phase_names(config: ConfigDict) -> list[str]:
-    """The usual phases: SMT then DMT, or BPTT. Another run's teacher is trained only if asked."""
+    """The usual phases. Another run's teacher is trained only if asked."""
+    last = ["bptt"] * config.then_bptt
     if config.method == "bptt":
         return ["bptt"]
-    if (config.init_from or config.teacher_from) and not config.smt.retrain:
-        return ["dmt"]
-    return ["pretrain", "smt", "dmt"] if config.pretrain.steps else ["smt", "dmt"]
+    if config.smt.retrain or not (config.init_from or config.teacher_from):
+        return ["pretrain"] * bool(config.pretrain.steps) + ["smt", "dmt", *last]
+    # DMT would pull weights that BPTT has trained back to their teacher.
+    return last if last and not config.teacher_from else ["dmt", *last]
 
 
 def taken_fields(config: ConfigDict) -> set[str]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,14 @@ from jax.typing import DTypeLike
 from srwm_smt.data.sequences import Sequences
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.nn.basic import linear, unit_rms
+from srwm_smt.nn.chrono import RecurrentEncoder
 from srwm_smt.nn.prefixes import encode_prefixes
 from srwm_smt.nn.short_convolution import ShortConvolution
 from srwm_smt.nn.transformer import Transformer
 from srwm_smt.ops.sharding import masked_mean
 from srwm_smt.smt.heads import TokenHead, scores_of, token_embedding
+
+Encoder = Literal["windowed", "one_pass", "recurrent"]
 
 # The windowed encoder runs once for each position. This many at a time bounds its memory.
 _POSITIONS_AT_ONCE = 8
@@ -52,7 +55,7 @@ class MemorySpace(nnx.Module):
 
 
 class Teacher(nnx.Module):
-    """Two Transformers: one encodes the past as a memory, and one predicts the future from it.
+    """An encoder of the past as a memory, and a Transformer that predicts the future from it.
 
     See Kumar and Isola (2026), arXiv:2606.06479.
 
@@ -63,10 +66,13 @@ class Teacher(nnx.Module):
         memory_tokens: K. A memory is [K, D].
         heads: attention heads in a layer.
         head_size: features in a head, a multiple of 4. It need not divide the width.
+        ff_width: the hidden width of a feedforward layer. 0 means 4D.
         encoder_layers: the encoder's depth.
         decoder_layers: the decoder's depth.
         encoder: "one_pass" gives every memory of a sequence in one causal pass. "windowed" is
-            the paper's, which makes a bidirectional pass for each t.
+            the paper's, which makes a bidirectional pass for each t. "recurrent" is no Transformer,
+            but K × D gated averages, in time linear in T. It reads all of a
+            sequence, and `context` is the longest span with which its averages start.
         short_convolution: adds a causal convolution of width 4 to the encoder's inputs, and the
             newest of them to its registers. It then need not learn to attend to its neighbours.
         bottleneck: b > 0 maps each memory linearly to [1, b], after `normalize`.
@@ -89,6 +95,7 @@ class Teacher(nnx.Module):
         memory_tokens: int = 2,
         heads: int = 2,
         head_size: int = 32,
+        ff_width: int = 0,
         encoder_layers: int = 2,
         decoder_layers: int = 1,
         encoder: str = "one_pass",
@@ -101,18 +108,23 @@ class Teacher(nnx.Module):
         dtype: DTypeLike = jnp.float32,
         rngs: nnx.Rngs,
     ) -> None:
-        if encoder not in ("one_pass", "windowed"):
-            raise unknown_name("encoder", encoder, ("one_pass", "windowed"))
+        if encoder not in get_args(Encoder):
+            raise unknown_name("encoder", encoder, get_args(Encoder))
         if vocabulary:
             embedding = embedding or functools.partial(token_embedding, vocabulary)
             head = head or functools.partial(TokenHead, vocabulary)
         if not (embedding and head):
             raise InputError("A teacher needs a vocabulary, or both an embedding and a head.")
         block: dict[str, Any] = {"heads": heads, "head_size": head_size, "dtype": dtype}
-        block |= {"fused_attention": fused_attention, "rngs": rngs}
-        self.context, self.one_pass = context, encoder == "one_pass"
+        block |= {"ff_width": ff_width, "fused_attention": fused_attention, "rngs": rngs}
+        self.context, self.one_pass = context, encoder != "windowed"
         self.embed = embedding(width, rngs)
-        self.encoder = Transformer(width, layers=encoder_layers, causal=False, **block)
+        self.encoder: Any
+        if encoder == "recurrent":
+            sizes = {"layers": encoder_layers, "units": memory_tokens * width, "longest": context}
+            self.encoder = RecurrentEncoder(width, dtype=dtype, rngs=rngs, **sizes)
+        else:
+            self.encoder = Transformer(width, layers=encoder_layers, causal=False, **block)
         self.decoder = Transformer(width, layers=decoder_layers, causal=True, **block)
         self.head = head(width, dtype, rngs)
         self.space = MemorySpace((memory_tokens, width), bottleneck, rngs, normalize)
@@ -141,6 +153,10 @@ class Teacher(nnx.Module):
         mask = jnp.ones(inputs.shape[:2], bool) if mask is None else jnp.asarray(mask)
         tokens = jnp.where(mask[..., None], self.embed(jnp.asarray(inputs)), 0)
         at = np.arange(mask.shape[1]) if times is None else np.asarray(times)
+        if isinstance(self.encoder, RecurrentEncoder):
+            h = self.encoder(tokens, mask)
+            h = h[:, at[0] : at[-1] + 1] if (np.diff(at) == 1).all() else h[:, at]
+            return self.space.memory(h.reshape(len(h), -1, *self.space.shape) + self.registers[...])
         if self.one_pass:
             tokens, registers = self._encoder_inputs(tokens, at)
             h = encode_prefixes(self.encoder, tokens, mask, registers, at, self.context)
@@ -165,6 +181,8 @@ class Teacher(nnx.Module):
         Returns:
             The memory [..., K, D] after the last input.
         """
+        if isinstance(self.encoder, RecurrentEncoder):
+            raise InputError("Only a Transformer encodes one window. Use `encode`.")
         leading, (count, width) = mask.shape[:-1], self.registers.shape
         tokens = jax.lax.collapse(jnp.where(mask[..., None], context, 0), 0, -2)
         tokens, registers = self._encoder_inputs(tokens, np.array([-1]))

@@ -1,6 +1,6 @@
 """Updaters: f(m_t [..., K, D], embedded x_{t+1} [..., D]) → [..., K, D], then scaled to m̂_{t+1}.
 
-The paper does not describe its MLP and GRU, so these two are our designs.
+The paper does not describe its MLP and GRU, so these two are our designs, as is the gated cell.
 """
 
 from collections.abc import Callable
@@ -8,12 +8,47 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
-from srwm_smt.nn.basic import unit_rms
+from srwm_smt.nn.basic import linear, uniform_init, unit_rms
+from srwm_smt.nn.chrono import gate_biases
 from srwm_smt.nn.transformer import RMSNorm, Transformer, dense
+from srwm_smt.ops import gated
 from srwm_smt.registry import Registry
+
+
+class GatedUpdater(nnx.Module):
+    """The cell of `ops.gated` on the flattened memory. Its gates start as `gate_biases` says."""
+
+    def __init__(
+        self,
+        memory_shape: tuple[int, int],
+        *,
+        hidden: int,
+        context: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ) -> None:
+        count, width = memory_shape
+        size, self.dtype = count * width, dtype
+        unit_variance = uniform_init((size + width) / 3)
+        self.first = nnx.Linear(size + width, hidden, kernel_init=unit_variance, rngs=rngs)
+        self.second = linear(hidden, 2 * size, dtype=dtype, rngs=rngs)
+        assert self.second.bias is not None
+        self.second.bias[...] = jnp.asarray(np.pad(gate_biases(size, context), (0, size)))
+
+    def unroll(self, memory: jax.Array, x: jax.Array, truncate: int | None = None) -> jax.Array:
+        """A flat memory [B, K·D] and inputs [B, T, D] → those after each, [B, T, K·D]."""
+        maps: tuple[Any, Any] = self.first, self.second
+        kernels = (part.kernel[...].astype(self.dtype) for part in maps)
+        weights = gated.Weights(*kernels, *(part.bias[...] for part in maps))
+        return gated.unroll(memory, x, weights, truncate=truncate)
+
+    def __call__(self, memory: jax.Array, x: jax.Array) -> jax.Array:
+        flat = memory.reshape(-1, self.second.out_features // 2)
+        return self.unroll(flat, x.reshape(-1, 1, x.shape[-1])).reshape(memory.shape)
 
 
 class TransformerUpdater(nnx.Module):
@@ -119,7 +154,13 @@ class GRUUpdater(nnx.Module):
 
 
 UPDATERS = Registry[nnx.Module](
-    "updater", {"transformer": TransformerUpdater, "mlp": MLPUpdater, "gru": GRUUpdater}
+    "updater",
+    {
+        "gated": GatedUpdater,
+        "transformer": TransformerUpdater,
+        "mlp": MLPUpdater,
+        "gru": GRUUpdater,
+    },
 )
 
 
@@ -130,7 +171,7 @@ def register_updater(name: str, factory: Callable[..., nnx.Module]) -> None:
         name: the updater's.
         factory: returns a module from a memory [..., K, D] and an embedded input [..., D] to
             [..., K, D], whose tokens the trainer scales to unit RMS. It gets those that it names
-            of `memory_shape` (K, D), `layers`, `parameters` (how many the Transformer updater
-            has), `dtype` and `rngs`.
+            of `memory_shape` (K, D), `layers`, `hidden` (a feedforward width), `context`,
+            `parameters` (how many the Transformer updater has), `dtype` and `rngs`.
     """
     UPDATERS.register(name, factory)

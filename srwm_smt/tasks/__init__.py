@@ -9,7 +9,7 @@ from srwm_smt.data.sources import Generated
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.registry import Registry
 from srwm_smt.tasks import arrays, generated, given, languages, pixels, series, text
-from srwm_smt.tasks.task import Context, Fields, Task
+from srwm_smt.tasks.task import Context, Fields, Fresh, Task
 
 BUNDLED: dict[str, type[Fields]] = {
     "needle": generated.Needle,
@@ -30,7 +30,7 @@ BUNDLED: dict[str, type[Fields]] = {
 }
 
 
-class Registered(Fields):
+class Registered(Fresh):
     """Of a user's task, whose factory says which further fields it takes."""
 
     def build(self, context: Context) -> Task:

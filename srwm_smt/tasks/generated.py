@@ -14,7 +14,7 @@ from srwm_smt.data.sequences import Sequences
 from srwm_smt.data.sources import Generated, Source
 from srwm_smt.errors import InputError
 from srwm_smt.tasks.kinds import Ids
-from srwm_smt.tasks.task import Context, Fields, Task
+from srwm_smt.tasks.task import Context, Fresh, Task
 
 Generate = Callable[[np.random.Generator, int], Sequences]
 
@@ -62,7 +62,7 @@ def _checked(
     return Sequences(tokens[0].astype(np.int32), tokens[1].astype(np.int32), *masks)
 
 
-class _Generated(Fields):
+class _Generated(Fresh):
     @abc.abstractmethod
     def generate(self, rng: np.random.Generator, count: int) -> Sequences: ...
 

@@ -19,14 +19,14 @@ from srwm_smt.errors import InputError, NoData
 from srwm_smt.tasks import examples, given_sources, labels
 from srwm_smt.tasks.examples import Example
 from srwm_smt.tasks.kinds import Ids, Kind, Reals
-from srwm_smt.tasks.task import Context, Numbers, Task, Units, last_value, unscored
+from srwm_smt.tasks.task import Context, Counted, Numbers, Task, Units, last_value, unscored
 
 NAME = "data"
 _SAMPLE = 4096
 """The sequences from which real values are standardised."""
 
 
-class Data(Units):
+class Data(Units, Counted):
     """Ids or vectors, with classes or real values as targets."""
 
     length: Annotated[NonNegativeInt, fields.MEASURED] = 0
@@ -46,6 +46,8 @@ class Data(Units):
     """As `deviation`, for real targets."""
     target_origin: Numbers = Field(default=[])
     """As `origin`, for real targets."""
+    sequences: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """The training sequences, from which budgets follow. 0 counts them, unless they have no end."""
     answer_length: PositiveInt = 1
     """The tokens with which `sample` answers a prompt, where there are targets."""
 
@@ -105,21 +107,24 @@ class Given:
             self.task = {**self.task, "labels": began["labels"]}  # A flag gives them as text.
         self._kinds = Data.model_construct(**self.task).kinds()
         self._classes = {label: i for i, label in enumerate(self.task["labels"])}
-        seen: dict[int, None] = {}
+        seen, most = dict[int, None](), 0
         for split in SPLITS:
             where, inputs, total, unscored = f"data[{split!r}]", [], 0, 0
             every = max(len(self._parts[split].rows) // 256, 1)
             for i, found in enumerate(self._parts[split].examples()):
                 x, y = self._fitted(found, where)
                 inputs += [x] * (i % every == 0)
-                total, unscored = total + len(y), unscored + len(y) - _asked(y).sum()
+                asked = int(_asked(y).sum())
+                total, unscored, most = total + len(y), unscored + len(y) - asked, max(most, asked)
                 seen |= dict.fromkeys(y[y >= 0].tolist() if y.ndim == 1 else ())
             self._kinds[0].check_units(inputs, where)
             if unscored:
                 kind = "negative" if self.task["classes"] else "NaN"
                 self.notes += [f"{unscored} of {total} targets of {where} are {kind}: not scored."]
         self.first_seen = list(seen | dict.fromkeys(range(self.task["classes"])))
-        return dict(self.task)
+        train = self._parts["train"]
+        sizes = {"most_targets": most, "sequences": 0 if train.later else len(train.rows)}
+        return {**self.task, **{name: self.task[name] or x for name, x in sizes.items()}}
 
     def _measured(self, task: Mapping[str, Any]) -> dict[str, Any]:
         sample = spread(len(self._parts["train"].rows), _SAMPLE)

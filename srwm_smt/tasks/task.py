@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError
 from scipy.special import softmax
 
 from srwm_smt import fields
@@ -20,7 +20,7 @@ from srwm_smt.tasks import examples
 from srwm_smt.tasks.kinds import Ids, Kind, Reals
 
 REPORT_LENGTH, REPORT_FEATURES = 400, 4
-_REPORT_EXAMPLES = 6
+_REPORT_EXAMPLES, _COUNTED = 6, 64
 
 
 class Deployed(NamedTuple):
@@ -208,6 +208,28 @@ class Fields(fields.Section, extra="allow"):
     def encodings(self) -> dict[str, str]:
         """The encoding of each text file, by path."""
         return {}
+
+
+class Counted(Fields):
+    """Of a task whose recipe follows from how many targets a sequence has."""
+
+    most_targets: Annotated[NonNegativeInt, fields.MEASURED] = 0
+    """The most scored targets in a sequence, from which sizes follow. 0 measures it."""
+
+
+class Fresh(Counted):
+    """Of a task that generates its sequences."""
+
+    def counted(self, data_dir: Path) -> dict[str, int]:
+        """`most_targets`, if it is unset, from a sample."""
+        try:
+            self.model_validate(dict(self))
+        except ValidationError:  # Which the check of the whole config will explain.
+            return {}
+        if self.most_targets:
+            return {}
+        asked = self.build(Context(data_dir)).source.held_out("valid", _COUNTED).target_mask
+        return {"most_targets": int(asked.sum(1).max())}
 
 
 class Own(Fields):

@@ -8,7 +8,7 @@ import json
 import tempfile
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -41,8 +41,10 @@ class Progress:
         phase: the phase that made the last one.
         seconds: time spent in the loop, over all launches.
         deployed_step: the step whose parameters are deployed.
-        deployed_badness: their `Phase.criterion`; None until this phase has chosen any.
+        deployed_badness: their `Phase.criterion`; None until any are chosen.
             Checkpoints and exported files store it under this name.
+        ended_early: the updates made by each phase that was done before its last step.
+        validations: each phase's latest validation metrics.
     """
 
     step: int = 0
@@ -50,6 +52,13 @@ class Progress:
     seconds: float = 0.0
     deployed_step: int = 0
     deployed_badness: float | None = None
+    ended_early: dict[str, int] = dataclasses.field(default_factory=dict)
+    validations: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
+
+    def ends(self, budgets: Mapping[str, int]) -> dict[str, int]:
+        """The step with which each phase ends at the latest, given the steps that each may take."""
+        lengths = (self.ended_early.get(name, steps) for name, steps in budgets.items())
+        return dict(zip(budgets, itertools.accumulate(lengths), strict=True))
 
 
 class Checkpoint(NamedTuple):

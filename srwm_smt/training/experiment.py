@@ -46,8 +46,8 @@ class Experiment(abc.ABC):
         """
 
     @staticmethod  # noqa: B027
-    def locate(config: ConfigDict, data_dir: Path) -> None:
-        """Gives `config` the path of any published file that it needs to be measured."""
+    def locate(config: ConfigDict, data_dir: Path, is_new: bool) -> None:
+        """Gives `config` the path of any published file, and a new run what its sizes follow."""
 
     @staticmethod  # noqa: B027
     def check_source(config: ConfigDict, trained: Mapping[str, Any], source: str) -> None:
@@ -100,8 +100,10 @@ class Experiment(abc.ABC):
     def report_files(self, params: Params, test_metrics: dict[str, Any]) -> dict[str, Any]:
         """The content of each further JSON file that the report reads, by file name."""
 
-    def diagnosis(self, results: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-        """Sentences on what limits the run's `results`, and the overrides to try first."""
+    def diagnosis(
+        self, results: dict[str, Any], validations: Mapping[str, Mapping[str, float]]
+    ) -> tuple[list[str], dict[str, Any]]:
+        """Sentences on the run's `results` and phases, and the overrides to try first."""
         return [], {}
 
     def starting_params(self, read: Callable[[str, Params], Params]) -> Params:

@@ -14,7 +14,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from tqdm.auto import tqdm
 
 from srwm_smt.errors import DivergenceError, InputError
 from srwm_smt.run_folder import RunFolder
@@ -23,6 +22,7 @@ from srwm_smt.training.batches import Batches, InOrder, Prefetched
 from srwm_smt.training.checkpoints import Checkpoint, Progress
 from srwm_smt.training.metrics import MetricLog
 from srwm_smt.training.parameters import Params
+from srwm_smt.training.progress_bar import ProgressBar, work
 from srwm_smt.training.step import (
     Metrics,
     Phase,
@@ -105,30 +105,41 @@ class _Loop:
         self.launched = self.last_saved - plan.seconds_before
         self.earlier_seconds, self.stopped = self.progress.seconds, False
         self.folder, self.profiler, self.poll = folder, contextlib.ExitStack(), hosts.Poll()
-        # Save just before the first and the final validation, so that a failure loses one step.
-        first = next(phase for phase in plan.phases if phase.steps)
-        self.saved_before = {
-            min(first.eval_every or first.steps, first.steps),
-            sum(phase.steps for phase in plan.phases),
-        }
         self.traced_steps = range(max(plan.profile_steps.start, step + 1), plan.profile_steps.stop)
 
+    @property
+    def ends(self) -> dict[str, int]:
+        return self.progress.ends({phase.name: phase.steps for phase in self.plan.phases})
+
+    @property
+    def saved_before(self) -> tuple[int, int]:
+        """The first and the final validation, so that a failure in either loses one step."""
+        first = next(phase for phase in self.plan.phases if phase.steps)
+        return min(first.eval_every or first.steps, first.steps), max(self.ends.values())
+
+    def after(self, phase: Phase) -> list[Phase]:
+        """The later phases that have steps."""
+        return [
+            x for x in self.plan.phases if self.ends[x.name] > self.ends[phase.name] and x.steps
+        ]
+
     def run(self, params: Params) -> None:
-        phases = self.plan.phases
-        ends = itertools.accumulate(phase.steps for phase in phases)
         with self.profiler:
-            for phase, end in zip(phases, ends, strict=True):
-                if self.stopped or self.progress.step >= end:
+            for phase in self.plan.phases:
+                if self.stopped or self.progress.step >= (end := self.ends[phase.name]):
                     continue
                 if self.state is None or self.progress.phase != phase.name:
                     self.state = initial_state(phase, self.state.params if self.state else params)
-                    self.progress.phase, self.progress.deployed_badness = phase.name, None
-                    self.best = None
+                    self.progress.phase = phase.name
+                    if not phase.competes:
+                        self.progress.deployed_badness, self.best = None, None
                 step_once = self.plan.step_of(phase, params)
-                self.state = self.run_phase(phase, step_once, self.state, end - phase.steps)
+                later = sum(x.steps * work(self.plan.step_of(x, params)) for x in self.after(phase))
+                start, steps_after = end - phase.steps, later / work(step_once)
+                self.state = self.run_phase(phase, step_once, self.state, start, steps_after)
 
     def run_phase(
-        self, phase: Phase, step_once: TracedStep, state: TrainState, start: int
+        self, phase: Phase, step_once: TracedStep, state: TrainState, start: int, steps_after: float
     ) -> TrainState:
         # Seeded by name, so that a phase draws the same data whatever ran before it.
         stream = zlib.crc32(phase.name.encode())
@@ -145,12 +156,12 @@ class _Loop:
                 values = _checked(step, phase, metrics)
                 if of_data is not None:
                     self.write(step, _prefixed(phase.name, values | of_data) | meter.read(step))
-                    bar.set_postfix(loss=f"{values['loss']:.4f}", refresh=False)
+                    bar.show(values["loss"])
                 bar.update()
 
         with (
             contextlib.closing(self.batches(phase, state.params, stream, steps)) as batches,
-            _progress_bar(phase, steps) as bar,
+            ProgressBar(phase, steps.start - 1, steps_after) as bar,
         ):
             meter = speed.Speedometer(step_once.tokens, flops, self.progress.step)
             for step in steps:
@@ -174,7 +185,7 @@ class _Loop:
                     read(keep=_UNREAD_STEPS)
                 if last or (phase.eval_every and step % phase.eval_every == 0):
                     read(keep=0)
-                    self.validate(phase, state.params)
+                    last |= self.end_early(phase, step, self.validate(phase, state.params))
                 # Clocks and signals differ between hosts, and all must save the same step.
                 self.stopped, is_due = self.poll.any(self.wants_to_stop_and_to_save())
                 if last or self.stopped or is_due or overall + 1 in self.saved_before:
@@ -183,7 +194,7 @@ class _Loop:
                 if overall in self.traced_steps[-1:]:
                     read(keep=0)
                     self.profiler.close()
-                if self.stopped:
+                if last or self.stopped:
                     break
         return state
 
@@ -203,10 +214,13 @@ class _Loop:
         return (Prefetched if phase.prefetch else InOrder)(draw, steps)
 
     @jax.profiler.annotate_function
-    def validate(self, phase: Phase, params: Params) -> None:
+    def validate(self, phase: Phase, params: Params) -> dict[str, Any]:
         if self.progress.step in self.saved_before:
             self.writer.wait()
-        metrics = self.plan.validate(mesh.whole(params))
+        metrics = (phase.validate or self.plan.validate)(mesh.whole(params))
+        self.progress.validations[phase.name] = {
+            name: x for name, x in metrics.items() if isinstance(x, float) and math.isfinite(x)
+        }
         self.write(self.progress.step, _prefixed("valid", metrics))
         lowest = self.progress.deployed_badness
         criterion = phase.criterion(metrics) if phase.criterion else math.inf
@@ -214,6 +228,17 @@ class _Loop:
             self.progress.deployed_badness = criterion
             self.progress.deployed_step = self.progress.step
             self.best = jax.tree.map(jnp.copy, params)  # The next step overwrites `params`.
+        return metrics
+
+    def end_early(self, phase: Phase, step: int, metrics: dict[str, Any]) -> bool:
+        """Ends `phase` after `step` if it is done, and with it the next ones that are."""
+        is_done = step < phase.steps and phase.is_done(metrics)
+        if is_done or step == phase.steps:
+            skipped = itertools.takewhile(lambda x: x.is_done(metrics), self.after(phase))
+            self.progress.ended_early |= {x.name: 0 for x in skipped}
+        if is_done:
+            self.progress.ended_early[phase.name] = step
+        return is_done
 
     def write(self, step: int, values: dict[str, Any]) -> None:
         if self.log:
@@ -252,15 +277,3 @@ def _checked(step: int, phase: Phase, metrics: Metrics) -> dict[str, float]:
 
 def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
     return {f"{prefix}/{name}": value for name, value in values.items()}
-
-
-def _progress_bar(phase: Phase, steps: range) -> tqdm:
-    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(
-        desc=phase.name,
-        total=phase.steps,
-        initial=steps.start - 1,
-        unit="step",
-        mininterval=0.1 if is_watched else 30.0,
-        disable=not hosts.is_lead(),
-    )

@@ -52,6 +52,9 @@ class Phase:
         eval_every: steps between validations; 0 validates only at the end.
         criterion: validation metrics → a number. The parameters with the lowest are deployed;
             None deploys the newest.
+        competes: the best parameters of the phase before stay deployed, unless these are better.
+        is_done: validation metrics → whether to end this phase, or not to begin it.
+        validate: params → metrics, if not the run's usual ones.
         shard_state: between steps, each device holds only its shard of the `TrainState`.
         schedule: the learning rate, for a user's optimiser that replaces this one.
         prefetch: False calls `draw` in order, and only from the thread that trains.
@@ -71,6 +74,9 @@ class Phase:
     accumulate: int = 1
     eval_every: int = 0
     criterion: Callable[[dict[str, Any]], float] | None = lambda metrics: metrics["loss"]
+    competes: bool = False
+    is_done: Callable[[dict[str, Any]], bool] = lambda metrics: False
+    validate: Callable[[Params], dict[str, Any]] | None = None
     shard_state: bool = False
     schedule: optax.Schedule | None = None
     prefetch: bool = True

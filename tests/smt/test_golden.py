@@ -14,7 +14,7 @@ from srwm_smt.smt import objectives
 from srwm_smt.smt.model import build_model
 from srwm_smt.smt.rollouts import Sequential
 from srwm_smt.training import parameters
-from tests.helpers import assert_close, golden
+from tests.helpers import PAPERS_NEEDLE, assert_close, golden
 from tests.marks import cases
 from tests.tasks.helpers import built
 
@@ -64,7 +64,7 @@ def converted(prefix):
 def reference():
     sizes = {"width": 16, "memory_tokens": 3, "heads": 2, "head_size": 64}
     sizes |= {"encoder_layers": 2, "updater_layers": 2, "decoder_layers": 1, "context": TC}
-    config = load_config("smt/needle", {f"model.{name}": size for name, size in sizes.items()})
+    config = load_config(PAPERS_NEEDLE, {f"model.{name}": size for name, size in sizes.items()})
     model = build_model(config, symbol_task(10), nnx.Rngs(0))
     initial, rebuild = parameters.split(model)
     params = converted("") | {"rnn/core/empty": np.zeros((3, 16), np.float32)}

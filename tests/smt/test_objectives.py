@@ -18,7 +18,7 @@ from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.smt.generation import generate
 from srwm_smt.smt.heads import GaussianHead, TokenHead
 from srwm_smt.training import mesh
-from tests.helpers import TINY, assert_close, normal
+from tests.helpers import PAPERS_NEEDLE, TINY, assert_close, normal
 
 CONTEXT, FUTURE, LENGTH = 3, 4, 6
 KEY = jax.random.key(0)
@@ -27,7 +27,7 @@ SMT = {"context": CONTEXT, "future": FUTURE, "dynamics_weight": 0.1, "uniformity
 
 @pytest.fixture(scope="module")
 def experiment():
-    return SMTExperiment(load_config("smt/needle", TINY | {"model.context": CONTEXT}), Path())
+    return SMTExperiment(load_config(PAPERS_NEEDLE, TINY | {"model.context": CONTEXT}), Path())
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_dynamics_train_the_empty_memory_and_unless_detached_the_encoder(
 @pytest.mark.slow
 def test_bfloat16_rounds_the_losses_and_keeps_float32_gradients(experiment):
     changes = {"model.context": CONTEXT, "dtype": "bfloat16"}
-    rounded = SMTExperiment(load_config("smt/needle", TINY | changes), Path())
+    rounded = SMTExperiment(load_config(PAPERS_NEEDLE, TINY | changes), Path())
     for exact_phase, phase in zip(experiment.phases(), rounded.phases(), strict=True):
         arguments = experiment.initial_params, phase.draw(np.random.default_rng(0), 16), KEY
         (loss, _), gradients = jax.jit(jax.value_and_grad(phase.loss, has_aux=True))(*arguments)

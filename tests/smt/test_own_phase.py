@@ -12,7 +12,7 @@ from flax import nnx
 import srwm_smt
 from srwm_smt import InputError, load_config, smt
 from srwm_smt.smt import diagnosis, recipes
-from tests.helpers import ROOT, TINY, examples, logged
+from tests.helpers import PAPERS_NEEDLE, ROOT, TINY, examples, logged
 
 OWN_TASK, _, OWN_PHASE, *_ = examples(ROOT / "docs/extending.md", "python")
 
@@ -120,17 +120,27 @@ def test_a_run_streams_its_metrics_and_opens_with_overrides(tmp_path, capsys):
 def test_the_diagnosis_names_the_worst_stage_first(accuracies, future, expected):
     stages = ("teacher_decoder_", "one_step_", "rollout_", "")
     results = {f"valid/{k}accuracy": x for k, x in zip(stages, accuracies, strict=True) if x}
-    config = load_config("smt/needle", {"smt.future": future})
-    (_, *lines), _ = diagnosis.diagnose(results, config)
+    results |= {"valid/teacher_decoder_loss": 0.1, "valid/trivial_loss": 1, "valid/drift": 0.1}
+    results |= {"valid/memory_variance": 0.5, "valid/loss": 0.1, "valid/trivial_accuracy": 0.1}
+    results |= {name.replace("valid/", "test/"): x for name, x in results.items()}
+    config = load_config(PAPERS_NEEDLE, {"smt.future": future})
+    (_, _, *lines), _ = diagnosis.diagnose(results, {}, config)
     for line, pattern in zip(lines, expected, strict=True):
         assert re.search(pattern, line)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("changes", [{}, {"smt.future": 1}], ids=["defaults", "short future"])
-def test_a_delayed_echo_is_learned_or_diagnosed(optimized, tmp_path, changes):
+def test_a_delayed_echo_is_learned(optimized, tmp_path):
     (file := tmp_path / "echo.py").write_text(OWN_TASK)
-    run = srwm_smt.train(file, tmp_path / "run", changes | {"model.updater": "gru"})
-    _, worst, *_ = json.loads((tmp_path / "run/diagnosis.json").read_text())
-    assert (run.results["test/accuracy"] >= 0.99) != bool(changes)
-    assert ("raise smt.future" in worst) == bool(changes)
+    assert srwm_smt.train(file, tmp_path / "run").results["test/accuracy"] >= 0.99
+
+
+@pytest.mark.slow
+def test_a_short_future_is_diagnosed(optimized, tmp_path):
+    (file := tmp_path / "echo.py").write_text(OWN_TASK)
+    srwm_smt.load_config(file)  # Which registers the task.
+    config = recipes.synthetic("echo", length=16, delay=3)
+    recipes.shrink(config)
+    run = srwm_smt.train(config, tmp_path / "run", {"smt.future": 1, "model.updater": "gru"})
+    assert run.results["test/accuracy"] < 0.99
+    assert "raise smt.future" in (tmp_path / "run/diagnosis.json").read_text()

@@ -174,4 +174,9 @@ def test_a_registered_task_replaces_a_bundled_one_and_its_fields(monkeypatch):
     monkeypatch.setitem(TASKS.factories, "series", None)
     smt.register_task("series", lambda horizon: None)
     config = methods.resolve(recipes.own_task("series", length=8, horizon="far"))
-    assert config.task.to_dict() == {"name": "series", "length": 8, "horizon": "far"}
+    assert config.task.to_dict() == {
+        "name": "series",
+        "length": 8,
+        "most_targets": 0,
+        "horizon": "far",
+    }

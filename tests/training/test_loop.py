@@ -19,6 +19,7 @@ from srwm_smt.run_folder import RunFolder
 from srwm_smt.training import mesh, optimizers
 from srwm_smt.training.batches import Prefetched
 from srwm_smt.training.checkpoints import read_deployed
+from srwm_smt.training.progress_bar import ProgressBar
 from srwm_smt.training.step import initial_state, make_step
 from tests.helpers import assert_close, logged
 from tests.training.regression import FIRST, PARAMS, SECOND, draw, loss, train
@@ -100,6 +101,35 @@ def test_the_last_phases_best_validation_is_deployed_and_frozen_weights_stay(tmp
     chex.assert_trees_all_equal(deployed, seen[2])
     np.testing.assert_array_equal(seen[1]["a/w"], seen[3]["a/w"])
     assert seen[1]["b/w"] != seen[3]["b/w"]
+
+
+def test_a_phase_that_competes_must_beat_the_best_before_it(tmp_path):
+    losses, phases = iter([0.1, 0.2, 0.5, 0.9]), [FIRST, dataclasses.replace(SECOND, competes=True)]
+    progress, _ = train(tmp_path, phases=phases, validate=lambda params: {"loss": next(losses)})
+    assert (progress.step, progress.deployed_step, progress.deployed_badness) == (7, 2, 0.1)
+    assert progress.validations == {"first": {"loss": 0.2}, "second": {"loss": 0.9}}
+
+
+def test_phases_that_are_done_end_early_or_never_begin_and_resume_alike(tmp_path):
+    done = {"is_done": lambda metrics: True}
+    third = dataclasses.replace(SECOND, name="third")
+    phases = [dataclasses.replace(FIRST, **done), dataclasses.replace(SECOND, **done), third]
+    progress, undisturbed = train(tmp_path / "whole", phases=phases)
+    assert (progress.step, progress.ended_early) == (2 + 3, {"first": 2, "second": 0})
+    assert {line["phase"] for line in logged(tmp_path / "whole")} == {"first", "third"}
+    for step in (1, 2, 3, 4, 5, 5):
+        progress, deployed = train(tmp_path / "parts", phases=phases, time_budget_seconds=1e-9)
+        assert progress.step == step
+    chex.assert_trees_all_equal(deployed, undisturbed)
+    assert logged(tmp_path / "parts") == logged(tmp_path / "whole")
+
+
+def test_the_bar_counts_the_later_phases_in_the_time_left():
+    with ProgressBar(FIRST, done=0, steps_after=27) as bar:
+        bar.start_t -= 60
+        bar.update()
+        bar.show(0.5)
+        assert bar.postfix.startswith("loss 0.5000, 30:0")  # 3 + 27 steps, at a minute each.
 
 
 def test_divergence_names_its_step_and_keeps_the_last_good_checkpoint(tmp_path):

@@ -1,6 +1,6 @@
 // The XLA custom calls: buffers in, and the choice of instruction set.
 //
-// operators.py and images.py say what each buffer is. An empty buffer stands for an absent one.
+// operators.py, images.py and gated.py say what each buffer is. An empty buffer stands for an absent one.
 #include <algorithm>
 
 #include "jobs.h"
@@ -110,6 +110,39 @@ ffi::Error images(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remai
   return run(p, kernels_for(instruction_set).images[operation], {p.blocks, work, 1}, pool);
 }
 
+ffi::Error gated(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                 bool backward, int64_t instruction_set, int64_t blocks, int64_t truncate) {
+  Buffers buffers{arguments, results};
+  const ffi::AnyBuffer start = buffers.argument(), x = buffers.argument(), first = buffers.argument();
+  GatedProblem p = {};
+  p.batch = from_end(x, 3), p.length = from_end(x, 2), p.input = from_end(x, 1);
+  p.memory = from_end(start, 1), p.hidden = from_end(first, backward ? 2 : 1);
+  p.blocks = blocks, p.truncate = truncate;
+  p.start = data(start), p.x = data(x), p.first = data(first), p.second = data(buffers.argument());
+  const Kernels& kernels = kernels_for(instruction_set);
+  const Tasks tasks{blocks, p.batch * p.length * p.memory * p.hidden, 1};
+  if (!backward) {
+    p.first_bias = data(buffers.argument()), p.second_bias = data(buffers.argument());
+    p.memories = data(buffers.result()), p.saved = data(buffers.result());
+    return run(p, kernels.gated_forward, tasks, pool);
+  }
+  p.memories = data(buffers.argument()), p.saved = data(buffers.argument());
+  p.d_memories = data(buffers.argument());
+  p.d_start = data(buffers.result()), p.d_x = data(buffers.result());
+  p.d_first = data(buffers.result()), p.d_second = data(buffers.result());
+  return run(p, kernels.gated_backward, tasks, pool);
+}
+
+XLA_FFI_DEFINE_HANDLER(kGated, gated,
+                       ffi::Ffi::Bind()
+                           .Ctx<ffi::ThreadPool>()
+                           .RemainingArgs()
+                           .RemainingRets()
+                           .Attr<bool>("backward")
+                           .Attr<int64_t>("instruction_set")
+                           .Attr<int64_t>("blocks")
+                           .Attr<int64_t>("truncate"));
+
 XLA_FFI_DEFINE_HANDLER(kImages, images,
                        ffi::Ffi::Bind()
                            .Ctx<ffi::ThreadPool>()
@@ -141,4 +174,5 @@ EXPORT XLA_FFI_Error* srwm_smt_recurrence(XLA_FFI_CallFrame* frame) {
   return srwm_smt::kRecurrence(frame);
 }
 EXPORT XLA_FFI_Error* srwm_smt_images(XLA_FFI_CallFrame* frame) { return srwm_smt::kImages(frame); }
+EXPORT XLA_FFI_Error* srwm_smt_gated(XLA_FFI_CallFrame* frame) { return srwm_smt::kGated(frame); }
 EXPORT int srwm_smt_instruction_set() { return srwm_smt::best_instruction_set(); }

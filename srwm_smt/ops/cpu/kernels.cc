@@ -1,6 +1,7 @@
 // The table of kernels. setup.py compiles this file once for each instruction set, and names the
 // result through KERNELS.
 #include "delta_rule.h"
+#include "gated.h"
 #include "images.h"
 #include "srwm.h"
 
@@ -36,6 +37,8 @@ const Kernels KERNELS = {Pass<SrwmTask, false>::kernel,
                          {{Convolution::scratch_bytes, convolve},
                           {Convolution::scratch_bytes, kernel_gradient},
                           {no_scratch, pool},
-                          {no_scratch, pool_backward}}};
+                          {no_scratch, pool_backward}},
+                         kGatedPass<false>,
+                         kGatedPass<true>};
 
 }  // namespace srwm_smt

@@ -15,7 +15,7 @@ import numpy as np
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.ops.sharding import vary_like
 
-RECURRENCE, IMAGES = "srwm_smt_recurrence", "srwm_smt_images"
+RECURRENCE, IMAGES, GATED = "srwm_smt_recurrence", "srwm_smt_images", "srwm_smt_gated"
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 
 _PATH = Path(__file__).with_name("libkernels.so")
@@ -35,7 +35,7 @@ def _load() -> ctypes.CDLL | str:
         # takes the whole backend down. Afterwards a rejection is an exception, here.
         jax.devices("cpu")
         library = ctypes.CDLL(str(_PATH))
-        for name in (RECURRENCE, IMAGES):
+        for name in (RECURRENCE, IMAGES, GATED):
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except (AttributeError, OSError, RuntimeError) as error:
         return f"it does not load with jaxlib {jaxlib.__version__} ({error}). {_REBUILD}"

@@ -48,6 +48,22 @@ struct ImageProblem {
   float* winners;  // As y: which of a window's nine values was the largest.
 };
 
+// One pass of the gated cell. A task runs one of the batch's `blocks`, and sizes are whole vectors.
+struct GatedProblem {
+  int64_t batch, length, memory, input, hidden, blocks;
+  int64_t truncate;  // If not 0, no gradient passes from a multiple of it to the step before.
+
+  const float* start;  // [batch, memory]
+  const float* x;      // [batch, length, input]
+  const float *first, *second, *first_bias, *second_bias;
+  float* memories;  // [batch, length, memory]
+  float* saved;     // [batch, length, hidden + 2 memory]
+
+  const float* d_memories;
+  float *d_start, *d_x;
+  float *d_first, *d_second;  // [blocks, rows + 1, columns]: the last row is the bias's.
+};
+
 template <class P>
 struct Kernel {
   int64_t (*scratch_bytes)(const P&);
@@ -58,6 +74,7 @@ struct Kernel {
 struct Kernels {
   Kernel<Problem> srwm_forward, srwm_backward, delta_rule_forward, delta_rule_backward;
   Kernel<ImageProblem> images[kImageOperations];
+  Kernel<GatedProblem> gated_forward, gated_backward;
 };
 
 extern const Kernels kernels_portable, kernels_avx2, kernels_avx512;

@@ -1,0 +1,93 @@
+"""The one recipe for a CPU: a teacher, SMT, DMT and then BPTT, sized by what is known of the data.
+
+Each size is a reference that follows the task's fields, until a config or a user sets it.
+"""
+
+import functools
+import math
+import types
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ml_collections import ConfigDict, FieldReference
+
+from srwm_smt.fields import Core
+from srwm_smt.smt.phases import MEMORY_CORE
+
+_PHASES = ("pretrain", "smt", "dmt", "bptt")
+_BLOCK = 32
+# Fewer steps than this seldom leave the plateau at chance, however little data there is.
+_FEWEST_STEPS, _MOST_EPOCHS = 1000, 100
+
+
+class Data(NamedTuple):
+    """The longest sequence, the most targets in one (0: all), and how many train (0: no end)."""
+
+    length: int
+    targets: int
+    sequences: int
+
+
+def sizes(data: Data) -> dict[str, int]:
+    """The fields that follow from the data."""
+    length = max(data.length, 1)
+    targets = data.targets or length
+    # A few targets need a small memory, and a teacher that finds what they depend on.
+    is_sparse = 8 * targets <= length
+    width, hidden, batch = (64, 128, 16) if is_sparse else (128, 192, 32)
+    batch = batch if length <= 512 else batch // 2
+    seen = (20e6 if is_sparse else 14e6) * max(1, length / 512) ** 0.5
+    steps = min(seen / (batch * length), 15_000)
+    if data.sequences:
+        steps = min(steps, _MOST_EPOCHS * data.sequences / batch)
+    steps = max(steps, _FEWEST_STEPS)
+    budgets = (1000, 400, 800) if is_sparse else (100, 100, 100)
+    found = {"model.width": width, "model.ff_width": hidden, "model.context": length}
+    found["model.standardize_ids"] = is_sparse
+    for phase, count in zip(_PHASES, (*budgets, 100 * round(steps / 100)), strict=True):
+        found[f"{phase}.steps"] = count
+        found[f"{phase}.batch_size"] = batch
+        found[f"{phase}.scored"] = targets if 4 * targets <= 3 * length else 0
+        found[f"{phase}.eval_every"] = 100 if phase != "bptt" else 100 * math.ceil(count / 4000)
+    return found | {"dmt.rollout": length + 1, "bptt.rollout": length}
+
+
+def apply(config: ConfigDict, length: Any, targets: Any = 0, sequences: Any = 0) -> None:
+    """Gives `config` the recipe, in place. The rest are a `Data`, as values or references."""
+    config.update(dtype="float32", then_bptt=True, log_every=50)
+    config.core.radius = Core().radius
+    config.model.update(memory_tokens=1, heads=1, head_size=32)
+    config.model.update(encoder="recurrent", updater="gated")
+    config.model.update(encoder_layers=1, decoder_layers=1, updater_layers=2)
+    for section in (config[phase] for phase in _PHASES):
+        section.update(optimizer="muon", learning_rate=1e-2, weight_decay=0.1, start_share=1.0)
+        section.update(schedule="linear", warmup_share=0.03, enough=0.01)
+    config.pretrain.with_updater = False
+    config.smt.update(future=1, splits=0, dynamics_weight=0.1, uniformity_weight=0.0)
+    config.dmt.update(label_every=1, truncate=8, block=_BLOCK, enough=1e-3)
+    config.dmt.sweeps = _following(0, _sweeps, config.core.get_oneway_ref("name"))
+    config.bptt.update(learning_rate=6e-3, enough=1e-4)
+    config.eval.update(batch_size=64, valid_sequences=512)
+
+    for name, like in sizes(Data(1, 1, 0)).items():
+        size = _following(like, functools.partial(_size, name), length, targets, sequences)
+        config.update_from_flattened_dict({name: size})
+
+
+def _sweeps(core: str) -> int:
+    """Only the `memory` core can start a block from the teacher's memory."""
+    return int(core == MEMORY_CORE)
+
+
+def _size(name: str, *data: int) -> int:
+    return sizes(Data(*data))[name]
+
+
+def _following(like: Any, rule: Callable[..., Any], *arguments: Any) -> FieldReference:
+    """A field, of the type of `like`, that is always `rule` of these references or values."""
+    op = types.SimpleNamespace(fn=functools.partial(_ignoring_first, rule), args=arguments)
+    return FieldReference(like, op=op)
+
+
+def _ignoring_first(rule: Callable[..., Any], _: Any, *values: Any) -> Any:
+    return rule(*values)

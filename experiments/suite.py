@@ -23,6 +23,7 @@ Pair = tuple[np.ndarray, np.ndarray]
 
 _HELD_OUT = {"valid": 512, "test": 1024}
 _TRAINING, _TRAINING_IF_LONG = 30_000, 8_000
+_PROBE = 200  # The steps of BPTT from which its budget is worked out.
 
 
 def copy(rng: np.random.Generator, count: int, length: int, direction: int = 1) -> Pair:
@@ -72,12 +73,18 @@ def order(rng: np.random.Generator, count: int, length: int) -> Pair:
 
 def noisy_mnist(rng: np.random.Generator, count: int, length: int) -> Pair:
     """A digit's 28 standardised rows, and then noise (Chang et al., 2019)."""
-    folder = Path(srwm_smt.prepare_data("mnist"))
-    pixels, labels = (_idx(folder / f"train-{x}-ubyte.gz") for x in ("images-idx3", "labels-idx1"))
+    pixels, labels = mnist("train")
     rows = rng.permutation(len(labels))[:count]
     inputs = rng.standard_normal((count, length, 28), np.float32)
     inputs[:, :28] = (pixels[rows] - pixels.mean()) / pixels.std()
     return inputs, labels[rows]
+
+
+def mnist(part: str) -> Pair:
+    """The images [N, 28, 28] and the labels of "train" or "t10k"."""
+    folder = srwm_smt.prepare_data("mnist")
+    pixels, labels = (_idx(folder / f"{part}-{x}-ubyte.gz") for x in ("images-idx3", "labels-idx1"))
+    return pixels, labels
 
 
 def _idx(path: Path) -> np.ndarray:
@@ -96,7 +103,7 @@ TASKS = {
     "stack": (stack, 64),
 }
 
-_WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the runs.", required=True)
+_WORKDIR = flags.DEFINE_string("workdir", "runs/suite", "The folder for the runs.")
 _TASKS = flags.DEFINE_list("tasks", list(TASKS), "Which to train.")
 _LENGTH = flags.DEFINE_integer("length", 0, "Steps in a sequence. 0 takes each task's own.")
 _SEEDS = flags.DEFINE_list("seeds", "1", "Of the data and of the runs.")
@@ -112,34 +119,43 @@ def splits(task: str, seed: int, length: int = 0) -> dict[str, Pair]:
     return dict(zip(counts, zip(*parts, strict=True), strict=True))
 
 
-def timed(folder: Path, overrides: dict[str, Any], data: Any) -> tuple[dict[str, Any], list[Any]]:
-    """A new run's results with its seconds, and each logged step of BPTT with its time."""
-    start, logged = time.perf_counter(), []
+def timed(folder: Path, overrides: dict[str, Any], data: Any) -> dict[str, Any]:
+    """A run's results with its seconds and BPTT's steps a second, which are kept beside it."""
+    kept, logged = folder.with_suffix(".json"), []
+    if kept.exists():
+        return json.loads(kept.read_text("utf-8"))
+    if folder.exists():
+        raise app.UsageError(f"A resumed run cannot be timed. Remove {folder}.")
 
     def note(metrics: dict[str, float], step: int) -> None:
         if "bptt/loss" in metrics:
-            logged.append((step, time.perf_counter() - start))
+            logged.append((step, time.perf_counter()))
 
+    start = time.perf_counter()
     run = srwm_smt.train("smt/sequences", folder, overrides, data=data, on_metrics=note)
-    return {**(run.results or {}), "seconds": time.perf_counter() - start}, logged
+    found = {**(run.results or {}), "seconds": time.perf_counter() - start}
+    found["peak GB"] = round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 1)
+    if len(logged) > 2:
+        steps, seconds = np.subtract(logged[-1], logged[1])
+        found["rate"] = steps / seconds
+    kept.write_text(json.dumps(found), "utf-8")
+    return found
 
 
 def compare(task: str, seed: int) -> dict[str, Any]:
     folder, data = Path(_WORKDIR.value, f"{task}_{seed}"), splits(task, seed, _LENGTH.value)
-    ours, _ = timed(folder / "default", {"seed": seed}, data)
+    ours = timed(folder / "default", {"seed": seed}, data)
     metric = "accuracy" if "test/accuracy" in ours else "squared_error"
     row = {"task": task, "seed": seed, "seconds": round(ours["seconds"])}
     row |= {metric: ours[f"test/{metric}"], "trivial": ours[f"test/trivial_{metric}"]}
     row |= {"validation after DMT": ours.get(f"after/dmt/{metric}")}
-    row |= {"peak GB": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 1)}
+    row |= {"peak GB": ours["peak GB"]}
     if not _BASELINE.value:
         return row
     alone = {"seed": seed, "method": "bptt"}
-    probe, logged = timed(folder / "probe", alone | {"bptt.steps": 300, "bptt.enough": 0}, data)
-    (first, start), (last, end) = logged[1], logged[-1]
-    rate = (last - first) / (end - start)
-    steps = 300 + round(rate * (ours["seconds"] - probe["seconds"]))
-    found, _ = timed(folder / "bptt", alone | {"bptt.steps": steps}, data)
+    probe = timed(folder / "probe", alone | {"bptt.steps": _PROBE, "bptt.enough": 0}, data)
+    steps = _PROBE + round(probe["rate"] * (ours["seconds"] - probe["seconds"]))
+    found = timed(folder / "bptt", alone | {"bptt.steps": steps}, data)
     return row | {"BPTT": found[f"test/{metric}"], "BPTT's seconds": round(found["seconds"])}
 
 

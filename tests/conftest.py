@@ -71,6 +71,23 @@ def _private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _empty_charts():
+    """Drawing takes seconds a report, so only slow tests do it. Gives the function that draws."""
+    from srwm_smt.reports import charts
+
+    with pytest.MonkeyPatch.context() as patch:
+        draws = charts.plot
+        patch.setattr(charts, "plot", lambda *_: "data:,")
+        yield draws
+
+
+@pytest.fixture(autouse=True)
+def _charts_if_slow(request, monkeypatch, _empty_charts):
+    if request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("srwm_smt.reports.charts.plot", _empty_charts)
+
+
 @pytest.fixture(autouse=True)
 def _plain_allocator(monkeypatch):
     """A command that a test calls would otherwise stop the worker from ever freeing memory."""

@@ -20,12 +20,14 @@ def test_the_quickstart_retrieves_the_needle(tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "srwm_smt", *command.split()], cwd=tmp_path, check=True)
     run = srwm_smt.load(tmp_path / "runs/needle")
     assert run.results["test/accuracy"] >= 0.99
+    assert "after/bptt/accuracy" not in run.results
     assert run.sample("4 4 0 11 " + "2 9 5 " * 9 + "0", temperature=0).endswith("→ 11")
 
 
 @pytest.mark.parametrize("method", [pytest.param("smt", marks=pytest.mark.learning), "bptt"])
 def test_a_short_run_on_stories_beats_byte_frequencies(optimized, tinystories, tmp_path, method):
     changes = {"method": method, "smt.steps": 150, "dmt.steps": 40, "bptt.steps": 100}
+    changes |= {"then_bptt": False, "pretrain.steps": 0}  # Or BPTT alone would pass.
     changes |= {"model.width": 48, "smt.eval_every": 0, "dmt.eval_every": 0, "bptt.eval_every": 0}
     run = srwm_smt.train("smt/text:smoke", tmp_path, changes, data_dir=tinystories.parent)
     assert run.results["test/loss"] < 2.6  # Byte frequencies score 3.07.
@@ -44,6 +46,7 @@ def test_a_short_run_on_a_generated_task_beats_chance_and_answers(
 ):
     changes = {"model.width": 32, "model.heads": 2, "model.head_size": 16, "model.memory_tokens": 2}
     changes |= {"smt.steps": 400, "smt.learning_rate": 5e-3, "dmt.steps": 100}
+    changes |= {"then_bptt": False, "pretrain.steps": 0}
     changes |= {"smt.eval_every": 0, "dmt.eval_every": 0, "eval.test_sequences": 512}
     run = srwm_smt.train(f"smt/{task}:smoke", tmp_path, changes | easier)
     assert run.results["test/accuracy"] >= least
@@ -53,4 +56,5 @@ def test_a_short_run_on_a_generated_task_beats_chance_and_answers(
 
 def test_dmt_on_short_rollouts_retrieves_the_needle(optimized, tmp_path):
     shorter = {"task.length": 32, "dmt.block": 8, "pretrain.steps": 200, "dmt.steps": 500}
-    assert srwm_smt.train("smt/needle_long", tmp_path, shorter).results["test/accuracy"] >= 0.99
+    config = ROOT / "experiments/studies/configs/needle_long.py"
+    assert srwm_smt.train(config, tmp_path, shorter).results["test/accuracy"] >= 0.99

@@ -9,7 +9,6 @@ import safetensors.numpy
 import srwm_smt
 from srwm_smt import InputError, cli, nn
 from tests.helpers import ROOT
-from tests.plotless import plotless  # noqa: F401
 
 OWN = b"day,sales\n2024-01-01,3\n"
 

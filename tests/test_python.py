@@ -18,7 +18,6 @@ from srwm_smt import InputError, cli, nn, tensor_files
 from srwm_smt.run_folder import Record, RunFolder
 from srwm_smt.training.additions import Additions
 from tests.helpers import ROOT, TINY, assert_close, damaged, normal
-from tests.plotless import plotless  # noqa: F401
 from tests.training import regression
 
 FORMAT_1 = ROOT / "tests/formats/1"

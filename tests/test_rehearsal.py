@@ -19,7 +19,6 @@ from srwm_smt.smt import evaluation
 from srwm_smt.smt import experiment as smt
 from srwm_smt.training import memory
 from tests.helpers import TINY, pattern_files, write_files
-from tests.plotless import plotless  # noqa: F401
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 

@@ -19,7 +19,6 @@ from srwm_smt.smt import standard
 from srwm_smt.training import checkpoints
 from tests.bucket import bucket  # noqa: F401
 from tests.helpers import PAPERS_NEEDLE, TINY, assert_close, logged
-from tests.plotless import plotless  # noqa: F401
 
 SMALL = {name: x for name, x in TINY.items() if name != "bptt.steps"} | {"dmt.eval_every": 0}
 

@@ -16,7 +16,6 @@ from srwm_smt import InputError, cli, load_config
 from srwm_smt.ops import cpu, dispatch, selection
 from srwm_smt.reports import charts, plots
 from tests.helpers import TINY, logged
-from tests.plotless import plotless  # noqa: F401
 
 BPTT = TINY | {"method": "bptt"}
 PROMPT = "<script>alert(1)</script> é"

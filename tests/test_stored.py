@@ -12,7 +12,6 @@ from srwm_smt.config import flatten
 from srwm_smt.run_folder import RunFolder
 from srwm_smt.runs.preparing import prepare
 from tests.helpers import ROOT, assert_close
-from tests.plotless import plotless  # noqa: F401
 from tests.stored import CASES
 
 FIRST, SECOND = ROOT / "tests/formats/1", ROOT / "tests/formats/873223e"

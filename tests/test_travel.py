@@ -17,7 +17,6 @@ from srwm_smt.runs.preparing import prepare
 from srwm_smt.smt import recipes
 from srwm_smt.tasks import TASKS
 from tests.helpers import TINY
-from tests.plotless import plotless  # noqa: F401
 
 SMALL = TINY | {"method": "bptt", "core.name": "lstm", "bptt.schedule": "constant"}
 STORIES = [f"The cat sat on mat number {i}. 早上下了雪。" for i in range(200)]

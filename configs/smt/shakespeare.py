@@ -15,6 +15,4 @@ from srwm_smt.smt import recipes
 def get_config(variant: str) -> ConfigDict:
     config = recipes.text(variant, dataset="shakespeare", tokenizer="chars", length=256)
     config.task.prompt = "ROMEO:"
-    if variant != "paper":  # Training reads this text twice.
-        config.smt.weight_decay = config.bptt.weight_decay = 0.2
     return config

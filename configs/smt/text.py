@@ -19,10 +19,6 @@ def get_config(variant: str) -> ConfigDict:
     if variant == "paper":
         return config
 
-    # Half of the windows at a start open a document, and those few would be learned by heart.
-    for phase in ("pretrain", "smt", "dmt", "bptt"):
-        config[phase].start_share = 0.05
-
     # In tokens, so that evaluation takes the same time and memory at any length.
     sizes = (2**11, 2**11, 2**13) if variant == "smoke" else (2**14, 2**15, 2**19)
     length = config.task.get_oneway_ref("length")

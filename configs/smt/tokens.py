@@ -16,6 +16,6 @@ def get_config(variant: str) -> ConfigDict:
     task = recipes.natural("tokens", variant).task
     task.length = config.task.get_ref("length")  # The sizes of evaluation follow it.
     config.task = task
-    config.bptt.start_share = 0.05  # Or it would see only the beginning of a long row.
+    config.bptt.start_share = 0.05  # For `:paper` too, or it would see only a long row's start.
     config.eval.batch_size = 4  # A batch's logits number sequences × length × vocabulary.
     return config

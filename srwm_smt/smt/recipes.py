@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from srwm_smt.config import Config, from_recipe
 from srwm_smt.fields import Core
 from srwm_smt.smt import settings, standard
+from srwm_smt.tasks import given
 
 
 def own_task(name: str, variant: str = "cpu", **task: Any) -> ConfigDict:
@@ -30,8 +31,8 @@ def own_task(name: str, variant: str = "cpu", **task: Any) -> ConfigDict:
     config = synthetic(name, **task)
     if variant == "paper":
         return config
-    known = ("length", "most_targets", "sequences")
-    standard.apply(config, *(config.task.get_oneway_ref(x) for x in known if x in config.task))
+    known = standard.Data._fields if name == given.NAME else ("length", "most_targets")
+    standard.apply(config, *map(config.task.get_oneway_ref, known))
     return _finished(config, variant, task)
 
 
@@ -172,6 +173,9 @@ def stored(name: str, variant: str, window: int, **task: Any) -> ConfigDict:
         return natural(name, variant, **task)
     config = _defaults(name, variant, task)
     standard.apply(config, window)
+    if window < config.task.length:  # Or it would see only the beginning of a long row or text.
+        for phase in standard.PHASES:
+            config[phase].start_share = 0.05
     config.eval.update(valid_sequences=64, test_sequences=2048)
     return _finished(config, variant, task)
 
@@ -187,7 +191,8 @@ def text(variant: str, **task: Any) -> ConfigDict:
         An unlocked config.
     """
     config = stored("text", variant, 64, **task)
-    config.bptt.start_share = 1.0  # On text, half of those are inside a document.
+    if variant == "paper":
+        config.bptt.start_share = 1.0  # On text, half of those are inside a document.
     return config
 
 
@@ -204,7 +209,7 @@ def images(name: str, variant: str, side: int) -> ConfigDict:
     """
     config = stored(name, variant, side * side, length=side * side)
     if variant == "cpu":
-        config.eval.update(batch_size=16, valid_sequences=64, test_sequences=256)
+        config.eval.update(batch_size=16, valid_sequences=32, test_sequences=256)
     return config
 
 

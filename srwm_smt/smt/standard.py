@@ -14,29 +14,32 @@ from ml_collections import ConfigDict, FieldReference
 from srwm_smt.fields import Core
 from srwm_smt.smt.phases import MEMORY_CORE
 
-_PHASES = ("pretrain", "smt", "dmt", "bptt")
+PHASES = ("pretrain", "smt", "dmt", "bptt")
 _BLOCK = 32
+_CLASSES_OF_A_CELL = 1000  # Whose logits cost as much as a step of the cell.
 # Fewer steps than this seldom leave the plateau at chance, however little data there is.
 _FEWEST_STEPS, _MOST_EPOCHS = 1000, 100
 
 
 class Data(NamedTuple):
-    """The longest sequence, the most targets in one (0: all), and how many train (0: no end)."""
+    """The task's fields of these names. 0 means a target at every step, no end, or few classes."""
 
     length: int
-    targets: int
-    sequences: int
+    most_targets: int = 0
+    sequences: int = 0
+    classes: int = 0
 
 
 def sizes(data: Data) -> dict[str, int]:
     """The fields that follow from the data."""
     length = max(data.length, 1)
-    targets = data.targets or length
+    targets = data.most_targets or length
     # A few targets need a small memory, and a teacher that finds what they depend on.
     is_sparse = 8 * targets <= length
     width, hidden, batch = (64, 128, 16) if is_sparse else (128, 192, 32)
     batch = batch if length <= 512 else batch // 2
     seen = (20e6 if is_sparse else 14e6) * max(1, length / 512) ** 0.5
+    seen /= 1 + data.classes // _CLASSES_OF_A_CELL * targets / length
     steps = min(seen / (batch * length), 15_000)
     if data.sequences:
         steps = min(steps, _MOST_EPOCHS * data.sequences / batch)
@@ -44,7 +47,7 @@ def sizes(data: Data) -> dict[str, int]:
     budgets = (1000, 400, 800) if is_sparse else (100, 100, 100)
     found = {"model.width": width, "model.ff_width": hidden, "model.context": length}
     found["model.standardize_ids"] = is_sparse
-    for phase, count in zip(_PHASES, (*budgets, 100 * round(steps / 100)), strict=True):
+    for phase, count in zip(PHASES, (*budgets, 100 * round(steps / 100)), strict=True):
         found[f"{phase}.steps"] = count
         found[f"{phase}.batch_size"] = batch
         found[f"{phase}.scored"] = targets if 4 * targets <= 3 * length else 0
@@ -52,14 +55,14 @@ def sizes(data: Data) -> dict[str, int]:
     return found | {"dmt.rollout": length + 1, "bptt.rollout": length}
 
 
-def apply(config: ConfigDict, length: Any, targets: Any = 0, sequences: Any = 0) -> None:
-    """Gives `config` the recipe, in place. The rest are a `Data`, as values or references."""
+def apply(config: ConfigDict, *data: Any) -> None:
+    """Gives `config` the recipe, in place. `data` is a `Data`, as values or references."""
     config.update(dtype="float32", then_bptt=True, log_every=50)
     config.core.radius = Core().radius
     config.model.update(memory_tokens=1, heads=1, head_size=32)
     config.model.update(encoder="recurrent", updater="gated")
     config.model.update(encoder_layers=1, decoder_layers=1, updater_layers=2)
-    for section in (config[phase] for phase in _PHASES):
+    for section in (config[phase] for phase in PHASES):
         section.update(optimizer="muon", learning_rate=1e-2, weight_decay=0.1, start_share=1.0)
         section.update(schedule="linear", warmup_share=0.03, enough=0.01)
     config.pretrain.with_updater = False
@@ -69,8 +72,8 @@ def apply(config: ConfigDict, length: Any, targets: Any = 0, sequences: Any = 0)
     config.bptt.update(learning_rate=6e-3, enough=1e-4)
     config.eval.update(batch_size=64, valid_sequences=512)
 
-    for name, like in sizes(Data(1, 1, 0)).items():
-        size = _following(like, functools.partial(_size, name), length, targets, sequences)
+    for name, like in sizes(Data(1)).items():
+        size = _following(like, functools.partial(_size, name), *data)
         config.update_from_flattened_dict({name: size})
 
 

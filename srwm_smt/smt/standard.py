@@ -15,7 +15,6 @@ from srwm_smt.fields import Core
 from srwm_smt.smt.phases import MEMORY_CORE
 
 PHASES = ("pretrain", "smt", "dmt", "bptt")
-_BLOCK = 32
 _CLASSES_OF_A_CELL = 1000  # Whose logits cost as much as a step of the cell.
 # Fewer steps than this seldom leave the plateau at chance, however little data there is.
 _FEWEST_STEPS, _MOST_EPOCHS = 1000, 100
@@ -52,6 +51,8 @@ def sizes(data: Data) -> dict[str, int]:
         found[f"{phase}.batch_size"] = batch
         found[f"{phase}.scored"] = targets if 4 * targets <= 3 * length else 0
         found[f"{phase}.eval_every"] = 100 if phase != "bptt" else 100 * math.ceil(count / 4000)
+    # An RNN that has corrected only a short block's drift forgets over a long sequence.
+    found["dmt.block"] = max(32, length // 8)
     return found | {"dmt.rollout": length + 1, "bptt.rollout": length}
 
 
@@ -67,7 +68,7 @@ def apply(config: ConfigDict, *data: Any) -> None:
         section.update(schedule="linear", warmup_share=0.03, enough=0.01)
     config.pretrain.with_updater = False
     config.smt.update(future=1, splits=0, dynamics_weight=0.1, uniformity_weight=0.0)
-    config.dmt.update(label_every=1, truncate=8, block=_BLOCK, enough=1e-3)
+    config.dmt.update(label_every=1, truncate=8, enough=1e-3)
     config.dmt.sweeps = _following(0, _sweeps, config.core.get_oneway_ref("name"))
     config.bptt.update(learning_rate=6e-3, enough=1e-4)
     config.eval.update(batch_size=64, valid_sequences=512)

@@ -74,7 +74,7 @@ def main(arguments: list[str]) -> None:
         print(f"{name}: {len(sure) / _SAMPLES:.3f} over 0.9; by digit {shares}")
 
     shown, known = images[:_SHOWN], np.float32(pixels).reshape(len(pixels), -1)
-    distances = np.square(known).sum(1) - 2 * shown.reshape(_SHOWN, -1) @ known.T
+    distances = np.square(known).sum(1) - 2.0 * shown.reshape(_SHOWN, -1) @ known.T
     rows = [np.hstack(shown), np.hstack(pixels[distances.argmin(1)])]
     Image.fromarray(255 - np.vstack(rows)).save(_OUTPUT.value)
 

@@ -116,7 +116,7 @@ def test_a_core_computes_the_same_from_linen_and_as_functions(core):
 
 def test_configs_are_listed_and_shown_resolved(capsys):
     cli.main(["configs"])
-    assert "2 min  Retrieval of one marked symbol" in capsys.readouterr().out
+    assert "1 min  Retrieval of one marked symbol" in capsys.readouterr().out
     cli.main(["configs", "smt/needle:paper", "--config.task.length=7"])
     assert json.loads(capsys.readouterr().out)["dmt"]["rollout"] == 8
 

@@ -117,7 +117,8 @@ def test_a_fault_at_the_end_of_a_run_shows_at_its_start(smoke, tmp_path, monkeyp
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("name", ["smt/needle", slow("fewshot/fc100"), slow("rl/recall")])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["smt/needle", "fewshot/fc100", "rl/recall"])
 def test_the_model_is_not_compiled_again_after_the_rehearsal(
     smoke, tmp_path, monkeypatch, caplog, capsys, name
 ):

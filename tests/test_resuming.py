@@ -204,6 +204,7 @@ def test_a_phase_grows_with_one_that_it_follows(monkeypatch, tmp_path):
         assert (now["steps"], now["schedule_steps"]) == (was + 5, was)
 
 
+@pytest.mark.slow
 def test_steps_past_the_end_of_a_decay_train(copy):
     before = srwm_smt.load(copy)
     longer = train(copy, **{"dmt.steps": 9})

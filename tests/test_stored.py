@@ -97,7 +97,7 @@ def test_a_run_of_a_removed_config_resumes_under_its_replacement(tmp_path):
     folder.write("config.json", content)
     with pytest.warns(UserWarning, match=r"task\.name='parity'"):
         config = prepared("formal/parity", {"method": "smt"}, folder.path)
-    assert (config.task.to_dict(), config.core.name) == (task, "memory")
+    assert (config.task.to_dict(), config.core.name) == (task | {"most_targets": 0}, "memory")
 
 
 @pytest.mark.usefixtures("project")

@@ -1,9 +1,6 @@
 """Repeating a string of 8 symbols among 16, backwards.
 
-    srwm-smt train --config=smt/copy --workdir=runs/copy
-
-docs/results.md has the measured accuracy.
-The `cpu` variant takes about 8 minutes.
+srwm-smt train --config=smt/copy --workdir=runs/copy
 """
 
 from ml_collections import ConfigDict

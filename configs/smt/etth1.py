@@ -4,7 +4,7 @@
     srwm-smt train --config=smt/etth1 --workdir=runs/etth1
 
 docs/results.md has the measured errors.
-The `cpu` variant takes about 4 minutes.
+The `cpu` variant takes about 2 minutes on one core.
 """
 
 from ml_collections import ConfigDict

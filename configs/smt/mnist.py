@@ -3,7 +3,7 @@
     srwm-smt train --config=smt/mnist --workdir=runs/mnist
 
 docs/results.md has the measured loss.
-The `cpu` variant takes about 9 minutes.
+The `cpu` variant takes about 16 minutes on one core.
 """
 
 from ml_collections import ConfigDict

@@ -1,9 +1,6 @@
 """Inferring a·u + b modulo 16 from eight examples.
 
-    srwm-smt train --config=smt/modular --workdir=runs/modular
-
-docs/results.md has the measured accuracy.
-The `cpu` variant takes about 5 minutes.
+srwm-smt train --config=smt/modular --workdir=runs/modular
 """
 
 from ml_collections import ConfigDict, FieldReference

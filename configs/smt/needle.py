@@ -3,7 +3,7 @@
     srwm-smt train --config=smt/needle --workdir=runs/needle
 
 docs/results.md has the measured accuracy.
-The `cpu` variant takes about 2 minutes.
+The `cpu` variant takes about 1 minute.
 """
 
 from ml_collections import ConfigDict

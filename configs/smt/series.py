@@ -4,7 +4,7 @@
     srwm-smt predict --workdir=runs/load --input=recent.csv --output=forecast.csv
 
 docs/data.md describes the table, and docs/results.md has a measured example.
-The `cpu` variant takes about 4 minutes.
+The `cpu` variant takes about 2 minutes on one core.
 """
 
 from ml_collections import ConfigDict

@@ -1,9 +1,6 @@
 """Sketchy's drawings at 64 × 64, as binary patches of 2 × 2.
 
-    srwm-smt train --config=smt/sketchy --workdir=runs/sketchy
-
-docs/results.md has the measured loss.
-The `cpu` variant takes about 7 minutes.
+srwm-smt train --config=smt/sketchy --workdir=runs/sketchy
 """
 
 from ml_collections import ConfigDict

@@ -1,9 +1,6 @@
 """Pushes and pops on a stack, at T = 16.
 
-    srwm-smt train --config=smt/stack --workdir=runs/stack
-
-docs/results.md has the measured accuracy.
-The `cpu` variant takes about 4 minutes.
+srwm-smt train --config=smt/stack --workdir=runs/stack
 """
 
 from ml_collections import ConfigDict

@@ -5,8 +5,7 @@
     srwm-smt train --config=smt/text --config.task.path=posts.jsonl.gz \
         --config.task.tokenizer=openai-community/gpt2 --workdir=runs/posts
 
-docs/data.md describes the files and the tokenizers, and docs/results.md has the measured loss.
-The `cpu` variant takes about 12 minutes.
+docs/data.md describes the files and the tokenizers.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,6 @@
     srwm-smt train --config=smt/vectors --config.task.path=series.npy --workdir=runs/vectors
 
 docs/data.md describes the file.
-The `cpu` variant takes about 2 minutes.
 """
 
 from ml_collections import ConfigDict

@@ -29,7 +29,7 @@ class Data(NamedTuple):
     classes: int = 0
 
 
-def sizes(data: Data) -> dict[str, int]:
+def sizes(data: Data) -> dict[str, float]:
     """The fields that follow from the data."""
     length = max(data.length, 1)
     targets = data.most_targets or length
@@ -44,8 +44,8 @@ def sizes(data: Data) -> dict[str, int]:
         steps = min(steps, _MOST_EPOCHS * data.sequences / batch)
     steps = max(steps, _FEWEST_STEPS)
     budgets = (1000, 400, 800) if is_sparse else (100, 100, 100)
-    found = {"model.width": width, "model.ff_width": hidden, "model.context": length}
-    found["model.standardize_ids"] = is_sparse
+    found: dict[str, float] = {"model.width": width, "model.ff_width": hidden}
+    found |= {"model.context": length, "model.standardize_ids": is_sparse}
     for phase, count in zip(PHASES, (*budgets, 100 * round(steps / 100)), strict=True):
         found[f"{phase}.steps"] = count
         found[f"{phase}.batch_size"] = batch
@@ -53,6 +53,9 @@ def sizes(data: Data) -> dict[str, int]:
         found[f"{phase}.eval_every"] = 100 if phase != "bptt" else 100 * math.ceil(count / 4000)
     # An RNN that has corrected only a short block's drift forgets over a long sequence.
     found["dmt.block"] = max(32, length // 8)
+    # A gate that must stay shut for thousands of steps does not survive a high rate.
+    caution = min(256 / length, 1.0) ** 0.5 if is_sparse else 1.0
+    found |= {"dmt.learning_rate": 1e-2 * caution, "bptt.learning_rate": 6e-3 * caution}
     return found | {"dmt.rollout": length + 1, "bptt.rollout": length}
 
 
@@ -70,7 +73,7 @@ def apply(config: ConfigDict, *data: Any) -> None:
     config.smt.update(future=1, splits=0, dynamics_weight=0.1, uniformity_weight=0.0)
     config.dmt.update(label_every=1, truncate=8, enough=1e-3)
     config.dmt.sweeps = _following(0, _sweeps, config.core.get_oneway_ref("name"))
-    config.bptt.update(learning_rate=6e-3, enough=1e-4)
+    config.bptt.enough = 1e-4
     config.eval.update(batch_size=64, valid_sequences=512)
 
     for name, like in sizes(Data(1)).items():
@@ -83,7 +86,7 @@ def _sweeps(core: str) -> int:
     return int(core == MEMORY_CORE)
 
 
-def _size(name: str, *data: int) -> int:
+def _size(name: str, *data: int) -> float:
     return sizes(Data(*data))[name]
 
 

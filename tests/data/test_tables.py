@@ -129,6 +129,7 @@ def test_true_and_false_are_numbers_in_a_file_as_in_a_frame(tmp_path):
         assert series_files.read(path, task(path)).values[:, 1].tolist() == [1, 0, 1]
 
 
+@pytest.mark.slow
 def test_a_table_larger_than_any_buffer_is_read_whole(tmp_path):
     count = 250_000
     rows = f"TIMESTAMP '2000-01-01' + to_minutes(i) AS ds, sqrt(i) AS y FROM range({count}) t(i)"
@@ -137,6 +138,7 @@ def test_a_table_larger_than_any_buffer_is_read_whole(tmp_path):
     np.testing.assert_allclose(found.values[:, 0], np.sqrt(np.arange(count)), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_wide_and_long_records_are_read(tmp_path):
     wide = np.random.default_rng(0).normal(size=(3, 250))
     records = [json.dumps({f"x{i}": x for i, x in enumerate(row)}) for row in wide]

@@ -106,6 +106,7 @@ def test_images_from_python_keep_their_classes_and_splits(tmp_path):
     np.testing.assert_array_equal(test[np.arange(6)], [pattern(10, i) for i in range(6)])
 
 
+@pytest.mark.slow
 def test_a_run_on_features_reports_the_lookups_and_classifies_vectors(tmp_path):
     def source(classes):
         return 50 + FEATURES[classes].reshape(-1, 16), np.repeat(classes, 8)

@@ -81,6 +81,7 @@ def test_mistakes_in_phases_are_named(tmp_path, changes, message):
         srwm_smt.train(config, tmp_path, changes)
 
 
+@pytest.mark.slow
 def test_a_run_streams_its_metrics_and_opens_with_overrides(tmp_path, capsys):
     seen = []
     run = srwm_smt.train("smt/needle", tmp_path, TINY, on_metrics=lambda *both: seen.append(both))

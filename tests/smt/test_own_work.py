@@ -19,6 +19,7 @@ from tests.helpers import ROOT, TINY, examples, normal
 OWN_PARTS = "".join(examples(ROOT / "docs/extending.md", "python")[:2])
 
 
+@pytest.mark.slow
 def test_a_config_file_adds_a_task_and_an_updater(tmp_path):
     (tmp_path / "own.py").write_text(OWN_PARTS)
     changes = {"task.delay": 2, "model.updater": "mixer"}

@@ -2,8 +2,10 @@
 
     python experiments/suite.py --workdir=runs/suite --tasks=retrieval,adding --seeds=1,2,3
     python experiments/suite.py --workdir=runs/long --tasks=retrieval,adding --length=2048
+    python experiments/suite.py --workdir=runs/real --tasks=shakespeare,etth1
 
-Each line that it prints is one task and seed. The times include reading the data and compiling.
+Each line that it prints is one task and seed. Times are the processor's, summed over its cores, and
+include compiling. Under `taskset -c 0` they are also the clock's.
 """
 
 import functools
@@ -97,14 +99,16 @@ TASKS = {
     "retrieval": (retrieval, 256),
     "adding": (adding, 200),
     "order": (order, 256),
-    "mnist": (noisy_mnist, 256),
+    "noisy_mnist": (noisy_mnist, 256),
     "copy": (copy, 64),
     "reversed": (functools.partial(copy, direction=-1), 64),
     "stack": (stack, 64),
 }
 
+_METRICS = {"adding": "squared_error", "shakespeare": "loss", "etth1": "mse"}
+
 _WORKDIR = flags.DEFINE_string("workdir", "runs/suite", "The folder for the runs.")
-_TASKS = flags.DEFINE_list("tasks", list(TASKS), "Which to train.")
+_TASKS = flags.DEFINE_list("tasks", list(TASKS), "Of these, or bundled configs of smt/.")
 _LENGTH = flags.DEFINE_integer("length", 0, "Steps in a sequence. 0 takes each task's own.")
 _SEEDS = flags.DEFINE_list("seeds", "1", "Of the data and of the runs.")
 _BASELINE = flags.DEFINE_bool("baseline", True, "Also trains by BPTT alone.")
@@ -119,7 +123,7 @@ def splits(task: str, seed: int, length: int = 0) -> dict[str, Pair]:
     return dict(zip(counts, zip(*parts, strict=True), strict=True))
 
 
-def timed(folder: Path, overrides: dict[str, Any], data: Any) -> dict[str, Any]:
+def timed(config: str, folder: Path, overrides: dict[str, Any], data: Any) -> dict[str, Any]:
     """A run's results with its seconds and BPTT's steps a second, which are kept beside it."""
     kept, logged = folder.with_suffix(".json"), []
     if kept.exists():
@@ -129,11 +133,11 @@ def timed(folder: Path, overrides: dict[str, Any], data: Any) -> dict[str, Any]:
 
     def note(metrics: dict[str, float], step: int) -> None:
         if "bptt/loss" in metrics:
-            logged.append((step, time.perf_counter()))
+            logged.append((step, time.process_time()))
 
-    start = time.perf_counter()
-    run = srwm_smt.train("smt/sequences", folder, overrides, data=data, on_metrics=note)
-    found = {**(run.results or {}), "seconds": time.perf_counter() - start}
+    start = time.process_time()
+    run = srwm_smt.train(config, folder, overrides, data=data, on_metrics=note)
+    found = {**(run.results or {}), "seconds": time.process_time() - start}
     found["peak GB"] = round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, 1)
     if len(logged) > 2:
         steps, seconds = np.subtract(logged[-1], logged[1])
@@ -143,19 +147,23 @@ def timed(folder: Path, overrides: dict[str, Any], data: Any) -> dict[str, Any]:
 
 
 def compare(task: str, seed: int) -> dict[str, Any]:
-    folder, data = Path(_WORKDIR.value, f"{task}_{seed}"), splits(task, seed, _LENGTH.value)
-    ours = timed(folder / "default", {"seed": seed}, data)
-    metric = "accuracy" if "test/accuracy" in ours else "squared_error"
+    folder = Path(_WORKDIR.value, task)
+    config, data = f"smt/{task}", None
+    if task in TASKS:
+        config, data = "smt/sequences", splits(task, seed, _LENGTH.value)
+    ours = timed(config, folder / f"default_{seed}", {"seed": seed}, data)
+    metric = _METRICS.get(task, "accuracy")
     row = {"task": task, "seed": seed, "seconds": round(ours["seconds"])}
-    row |= {metric: ours[f"test/{metric}"], "trivial": ours[f"test/trivial_{metric}"]}
+    row |= {metric: ours[f"test/{metric}"], "trivial": ours.get(f"test/trivial_{metric}")}
     row |= {"validation after DMT": ours.get(f"after/dmt/{metric}")}
     row |= {"peak GB": ours["peak GB"]}
     if not _BASELINE.value:
         return row
     alone = {"seed": seed, "method": "bptt"}
-    probe = timed(folder / "probe", alone | {"bptt.steps": _PROBE, "bptt.enough": 0}, data)
+    short = alone | {"bptt.steps": _PROBE, "bptt.enough": 0}
+    probe = timed(config, folder / "probe", short, data)
     steps = _PROBE + round(probe["rate"] * (ours["seconds"] - probe["seconds"]))
-    found = timed(folder / "bptt", alone | {"bptt.steps": steps}, data)
+    found = timed(config, folder / f"bptt_{seed}", alone | {"bptt.steps": steps}, data)
     return row | {"BPTT": found[f"test/{metric}"], "BPTT's seconds": round(found["seconds"])}
 
 

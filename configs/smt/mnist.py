@@ -12,4 +12,7 @@ from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    return recipes.images("mnist", variant, side=28)
+    config = recipes.images("mnist", variant, side=28)
+    if variant == "cpu":  # The shape of a whole digit is the last thing that it learns.
+        config.bptt.update(steps=5000, batch_size=8, eval_every=500)
+    return config

@@ -13,9 +13,10 @@ from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    config = recipes.synthetic("series", length=12)
-    config.dmt.start_share = config.smt.start_share = 1.0
-    if variant != "paper":
+    if variant == "paper":
+        config = recipes.synthetic("series", length=12)
+        config.dmt.start_share = config.smt.start_share = 1.0
+    else:
         config = recipes.stored("series", "cpu", window=12, length=12)
         # A series is mostly noise, which a larger or faster model learns by heart.
         config.model.update(width=64, ff_width=128)

@@ -14,13 +14,4 @@ from srwm_smt.smt import recipes
 
 
 def get_config(variant: str) -> ConfigDict:
-    config = recipes.text(variant, length=1024 if variant == "paper" else 512)
-    if variant == "paper":
-        return config
-
-    # In tokens, so that evaluation takes the same time and memory at any length.
-    sizes = (2**11, 2**11, 2**13) if variant == "smoke" else (2**14, 2**15, 2**19)
-    length = config.task.get_oneway_ref("length")
-    batch, valid, test = ((length + (tokens - 1)) // length for tokens in sizes)
-    config.eval.update(batch_size=batch, valid_sequences=valid, test_sequences=test)
-    return config
+    return recipes.text(variant, length=1024 if variant == "paper" else 512)

@@ -1,5 +1,7 @@
 """Gates that start with every time scale up to a sequence's length, and an encoder made of them."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,10 +35,11 @@ def moving_average(rate: jax.Array, value: jax.Array) -> jax.Array:
     if devices.target_platform() == "cpu":  # Where a parallel scan is only more work.
         start = jnp.zeros_like(value[:, 0])
         return ops.unroll(lambda s, x: (s + x[0] * (x[1] - s),) * 2, start, (rate, value))[0]
-    terms = 1 - rate, rate * value
-    return jax.lax.associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), terms, axis=1)[
-        1
-    ]
+
+    def composed(first: Any, second: Any) -> tuple[jax.Array, jax.Array]:
+        return first[0] * second[0], first[1] * second[0] + second[1]
+
+    return jax.lax.associative_scan(composed, (1 - rate, rate * value), axis=1)[1]
 
 
 class _Averages(nnx.Module):

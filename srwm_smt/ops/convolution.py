@@ -3,20 +3,15 @@
 import jax
 import jax.numpy as jnp
 
-from srwm_smt.ops import cpu, devices
+from srwm_smt.ops import cpu
 from srwm_smt.ops.cpu import images
-
-
-def _has_kernel(x: jax.Array) -> bool:
-    supported = devices.target_platform() == "cpu" and x.size > 0 and x.dtype != jnp.float64
-    return supported and cpu.missing() is None
 
 
 def convolve(
     x: jax.Array, kernel: jax.Array, bias: jax.Array | None = None, *, relu_first: bool = False
 ) -> jax.Array:
     """[N, H, W, I], [3, 3, I, O] and [O] → [N, H, W, O] in x's type, with a padding of one zero."""
-    if _has_kernel(x):
+    if cpu.serves(x):
         wide, kernel, bias = jax.tree.map(lambda a: a.astype(jnp.float32), (x, kernel, bias))
         return images.convolve(wide, kernel, bias, relu_first).astype(x.dtype)
     x, layout = jax.nn.relu(x) if relu_first else x, ("NHWC", "HWIO", "NHWC")
@@ -26,7 +21,7 @@ def convolve(
 
 def overlapping_pool(x: jax.Array) -> jax.Array:
     """Maxima of 3×3 windows, with stride 2 and padding 1: [N, ⌈H / 2⌉, ⌈W / 2⌉, C]."""
-    if _has_kernel(x):
+    if cpu.serves(x):
         return images.overlapping_pool(x.astype(jnp.float32)).astype(x.dtype)
     padding = ((0, 0), (1, 1), (1, 1), (0, 0))
     return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), padding)

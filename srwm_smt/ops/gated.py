@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from srwm_smt.ops import cpu, devices, sequence
+from srwm_smt.ops import cpu, sequence
 from srwm_smt.ops.cpu import gated
 
 # With fewer steps in all, the kernel spends longer laying out the weights than using them.
@@ -42,7 +42,7 @@ def unroll(
     fits = not any(size % gated.SIZE_MULTIPLE for size in sizes)
     fits &= all(array.dtype == jnp.float32 for array in (start, x, *weights))
     is_long = x.shape[0] * x.shape[1] >= _FEWEST_STEPS
-    if fits and is_long and devices.target_platform() == "cpu" and not cpu.missing():
+    if fits and is_long and cpu.serves(x):
         return gated.unroll(start, x, weights, truncate or 0)
     if x.shape[1] == 1:
         return step(start, x[:, 0], weights)[:, None]

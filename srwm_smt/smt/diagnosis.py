@@ -43,13 +43,22 @@ def diagnose(
     ended_in_bptt = [*validations][-1:] == ["bptt"]
     # BPTT moves the RNN away from the teacher's memories, so the stages are judged before it.
     taught = [x for x in validations.values() if "drift" in x] if ended_in_bptt else [valid]
-    advice, changes = list[str](), dict[str, Any]()
+    has_recovered = ended_in_bptt and trivial.share_left(valid) <= _AT_CHANCE
+    changes: dict[str, Any] = {}
     if taught and "drift" in taught[-1]:
-        advice, changes = _of_teaching(taught[-1], metric, config)
-    if ended_in_bptt and not (changes and trivial.share_left(valid) > _AT_CHANCE):
-        more, changes = _of_bptt(results, valid, config)
-        advice = [x for x in advice if " costs " not in x] + more
-    return sentences + advice, changes
+        values = {k: taught[-1][x + metric] for k, x in _STAGES.items() if x + metric in taught[-1]}
+        chain = ", ".join(f"{stage} {x:.3f}" for stage, x in values.items())
+        advice, changes = _of_teacher(taught[-1], config)
+        if not advice and not has_recovered:
+            advice, changes = _of_stages(values, metric, config)
+        sentences += [f"Validation {metric} after each stage: {chain}.", *advice]
+        is_borrowed = config.init_from or config.teacher_from
+        if is_borrowed and any(name.startswith(("smt.", "pretrain.")) for name in changes):
+            changes["smt.retrain"] = True
+    if has_recovered or (ended_in_bptt and not changes):
+        advice, changes = _of_bptt(results, valid, config)
+        sentences += advice
+    return sentences, changes
 
 
 def _of_split(results: Mapping[str, Any], prefix: str) -> dict[str, float]:
@@ -75,27 +84,24 @@ def _of_bptt(results: Mapping[str, Any], valid: Metrics, config: ConfigDict) -> 
     return [more], {"bptt.steps": 2 * config.bptt.steps}
 
 
-def _of_teaching(valid: Metrics, metric: str, config: ConfigDict) -> Diagnosis:
-    """The metric at each stage, then advice, worst first."""
-    values = {stage: valid[x + metric] for stage, x in _STAGES.items() if x + metric in valid}
-    chain = ", ".join(f"{stage} {x:.3f}" for stage, x in values.items())
-    sentences = [f"Validation {metric} after each stage: {chain}."]
-    retrain = {"smt.retrain": True} if config.init_from or config.teacher_from else {}
-    if valid["memory_variance"] < _COLLAPSED:
-        sentences.append(
-            f"The teacher's memories have collapsed: their variance is "
-            f"{valid['memory_variance']:.2g}. Lower smt.dynamics_weight, or raise "
-            "smt.uniformity_weight."
+def _of_teacher(valid: Metrics, config: ConfigDict) -> Diagnosis:
+    """Nothing, unless it has failed outright."""
+    if (variance := valid["memory_variance"]) < _COLLAPSED:
+        advice = (
+            f"The teacher's memories have collapsed: their variance is {variance:.2g}. "
+            "Lower smt.dynamics_weight, or raise smt.uniformity_weight."
         )
         weight = max(10 * config.smt.uniformity_weight, 0.01)
-        return sentences, {"smt.uniformity_weight": float(f"{weight:.2g}")} | retrain
+        return [advice], {"smt.uniformity_weight": float(f"{weight:.2g}")}
     if trivial.share_left(valid, "teacher_decoder_") > _AT_CHANCE:
-        sentences.append(
-            "The teacher is at chance, so it had nothing to teach. Give it more steps."
-        )
+        advice = "The teacher is at chance, so it had nothing to teach. Give it more steps."
         phase = "pretrain" if config.pretrain.steps else "smt"
-        return sentences, {f"{phase}.steps": 4 * config[phase].steps or config.dmt.steps} | retrain
+        return [advice], {f"{phase}.steps": 4 * config[phase].steps or config.dmt.steps}
+    return [], {}
 
+
+def _of_stages(values: Metrics, metric: str, config: ConfigDict) -> Diagnosis:
+    """Advice on each stage that loses much, worst first."""
     errors = [1 - x if metric == "accuracy" else x for x in values.values()]
     # What a later stage wins back is not lost.
     lasting = [*itertools.accumulate(errors[::-1], min)][::-1]
@@ -106,9 +112,7 @@ def _of_teaching(valid: Metrics, metric: str, config: ConfigDict) -> Diagnosis:
         f"The {stage} costs {lost[stage]:.3g}. {_advice(stage, config, 'one-step update' in lost)}"
         for stage in worst
     ]
-    changes = _first_try(worst[0], config) if worst else {}
-    retrain = retrain if any(name.startswith("smt.") for name in changes) else {}
-    return sentences + (advice or ["No stage loses much."]), changes | retrain
+    return advice or ["No stage loses much."], _first_try(worst[0], config) if worst else {}
 
 
 def _has_short_future(config: ConfigDict) -> bool:

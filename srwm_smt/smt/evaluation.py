@@ -53,7 +53,7 @@ def batch_sums(
     if not isinstance(rnn.core, ReadCore):
         return {"scores": score_each(rnn.head, lambda h: h, {"": rnn.core(x)[0]})}
 
-    has_updater, state = isinstance(rnn.core, MemoryCore), rnn.core.initial_state(len(x))
+    state = rnn.core.initial_state(len(x))
     memories, _ = rnn.core.memories(x, state)
     if teacher is None:
         return {"scores": score_each(rnn.head, rnn.core.read_rollout, {"": memories})}
@@ -65,10 +65,10 @@ def batch_sums(
         stepped = stages["one_step_"] = rnn.core.update(before(labels), x)
         pairs |= {"one_step_error": (stepped, labels), "carried": (memories, stepped)}
         pairs["inherited"] = before(memories), before(labels)
-    if has_updater and teacher.context < x.shape[1]:
-        primed, _ = rnn.core.memories(x[:, teacher.context :], labels[:, teacher.context - 1])
-        later = batch.take(slice(teacher.context, None))
-        scores |= score_each(rnn.head, rnn.core.read, {"primed_": primed}, later)
+        if teacher.context < x.shape[1]:
+            primed, _ = rnn.core.memories(x[:, teacher.context :], labels[:, teacher.context - 1])
+            later = batch.take(slice(teacher.context, None))
+            scores |= score_each(rnn.head, rnn.core.read, {"primed_": primed}, later)
 
     real = batch.input_mask
     drift = {name: squared_error(*pair).sum(0, where=real) for name, pair in pairs.items()}

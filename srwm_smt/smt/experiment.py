@@ -129,8 +129,8 @@ class SMTExperiment(Experiment):
             phase = PHASES.build(name, {**self.config[name], "config": self.config})
             if not isinstance(phase, Phase):
                 raise InputError(f"The factory of the phase {name!r} must return an smt.Phase.")
-            competes = self.config.eval.across_phases and selected_by == (phase.select or "")
-            found.append(self._phase(name, phase, competes))
+            is_comparable = phase.select is not None and phase.select == selected_by
+            found.append(self._phase(name, phase, self.config.eval.across_phases and is_comparable))
             selected_by = phase.select if self.config[name].steps else selected_by
         return found
 

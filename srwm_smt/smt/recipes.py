@@ -172,16 +172,20 @@ def stored(name: str, variant: str, window: int, **task: Any) -> ConfigDict:
     if variant == "paper":
         return natural(name, variant, **task)
     config = _defaults(name, variant, task)
-    standard.apply(config, window)
+    standard.apply(config, window, 0, 0, standard.vocabulary(config.task))
+    config.pretrain.splits = config.smt.splits = window + 1
     if window < config.task.length:  # Or it would see only the beginning of a long row or text.
         for phase in standard.PHASES:
             config[phase].start_share = 0.05
-    config.eval.update(valid_sequences=64, test_sequences=2048)
+    # In tokens, so that evaluation takes the same time and memory at any length.
+    length = config.task.get_oneway_ref("length")
+    batch, valid, test = ((length + (tokens - 1)) // length for tokens in (2**14, 2**15, 2**19))
+    config.eval.update(batch_size=batch, valid_sequences=valid, test_sequences=test)
     return _finished(config, variant, task)
 
 
 def text(variant: str, **task: Any) -> ConfigDict:
-    """`stored`, with the window that does best on text.
+    """`stored`, on windows of 64 tokens of text.
 
     Args:
         variant: "smoke", "cpu" or "paper".

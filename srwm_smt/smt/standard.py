@@ -37,7 +37,7 @@ def sizes(data: Data) -> dict[str, float]:
     is_sparse = 8 * targets <= length
     width, hidden, batch = (64, 128, 16) if is_sparse else (128, 192, 32)
     batch = batch if length <= 512 else batch // 2
-    seen = (20e6 if is_sparse else 14e6) * max(1, length / 512) ** 0.5
+    seen = (20e6 if is_sparse else 10e6) * max(1, length / 512) ** 0.5
     seen /= 1 + data.classes // _CLASSES_OF_A_CELL * targets / length
     steps = min(seen / (batch * length), 15_000)
     if data.sequences:
@@ -79,6 +79,18 @@ def apply(config: ConfigDict, *data: Any) -> None:
     for name, like in sizes(Data(1)).items():
         size = _following(like, functools.partial(_size, name), *data)
         config.update_from_flattened_dict({name: size})
+
+
+def vocabulary(task: ConfigDict) -> FieldReference | int:
+    """About how many classes stored data has. A tokenizer is not read until training starts."""
+    if "tokenizer" in task:
+        return _following(0, _tokens, task.get_oneway_ref("tokenizer"))
+    return task.get_oneway_ref("vocabulary") if "vocabulary" in task else 0
+
+
+def _tokens(tokenizer: str) -> int:
+    count = tokenizer.removeprefix("bpe:")
+    return 256 if tokenizer in ("bytes", "chars") else int(count) if count.isdecimal() else 32_000
 
 
 def _sweeps(core: str) -> int:

@@ -13,6 +13,7 @@ import jaxlib
 import numpy as np
 
 from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.ops import devices
 from srwm_smt.ops.sharding import vary_like
 
 RECURRENCE, IMAGES, GATED = "srwm_smt_recurrence", "srwm_smt_images", "srwm_smt_gated"
@@ -56,6 +57,12 @@ def missing(*, warn: bool = False) -> str | None:
     if warn and jax.default_backend() == "cpu":
         _warn_once(library)
     return f"is not available: {library.removesuffix('.')}"
+
+
+def serves(*arrays: jax.Array) -> bool:
+    """Whether these arrays are for a CPU that has the kernels, and fit their float32."""
+    fit = all(x.size and x.dtype != jnp.float64 for x in arrays)
+    return fit and devices.target_platform() == "cpu" and not missing()
 
 
 def instruction_set() -> str:

@@ -91,6 +91,9 @@ class Core(Section, extra="allow"):
     radius: Annotated[NonNegativeFloat, RULE] = 16.0
     """Bounds how far an SRWM or an SR-DeltaNet moves from its initial weights. 0 gives the
     published layer, which has no bound."""
+    unit_heads: Annotated[NonNegativeInt, RULE] = 0
+    """How many heads of an SRWM or an SR-DeltaNet scale their keys and queries to unit length,
+    which suits recall. The others take the published softmax, which suits a discrete state."""
     softmax_input: Annotated[bool, RULE] = False
     """Uses the paper's reinforcement-learning SRWM layer, which takes a softmax of its input."""
     short_convolution: Annotated[bool, RULE] = False

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from srwm_smt import InputError, bench, cli, ops
+from srwm_smt.bench import cores
 from srwm_smt.ops import cpu
 from tests.helpers import normal
 
@@ -38,6 +39,7 @@ def test_the_command_prints_a_table_and_writes_the_same_as_json(tmp_path, capsys
         # x, y and their gradients.
         assert row["peak_mb"] - row["working_mb"] > 4 * (2 * 40 * 3 * 4) * 4 / 1e6
     assert bench.table(record["rows"]) in printed
+    assert [x["core"] for x in record["cores"]] == ["srwm", "gated_deltanet"] * bool(rules)
     assert record["machine"]["jax"] == jax.__version__
 
 
@@ -47,6 +49,14 @@ def test_the_suite_runs_from_python_with_a_baseline_first():
     assert [row["implementation"] for row in rows[:2]] == ["plain", "scan"]
     assert (rows[0]["ratio"], rows[0]["shape"]) == (1, (1, 2, 1, 2))
     assert set(bench.machine()) == {"device", "srwm_smt", "jax", "python"}
+
+
+def test_whole_cores_are_timed_beside_a_large_product(monkeypatch, capsys):
+    monkeypatch.setattr(cores, "_SIDE", 64)
+    cli.main(["bench", "--shapes=1x2x1x2", "--operators=", "--cores=fake_sr", "--json=-"])
+    (row,) = json.loads(capsys.readouterr().out)["cores"]
+    assert (row["core"], row["shape"]) == ("fake_sr", [1, 2, 1, 2])
+    assert 0 < row["share"] < 1
 
 
 def test_a_dash_prints_json_alone(capsys):
@@ -60,6 +70,7 @@ def test_a_dash_prints_json_alone(capsys):
         ("--shapes=2x40x3", "written as 8x1024x16x16, got '2x40x3'"),
         ("--shapes=2x0x3x4", "got '2x0x3x4'"),
         ("--operators=srvm", "Did you mean 'srwm'"),
+        ("--cores=srvm", "Did you mean 'srwm'"),
         ("--rounds=0", "rounds"),
         ("--plot=out.txt", "must name a .png"),
         ("--json=absent/out.json", "a folder that exists"),

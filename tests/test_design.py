@@ -24,7 +24,8 @@ RUNS = METHOD | {"tasks", "smt", "fewshot", "rl", "reports"}
 # Beside itself and the helpers.
 MAY_IMPORT = {
     **dict.fromkeys(("ops", "data", "environments", "reports", *HELPERS), frozenset()),
-    **dict.fromkeys(("nn", "bench", "training"), frozenset({"ops"})),
+    **dict.fromkeys(("nn", "training"), frozenset({"ops"})),
+    "bench": {"ops", "nn"},
     "tasks": {"data"},
     "smt": METHOD | {"tasks"},
     "fewshot": METHOD,

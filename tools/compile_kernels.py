@@ -90,6 +90,8 @@ _CASES = (
     Case("srwm", 5, 1, options=(("writes", "yb"),)),
     Case("srwm", 16, 16, options=(("radius", 32.0),)),
     Case("srwm", 64, 256, resets=False, options=(("radius", 32.0),)),
+    Case("srwm", 16, 16, options=(("radius", 16.0), ("unit_heads", 7))),
+    Case("srwm", 33, 64, resets=False, options=(("unit_heads", 15),)),
     Case("srwm", 33, 19, resets=False),
     Case("srwm", 64, 64),
     Case("srwm", 64, 256),
@@ -170,6 +172,8 @@ def check_gpu(case: Case, mesh: Mesh, implementation: str) -> str:
     ptxas = next(Path(sysconfig.get_path("purelib"), "nvidia").rglob("ptxas"))
     *capability, _, _ = _GPUS[mesh.devices[0].device_kind.removeprefix("NVIDIA ")]
     usage: dict[str, tuple[int, int]] = {}
+    # It sets a variable when it is first imported, which the patch below would then undo.
+    importlib.import_module("jax.experimental.mosaic.gpu")
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         root = str(ptxas.parent.parent)

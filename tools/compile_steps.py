@@ -32,7 +32,9 @@ _LOWER = flags.DEFINE_bool("lower", False, "Do not compile.")
 
 # The target, its kind of device, the number of chips, and the GiB of each.
 _PODS = {"tpu": ("v5e", "TPU v5 lite", 256, 16), "cuda": ("H100", "NVIDIA H100", 8, 80)}
-_KERNEL_CALL = re.compile(r'(?:custom_call_target="|custom_call @)[\w$.]*(?:tpu_custom|triton)')
+_KERNEL_CALL = re.compile(
+    r'(?:custom_call_target="|custom_call @)[\w$.]*(?:tpu_custom|triton|mosaic_gpu)'
+)
 
 
 def lowered_steps(name: str, platform: str, devices: Any) -> Iterator[tuple[Phase, Any]]:

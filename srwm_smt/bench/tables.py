@@ -5,11 +5,13 @@ from typing import Any
 
 _COLUMNS = {
     "operator": ("Operator", "{}"),
+    "core": ("Core", "{}"),
     "shape": ("B, T, H, d", "{0[0]}, {0[1]}, {0[2]}, {0[3]}"),
     "implementation": ("Implementation", "{}"),
     "forward_ms": ("Forward, ms", "{:.2f}"),
     "total_ms": ("With backward, ms", "{:.2f}"),
     "ratio": ("Ratio", "{:.1f}"),
+    "share": ("Of a large product's rate", "{:.0%}"),
     "peak_mb": ("Peak, MB", "{:.1f}"),
     "working_mb": ("Working, MB", "{:.1f}"),
     "error": ("Error", "{:.0e}"),

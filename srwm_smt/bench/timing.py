@@ -60,23 +60,28 @@ def compare(
                 raise
             rows[name] = {"failure": summary(failure)}
             continue
-        rows[name] = _memory(both) | {"error": error}
+        rows[name] = memory(both) | {"error": error}
         calls[name, "forward_ms"] = forward, arguments
         calls[name, "total_ms"] = both, (cotangents, *arguments)
 
-    times: dict[tuple[str, str], list[float]] = {key: [] for key in calls}
-    for _ in range(rounds):
-        for key, call in calls.items():
-            times[key] += _seconds(*call)
-    for (name, column), seconds in times.items():
-        rows[name][column] = 1e3 * statistics.median(seconds)
+    for (name, column), milliseconds in median_ms(calls, rounds).items():
+        rows[name][column] = milliseconds
     for row in rows.values():
         if "total_ms" in row:
             row["ratio"] = rows[baseline]["total_ms"] / row["total_ms"]
     return [{"implementation": name} | row for name, row in rows.items()]
 
 
-def _memory(compiled: Any) -> Row:
+def median_ms(calls: Mapping[Any, tuple[Any, Sequence[Any]]], rounds: int) -> dict[Any, float]:
+    """The time of each pair of a function and its arguments, over interleaved rounds."""
+    times: dict[Any, list[float]] = {key: [] for key in calls}
+    for _ in range(rounds):
+        for key, call in calls.items():
+            times[key] += _seconds(*call)
+    return {key: 1e3 * statistics.median(seconds) for key, seconds in times.items()}
+
+
+def memory(compiled: Any) -> Row:
     """XLA's own account of the device memory that a compiled function needs."""
     sizes = compiled.memory_analysis()
     working = sizes.temp_size_in_bytes

@@ -188,7 +188,8 @@ def _data(arguments: Arguments) -> None:
 
 
 def _bench(arguments: Arguments) -> None:
-    from srwm_smt.bench import plots, suite, table
+    from srwm_smt.bench import cores, plots, suite, table
+    from srwm_smt.nn.cores import CORES
 
     keep_freed_memory()
     given = arguments.flags
@@ -203,11 +204,17 @@ def _bench(arguments: Arguments) -> None:
         check_replaceable(path, "a benchmark", rb'\{\s*"machine"')
     if picture:
         check_replaceable(picture, "a plot", rb".*Matplotlib")
-    rows = suite.run(given.operators, [suite.parse_shape(x) for x in given.shapes], given.rounds)
+    shapes = [suite.parse_shape(x) for x in given.shapes]
+    names = _CORES * (not given["operators"].present) if given.cores is None else given.cores
+    for name in names:
+        CORES.check(name)
+    rows = suite.run(given.operators, shapes, given.rounds)
+    layers = cores.run(names, shapes, given.rounds) if names else []
     machine = suite.machine()
-    record = to_json({"machine": machine, "rows": rows}, indent=2)
+    record = to_json({"machine": machine, "rows": rows, "cores": layers}, indent=2)
     heading = "{device}, JAX {jax}. Ratios are to `scan`, errors to float64.".format(**machine)
-    print(record if given.json == "-" else f"{heading}\n\n{table(rows)}")
+    text = "\n\n".join([heading, *map(table, filter(None, (rows, layers)))])
+    print(record if given.json == "-" else text)
     if path:
         path.write_text(record + "\n", encoding="utf-8")
     if picture:
@@ -224,6 +231,7 @@ def _doctor(arguments: Arguments) -> None:
 
 
 _OPERATORS = ["srwm", "delta_rule", "gated_delta_rule", "channel_gated_delta_rule"]
+_CORES = ["srwm", "gated_deltanet"]
 
 COMMANDS = {
     "configs": Command(
@@ -335,11 +343,17 @@ COMMANDS = {
         takes_words=True,
     ),
     "bench": Command(
-        "Times every implementation of the operators that this machine can run.",
+        "Times every implementation of the operators that this machine can run, and whole cores.",
         "[--shapes=BxTxHxd,...] [--json=FILE] [--plot=FILE]",
         _bench,
         [
             Flag("operators", "Which to time.", _OPERATORS),
+            Flag(
+                "cores",
+                "Which to time whole. Without --operators, the default is srwm,gated_deltanet.",
+                None,
+                flags.DEFINE_list,
+            ),
             Flag("shapes", "BxTxHxd, as in 8x1024x16x16. By default the papers' and longer.", []),
             Flag("plot", "A .png, .svg or .pdf file for a plot of the ratios."),
             Flag("rounds", "Rounds of timing.", 3, _COUNT),

@@ -5,16 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from srwm_smt.doctor import Check, Row, warn
-from srwm_smt.ops import convolution, devices, dispatch, parity, products, selection
+from srwm_smt.ops import convolution, devices, dispatch, parity, selection
 from srwm_smt.ops.records import Implementation, Operator
-from srwm_smt.ops.verification import BATCH, HEADS, LENGTH, TOLERANCE, parity_errors
-
-# An accelerator's float32 products also round their operands, to TF32 or bfloat16.
-_ROUNDED_TOLERANCE = 5e-2
+from srwm_smt.ops.verification import (
+    BATCH,
+    HEADS,
+    LENGTH,
+    ROUNDED_TOLERANCE,
+    TOLERANCE,
+    attention_errors,
+    parity_errors,
+)
 
 
 def checks() -> dict[str, Check]:
@@ -49,12 +53,9 @@ def _operator(
     return _row(parity_errors(call, implementation.name), TOLERANCE)
 
 
-def _compared(function: Any, reference: Any, dtype: str, *shapes: tuple[int, ...]) -> Row:
-    rng = np.random.default_rng(0)
-    arguments = [rng.standard_normal(shape, np.float32) for shape in shapes]
+def _limit(dtype: str) -> float:
     is_exact = dtype == "float32" and devices.default_platform() == "cpu"
-    limit = TOLERANCE if is_exact else _ROUNDED_TOLERANCE
-    return _row(parity.check_parity(function, reference, arguments, tolerance=limit), limit)
+    return TOLERANCE if is_exact else ROUNDED_TOLERANCE
 
 
 def _convolution() -> Row:
@@ -63,24 +64,11 @@ def _convolution() -> Row:
         return convolution.convolve(x, kernel, bias), convolution.overlapping_pool(x)
 
     # In float64, as the reference, the same layers use XLA's operations.
-    return _compared(layers, layers, "float32", (BATCH, 11, 11, 16), (3, 3, 16, 24), (24,))
+    rng, limit = np.random.default_rng(0), _limit("float32")
+    shapes = (BATCH, 11, 11, 16), (3, 3, 16, 24), (24,)
+    arguments = [rng.standard_normal(shape, np.float32) for shape in shapes]
+    return _row(parity.check_parity(layers, layers, arguments, tolerance=limit), limit)
 
 
 def _attention(dtype: str) -> Row:
-    """At an odd length that reaches cuDNN: causal, and then under a `vmap` over masks."""
-    length, size = 79, 64
-    masks = np.arange(length) % np.arange(2, 2 + 2 * BATCH).reshape(2, BATCH, 1, 1) != 1
-
-    def fast(*arrays: jax.Array) -> Any:
-        q, k, v = (x.astype(dtype) for x in arrays)
-        masked = jax.vmap(lambda mask: products.attention(q, k, v, mask, causal=False, fuse=True))
-        return products.attention(q, k, v, None, causal=True, fuse=True), masked(masks)
-
-    def plain(q: jax.Array, k: jax.Array, v: jax.Array) -> Any:
-        def attend(visible: Any) -> jax.Array:
-            scores = jnp.einsum("bqhd,blhd->bhql", q, k) / size**0.5
-            return jnp.einsum("bhql,blhd->bqhd", jax.nn.softmax(scores, where=visible[:, None]), v)
-
-        return attend(np.tri(length, dtype=bool)[None]), jax.vmap(attend)(masks)
-
-    return _compared(fast, plain, dtype, *[(BATCH, length, HEADS, size)] * 3)
+    return _row(attention_errors(dtype, 64, _limit(dtype)), _limit(dtype))

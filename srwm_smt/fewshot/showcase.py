@@ -16,7 +16,7 @@ def inspect(model: Classifier, episode: Episodes) -> tuple[jax.Array, jax.Array 
     """For features [1, T, F]: probabilities [T, ways], and any gates [layers, T, H, gates]."""
     logits, _, hidden = model.read(episode.inputs, episode.shown, None, None)
     pairs = zip(model.cores, hidden, strict=False)
-    gates = [found for core, h in pairs if (found := core.write_gates(h)) is not None]
+    gates = [found.gates for core, h in pairs if (found := core.inspect(h))]
     return jax.nn.softmax(logits[0]), jnp.concatenate(gates)[:, 0] if gates else None
 
 

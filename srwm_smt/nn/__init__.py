@@ -6,7 +6,7 @@ Axis letters: B batch, T time, D width, H heads, d head size.
 from srwm_smt.nn.baselines import LSTM, Feedforward
 from srwm_smt.nn.basic import dropout
 from srwm_smt.nn.causal_transformer import CausalTransformer
-from srwm_smt.nn.core import Core
+from srwm_smt.nn.core import Core, Writes
 from srwm_smt.nn.cores import register_core
 from srwm_smt.nn.fast_weights import SRWM, DeltaNet, FakeSR, SRDeltaNet
 from srwm_smt.nn.functional import as_functions, load_state, save_state
@@ -22,6 +22,7 @@ __all__ = [
     "Feedforward",
     "GatedDeltaNet",
     "SRDeltaNet",
+    "Writes",
     "as_functions",
     "dropout",
     "load_state",

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
+from srwm_smt.ops.cpu import rows
 from srwm_smt.ops.sharding import first_example
 
 _LEAST_DRAW = 1 << 16
@@ -27,26 +28,54 @@ def uniform_init(fan_in: float) -> Callable[..., jax.Array]:
     return draw
 
 
+class Linear(nnx.Linear):
+    """If `fused`, a CPU runs it as one kernel, which has only a first reverse-mode derivative."""
+
+    fused = False
+
+    def __call__(  # type: ignore[override]
+        self, x: jax.Array, *, relu_first: bool = False, plus: jax.Array | None = None
+    ) -> jax.Array:
+        """x W + b + `plus`."""
+        is_float32 = self.dtype == jnp.float32 and (plus is None or plus.dtype == jnp.float32)
+        if self.fused and is_float32 and rows.serves(x, self.kernel[...]):
+            bias = None if self.bias is None else self.bias[...]
+            return rows.apply(rows.Layer(relu=relu_first), x, self.kernel[...], bias, plus)
+        y = super().__call__(jax.nn.relu(x) if relu_first else x)
+        return y if plus is None else plus + y
+
+    def added(self, to: jax.Array, x: jax.Array, rate: float, key: Any, **options: bool) -> Any:
+        """`to` + dropout(x W + b)."""
+        if key is None or rate == 0:
+            return self(x, plus=to, **options)
+        return to + dropout(self(x, **options), rate, key)
+
+
+class LayerNorm(nnx.LayerNorm):
+    """Affine, over [..., width], with ε = 1e-5. `fused` is as for `Linear`."""
+
+    def __init__(self, width: int, *, fused: bool = False, rngs: nnx.Rngs) -> None:
+        super().__init__(width, epsilon=1e-5, use_fast_variance=False, rngs=rngs)
+        self.fused = fused
+
+    def __call__(self, x: jax.Array) -> jax.Array:  # type: ignore[override]
+        scale: Any = self.scale
+        if self.fused and self.bias is not None and rows.serves(x, scale[...]):
+            return rows.apply(rows.Layer(norm=True), x, scale[...], self.bias[...], None)
+        return super().__call__(x)
+
+
 def linear(
-    inputs: int, outputs: int, *, bias: bool = True, dtype: DTypeLike, rngs: nnx.Rngs, **more: Any
-) -> nnx.Linear:
-    """[..., inputs] → [..., outputs] in `dtype`; float32 parameters uniform in ±1/√inputs."""
-    uniform = uniform_init(inputs)
-    return nnx.Linear(
-        inputs,
-        outputs,
-        use_bias=bias,
-        dtype=dtype,
-        kernel_init=uniform,
-        bias_init=uniform,
-        rngs=rngs,
-        **more,
-    )
+    inputs: int, outputs: int, *, bias: bool = True, fused: bool = False, **settings: Any
+) -> Linear:
+    """[..., inputs] → [..., outputs]; float32 parameters uniform in ±1/√inputs.
 
-
-def layer_norm(width: int, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    """Affine LayerNorm over [..., width], with ε = 1e-5."""
-    return nnx.LayerNorm(width, epsilon=1e-5, use_fast_variance=False, rngs=rngs)
+    `settings` are those of `nnx.Linear`, with `dtype` and `rngs`.
+    """
+    drawn = uniform_init(inputs)
+    layer = Linear(inputs, outputs, use_bias=bias, kernel_init=drawn, bias_init=drawn, **settings)
+    layer.fused = fused
+    return layer
 
 
 def unit_rms(x: jax.Array) -> jax.Array:

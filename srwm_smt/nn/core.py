@@ -1,10 +1,26 @@
 """The one interface of every sequence core."""
 
 import abc
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from flax import nnx
+
+
+class Writes(NamedTuple):
+    """What each head of each layer did at each step. All are zero at a masked step.
+
+    Attributes:
+        keys: [layers, B, T, H, d], where it wrote.
+        queries: [layers, B, T, H, d]. An SRWM moves what is there to its key; a DeltaNet reads it.
+        gates: [layers, B, T, H, gates], the learning rates: of an SRWM's blocks, or a DeltaNet's β.
+        norms: [layers, B, T, H], the Frobenius norm of its matrix after the step.
+    """
+
+    keys: jax.Array
+    queries: jax.Array
+    gates: jax.Array
+    norms: jax.Array
 
 
 class Core(nnx.Module):
@@ -61,13 +77,24 @@ class Core(nnx.Module):
         """
         return None
 
-    def write_gates(self, inputs: jax.Array) -> jax.Array | None:
-        """The learning rate of each write, starting from the initial state.
+    def inspect(
+        self,
+        inputs: jax.Array,
+        state: Any = None,
+        reset: jax.Array | None = None,
+        *,
+        mask: jax.Array | None = None,
+    ) -> Writes | None:
+        """Looks inside the call with these arguments, without dropout.
 
         Args:
             inputs: [B, T, D].
+            state: as for a call.
+            reset: as for a call.
+            mask: as for a call.
 
         Returns:
-            [layers, B, T, H, gates], or None if the core has no such gates.
+            Each step's keys, queries, write gates and matrix norms, or None if the core has no
+            fast weights. Those of an SR-DeltaNet are its SRWM's.
         """
         return None

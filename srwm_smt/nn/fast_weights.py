@@ -8,10 +8,13 @@ import jax.numpy as jnp
 from flax import nnx
 
 from srwm_smt import ops
-from srwm_smt.nn.basic import layer_norm, linear
+from srwm_smt.nn.basic import LayerNorm, linear
 from srwm_smt.nn.cores import register_core
-from srwm_smt.nn.headed import HeadedCore, HeadedLayer, largest_norm
+from srwm_smt.nn.headed import HeadedCore, HeadedLayer
 from srwm_smt.nn.short_convolution import ShortConvolution
+from srwm_smt.nn.unit_heads import held_weights, labelled, unlabelled, whole_weights
+from srwm_smt.ops.builtin import check_unit_heads
+from srwm_smt.ops.steps import srwm_features
 
 
 def elu_features(z: jax.Array, eps: float = 0.0) -> jax.Array:
@@ -29,6 +32,7 @@ def sr_delta_rule(
     reset: jax.Array | None = None,
     mask: jax.Array | None = None,
     radius: float = 0.0,
+    unit_heads: int = 0,
     implementation: str = "auto",
 ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
     """An SRWM whose output [q, k, v, b] drives the delta rule.
@@ -37,7 +41,7 @@ def sr_delta_rule(
     """
     offset, f = state or (None, None)
     shared: dict[str, Any] = {"reset": reset, "mask": mask, "implementation": implementation}
-    qkvb, offset = ops.srwm(x, w0, offset, radius=radius, **shared)
+    qkvb, offset = ops.srwm(x, w0, offset, radius=radius, unit_heads=unit_heads, **shared)
     q, k, v, b = _split_qkvb(qkvb)
     q, k, beta = jax.nn.softmax(q), jax.nn.softmax(k), jax.nn.sigmoid(b)
     y, f = ops.delta_rule(q, k, v, beta, f, **shared)
@@ -49,16 +53,46 @@ def _split_qkvb(x: jax.Array) -> tuple[jax.Array, ...]:
     return *jnp.split(x[..., :-1], 3, axis=-1), x[..., -1]
 
 
-def _srwm_gates(x: jax.Array, w0: jax.Array, gates: int = 4, **options: Any) -> jax.Array:
-    """g = σ(x Wb) at each step of `ops.srwm` with these `options`: [B, T, H, gates]."""
-    options["implementation"] = "scan"
+class _SelfReferential(HeadedLayer):
+    """A layer around `ops.srwm`. unit_heads.py says how it holds W0 and its offsets."""
 
-    def step(offset: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        b = jnp.einsum("bhi,bhio->bho", x, (w0 + offset)[..., -gates:])
-        _, offset = ops.srwm(x[:, None], w0, offset, gates=gates, **options)
-        return offset, jax.nn.sigmoid(b)
+    def __init__(self, core: "SRWM | SRDeltaNet", rngs: nnx.Rngs, **options: Any) -> None:
+        check_unit_heads(core.unit_heads, core.heads)
+        options |= {"radius": core.radius, "unit_heads": core.unit_heads}
+        super().__init__(core, rngs, implementation=core.implementation, **options)
 
-    return ops.unroll(step, jnp.zeros((len(x), *w0.shape), jnp.float32), x)[0]
+    def _hold(self, w0: jax.Array) -> None:
+        self.columns = w0.shape[-1]
+        self.w0 = nnx.data(held_weights(w0, self.options["unit_heads"]))
+
+    def _labelled(self, array: Any) -> Any:
+        return labelled(array, self.options["unit_heads"])
+
+    def _unlabelled(self, held: Any) -> Any:
+        return unlabelled(held, self.options["unit_heads"])
+
+    def _w0(self) -> jax.Array:
+        shape = self.heads, self.head_size, self.columns
+        return whole_weights(self.w0, self.options["unit_heads"], shape)
+
+    def _no_offset(self, batch_size: int) -> Any:
+        return self._labelled(self._zeros(batch_size, self.columns))
+
+    def _w(self, offset: Any) -> jax.Array:
+        return self._w0() + self._unlabelled(offset)
+
+    def _writes(self, x: jax.Array, offset: Any) -> tuple[jax.Array, ...]:
+        gates = self.options.get("gates", 4)
+        q, k, b = jnp.split(
+            _read(x, self._w(offset)[..., -2 * self.head_size - gates :]),
+            [self.head_size, 2 * self.head_size],
+            axis=-1,
+        )
+        return *(srwm_features(z, self.options["unit_heads"]) for z in (k, q)), jax.nn.sigmoid(b)
+
+
+def _read(x: jax.Array, w: jax.Array) -> jax.Array:
+    return jnp.einsum("bthi,bhio->btho", x, w, precision="highest")
 
 
 class _MayConvolve(HeadedLayer):
@@ -66,15 +100,14 @@ class _MayConvolve(HeadedLayer):
 
     convolution: ShortConvolution | None
 
-    def _joined(self, matrix: jax.Array, recent: Any) -> Any:
+    def _joined(self, matrix: Any, recent: Any) -> Any:
         return (matrix, recent) if self.convolution else matrix
 
     def _parted(self, state: Any) -> tuple[Any, Any]:
         return state if self.convolution and state is not None else (state, None)
 
-    def _initial(self, batch_size: int, columns: int) -> Any:
-        recent = self.convolution and self.convolution.initial_state(batch_size)
-        return self._joined(self._zeros(batch_size, columns), recent)
+    def _initial(self, batch_size: int, matrix: Any) -> Any:
+        return self._joined(matrix, self.convolution and self.convolution.initial_state(batch_size))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -95,6 +128,9 @@ class SRWM(HeadedCore):
         writes: the letters of "yqkb" whose blocks may change.
         radius: bounds each head's ‖W − W0‖, as in `ops.srwm`. 0 gives the published layer, which
             overflows on a long stream.
+        unit_heads: how many heads scale their keys and queries to unit length, as in `ops.srwm`.
+            With n > 0, W0 is held in parts, and the offset in a dictionary under "unit_heads_n",
+            so that neither loads into another kind of layer.
         softmax_input: use the paper's reinforcement-learning sublayer, h + SRWM(softmax(h)) Wo,
             with the softmax over each head. `gates=1` always uses it.
         short_convolution: feed the SRWM a causal depthwise convolution of h, of width 4. A layer's
@@ -109,6 +145,7 @@ class SRWM(HeadedCore):
     gates: int = 4
     writes: str = "yqkb"
     radius: float = 16.0
+    unit_heads: int = 0
     softmax_input: bool = False
     short_convolution: bool = False
     query_scale: float = 1.0
@@ -119,30 +156,28 @@ class SRWM(HeadedCore):
         return SRWMLayer(self, rngs)
 
 
-class SRWMLayer(_MayConvolve):
+class SRWMLayer(_SelfReferential, _MayConvolve):
     """LN(h) + drop(SRWM(h) Wo), or with `softmax_input`, h + drop(SRWM(softmax(h)) Wo)."""
 
     def __init__(self, core: SRWM, rngs: nnx.Rngs) -> None:
-        rule = {"gates": core.gates, "writes": core.writes, "radius": core.radius}
-        super().__init__(core, rngs, **rule, implementation=core.implementation)
+        super().__init__(core, rngs, gates=core.gates, writes=core.writes)
         d, softmax_input = self.head_size, core.softmax_input or core.gates == 1
-        w0 = self._starting_matrix(3 * d + core.gates, rngs)[...]
+        w0 = self._starting_matrix(3 * d + core.gates, rngs)
         w0 = w0.at[..., d : 2 * d].multiply(core.query_scale).at[..., 3 * d :].add(core.gate_mean)
-        self.w0 = nnx.Param(w0)
-        self.norm = None if softmax_input else layer_norm(core.width, rngs=rngs)
+        self._hold(w0)
+        self.norm = None if softmax_input else LayerNorm(core.width, fused=core._fused, rngs=rngs)
         self.convolution = ShortConvolution(core.width, rngs) if core.short_convolution else None
 
     def initial_state(self, batch_size: int) -> Any:
         """The matrix is the offset W − W0, [B, H, d, 3d + gates]."""
-        return self._initial(batch_size, self.w0.shape[-1])
+        return self._initial(batch_size, self._no_offset(batch_size))
 
-    def fast_weight_norm(self, state: Any) -> jax.Array:
-        """The largest ‖W‖."""
-        return largest_norm(self.w0[...] + self._parted(state)[0])
+    def matrices(self, state: Any) -> list[jax.Array]:
+        return [self._w(self._parted(state)[0])]
 
-    def write_gates(self, h: jax.Array) -> jax.Array:
-        """The gates of Wy, Wq, Wk and Wb, or their shared gate."""
-        return _srwm_gates(self._inputs(h, None)[0], self.w0[...], **self.options)
+    def writes(self, h: jax.Array, state: Any) -> tuple[jax.Array, ...]:
+        offset, recent = self._parted(state)
+        return self._writes(self._inputs(h, recent)[0], offset)
 
     def _inputs(self, h: jax.Array, recent: Any, **flags: Any) -> tuple[jax.Array, Any]:
         if self.convolution:
@@ -156,13 +191,12 @@ class SRWMLayer(_MayConvolve):
         offset, recent = self._parted(state)
         x, recent = self._inputs(h, recent, **flags)
         residual = h if self.norm is None else self.norm(h)
-        y, offset = ops.srwm(x, self.w0[...], offset, **flags, **self.options)
-        return self._merge(residual, y, key), self._joined(offset, recent)
+        y, offset = ops.srwm(x, self._w0(), self._unlabelled(offset), **flags, **self.options)
+        return self._merge(residual, y, key), self._joined(self._labelled(offset), recent)
 
-    def read(self, h: jax.Array, offset: jax.Array, key: jax.Array | None) -> jax.Array:
+    def read(self, h: jax.Array, offset: Any, key: jax.Array | None) -> jax.Array:
         """The outputs if nothing were written, y = x Wy, of a layer with no convolution."""
-        x, wy = self._inputs(h, None)[0], (self.w0[...] + offset)[..., : self.head_size]
-        y = jnp.einsum("bthi,bhio->btho", x, wy, precision="highest")
+        y = _read(self._inputs(h, None)[0], self._w(offset)[..., : self.head_size])
         return self._merge(h if self.norm is None else self.norm(h), y, key)
 
 
@@ -202,35 +236,36 @@ class DeltaNetLayer(_MayConvolve):
     def __init__(self, core: DeltaNet, rngs: nnx.Rngs) -> None:
         super().__init__(core, rngs, implementation=core.implementation)
         self.eps, channels = core.eps, 3 * core.width + core.heads
-        self.norm = layer_norm(core.width, rngs=rngs)
-        self.project = linear(core.width, channels, bias=False, dtype=core.dtype, rngs=rngs)
+        self.norm = LayerNorm(core.width, fused=core._fused, rngs=rngs)
+        self.project = linear(
+            core.width, channels, bias=False, dtype=core.dtype, fused=core._fused, rngs=rngs
+        )
         self.convolution = ShortConvolution(channels, rngs) if core.short_convolution else None
 
     def initial_state(self, batch_size: int) -> Any:
         """The matrix is F, [B, H, d, d]."""
-        return self._initial(batch_size, self.head_size)
+        return self._initial(batch_size, self._zeros(batch_size, self.head_size))
 
-    def fast_weight_norm(self, state: Any) -> jax.Array:
-        """The largest ‖F‖."""
-        return largest_norm(self._parted(state)[0])
+    def matrices(self, state: Any) -> list[jax.Array]:
+        return [self._parted(state)[0]]
 
-    def write_gates(self, h: jax.Array) -> jax.Array:
-        """β."""
-        return jax.nn.sigmoid(self._qkvb(h, None)[0][..., -1:])
+    def writes(self, h: jax.Array, state: Any) -> tuple[jax.Array, ...]:
+        q, k, _, beta, _ = self._inputs(h, self._parted(state)[1])
+        return k, q, beta[..., None]
 
-    def _qkvb(self, h: jax.Array, recent: Any, **flags: Any) -> tuple[jax.Array, Any]:
+    def _inputs(self, h: jax.Array, recent: Any, **flags: Any) -> tuple[Any, ...]:
+        """q, k, v, β and the convolution's state."""
         x = self.project(self.norm(h))
         if self.convolution:
             x, recent = self.convolution(x, recent, **flags)
-        return self._split_heads(x), recent
+        q, k, v, b = _split_qkvb(self._split_heads(x))
+        return elu_features(q, self.eps), elu_features(k, self.eps), v, jax.nn.sigmoid(b), recent
 
     def __call__(
         self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
     ) -> tuple[jax.Array, Any]:
         f, recent = self._parted(state)
-        qkvb, recent = self._qkvb(h, recent, **flags)
-        q, k, v, b = _split_qkvb(qkvb)
-        q, k, beta = elu_features(q, self.eps), elu_features(k, self.eps), jax.nn.sigmoid(b)
+        q, k, v, beta, recent = self._inputs(h, recent, **flags)
         y, f = ops.delta_rule(q, k, v, beta, f, **flags, **self.options)
         return self._merge(h, y, key), self._joined(f, recent)
 
@@ -251,44 +286,44 @@ class SRDeltaNet(HeadedCore):
         dropout: the dropout rate, applied only in a call that is given a key.
         radius: bounds each head's ‖W − W0‖, as in `ops.srwm`. 0 gives the published layer, which
             overflows on a long stream.
+        unit_heads: as for `SRWM`.
         implementation: passed to both operators; see `ops.srwm`.
         dtype: the dtype of the linear maps. Parameters and states stay float32.
         rngs: for the initial parameters.
     """
 
     radius: float = 16.0
+    unit_heads: int = 0
     implementation: str = "auto"
 
     def _mixer(self, rngs: nnx.Rngs) -> HeadedLayer:
         return SRDeltaNetLayer(self, rngs)
 
 
-class SRDeltaNetLayer(HeadedLayer):
+class SRDeltaNetLayer(_SelfReferential):
     """h + drop(y Wo), where y is `sr_delta_rule` on each head's softmax(h)."""
 
     def __init__(self, core: SRDeltaNet, rngs: nnx.Rngs) -> None:
-        super().__init__(core, rngs, radius=core.radius, implementation=core.implementation)
-        self.w0 = self._starting_matrix(5 * self.head_size + 5, rngs)
+        super().__init__(core, rngs)
+        self._hold(self._starting_matrix(5 * self.head_size + 5, rngs))
 
-    def initial_state(self, batch_size: int) -> tuple[jax.Array, jax.Array]:
+    def initial_state(self, batch_size: int) -> tuple[Any, jax.Array]:
         """The offset W − W0, [B, H, d, 5d + 5], and F, [B, H, d, d]."""
-        return self._zeros(batch_size, self.w0.shape[-1]), self._zeros(batch_size, self.head_size)
+        return self._no_offset(batch_size), self._zeros(batch_size, self.head_size)
 
-    def fast_weight_norm(self, state: tuple[jax.Array, jax.Array]) -> jax.Array:
-        """The largest ‖W‖ or ‖F‖."""
-        offset, f = state
-        return jnp.maximum(largest_norm(self.w0[...] + offset), largest_norm(f))
+    def matrices(self, state: Any) -> list[jax.Array]:
+        return [self._w(state[0]), state[1]]
 
-    def write_gates(self, h: jax.Array) -> jax.Array:
-        """The inner SRWM's four gates."""
-        return _srwm_gates(jax.nn.softmax(self._split_heads(h)), self.w0[...], **self.options)
+    def writes(self, h: jax.Array, state: Any) -> tuple[jax.Array, ...]:
+        return self._writes(jax.nn.softmax(self._split_heads(h)), state[0])
 
     def __call__(
         self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
-    ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-        x = jax.nn.softmax(self._split_heads(h))
-        y, state = sr_delta_rule(x, self.w0[...], state, **flags, **self.options)
-        return self._merge(h, y, key), state
+    ) -> tuple[jax.Array, tuple[Any, jax.Array]]:
+        x, (offset, f) = jax.nn.softmax(self._split_heads(h)), state or (None, None)
+        state = self._unlabelled(offset), f
+        y, (offset, f) = sr_delta_rule(x, self._w0(), state, **flags, **self.options)
+        return self._merge(h, y, key), (self._labelled(offset), f)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -317,7 +352,7 @@ class FakeSRLayer(HeadedLayer):
 
     def __init__(self, core: FakeSR, rngs: nnx.Rngs) -> None:
         super().__init__(core, rngs)
-        self.w0 = self._starting_matrix(self.head_size, rngs)
+        self.w0 = nnx.Param(self._starting_matrix(self.head_size, rngs))
 
     def __call__(
         self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any

@@ -1,5 +1,6 @@
 """Gated DeltaNet (Yang, Kautz and Hatamizadeh, 2024), and its sublayer."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,15 +10,11 @@ import jax.numpy as jnp
 from flax import nnx
 
 from srwm_smt import ops
-from srwm_smt.nn.basic import layer_norm, linear
+from srwm_smt.nn.basic import LayerNorm, linear
 from srwm_smt.nn.cores import register_core
-from srwm_smt.nn.headed import HeadedCore, HeadedLayer, largest_norm
+from srwm_smt.nn.headed import HeadedCore, HeadedLayer
 from srwm_smt.nn.short_convolution import ShortConvolution
-
-
-def _unit(x: jax.Array) -> jax.Array:
-    x = x.astype(jnp.float32)  # In bfloat16 a key's length could pass 1, and the state grow.
-    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-6)
+from srwm_smt.ops.steps import unit
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -56,11 +53,12 @@ class GatedDeltaNetLayer(HeadedLayer):
         super().__init__(core, rngs, implementation=core.implementation)
         width, heads, dtype = core.width, core.heads, core.dtype
         self.largest_beta = 2.0 if core.negative_eigenvalues else 1.0
-        self.norm = layer_norm(width, rngs=rngs)
-        self.project = linear(width, 3 * width, bias=False, dtype=dtype, rngs=rngs)
+        dense = functools.partial(linear, width, bias=False, fused=core._fused, rngs=rngs)
+        self.norm = LayerNorm(width, fused=core._fused, rngs=rngs)
+        self.project = dense(3 * width, dtype=dtype)
         self.convolution = ShortConvolution(3 * width, rngs)
-        self.rates = linear(width, 2 * heads, bias=False, dtype=jnp.float32, rngs=rngs)
-        self.gate = linear(width, width, bias=False, dtype=dtype, rngs=rngs)
+        self.rates = dense(2 * heads, dtype=jnp.float32)
+        self.gate = dense(width, dtype=dtype)
         self.head_norm = nnx.RMSNorm(self.head_size, epsilon=1e-5, rngs=rngs)
 
         def uniform(low: float, high: float) -> jax.Array:
@@ -75,26 +73,28 @@ class GatedDeltaNetLayer(HeadedLayer):
         """F, [B, H, d, d], and the convolution's last inputs, [B, 3, 3D]."""
         return self._zeros(batch_size, self.head_size), self.convolution.initial_state(batch_size)
 
-    def fast_weight_norm(self, state: tuple[jax.Array, jax.Array]) -> jax.Array:
-        """The largest ‖F‖."""
-        return largest_norm(state[0])
+    def matrices(self, state: tuple[jax.Array, jax.Array]) -> list[jax.Array]:
+        return [state[0]]
 
-    def write_gates(self, h: jax.Array) -> jax.Array:
-        """β."""
-        return self._beta_and_log_decay(self.norm(h))[0][..., None]
+    def writes(self, h: jax.Array, state: Any) -> tuple[jax.Array, ...]:
+        q, k, _, beta, *_ = self._inputs(self.norm(h), state[1])
+        return k, q, beta[..., None]
 
-    def _beta_and_log_decay(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _inputs(self, x: jax.Array, recent: Any, **flags: Any) -> tuple[jax.Array, ...]:
+        """q, k, v, β, the log decay and the convolution's state."""
+        qkv, recent = self.convolution(self.project(x), recent, **flags)
+        # In bfloat16 a key's length could pass 1, and the state grow.
+        q, k, v = map(self._split_heads, jnp.split(jax.nn.silu(qkv), 3, axis=-1))
+        q, k = unit(q.astype(jnp.float32)) * self.head_size**-0.5, unit(k.astype(jnp.float32))
         b, a = jnp.split(self.rates(x), 2, axis=-1)
-        step = jax.nn.softplus(a + self.decay_step_bias[...])
-        return self.largest_beta * jax.nn.sigmoid(b), -jnp.exp(self.decay_log_scale[...]) * step
+        g = -jnp.exp(self.decay_log_scale[...]) * jax.nn.softplus(a + self.decay_step_bias[...])
+        return q, k, v, self.largest_beta * jax.nn.sigmoid(b), g, recent
 
     def __call__(
         self, h: jax.Array, state: Any, key: jax.Array | None, **flags: Any
     ) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
         x, (f, recent) = self.norm(h), state or (None, None)
-        qkv, recent = self.convolution(self.project(x), recent, **flags)
-        q, k, v = map(self._split_heads, jnp.split(jax.nn.silu(qkv), 3, axis=-1))
-        q, k, (beta, g) = _unit(q) * self.head_size**-0.5, _unit(k), self._beta_and_log_decay(x)
+        q, k, v, beta, g, recent = self._inputs(x, recent, **flags)
         y, f = ops.delta_rule(q, k, v, beta, f, log_decay=g, **flags, **self.options)
         y = self.head_norm(y) * jax.nn.silu(self._split_heads(self.gate(x)))
         return self._merge(h, y, key), (f, recent)

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from flax import nnx
 from flax.core import FrozenDict
 
+from srwm_smt import ops
 from srwm_smt.errors import InputError
-from srwm_smt.nn.basic import dropout, linear, split_key
-from srwm_smt.nn.stack import FeedforwardLayer, Stack, layer_states
+from srwm_smt.nn.basic import linear, split_key
+from srwm_smt.nn.core import Writes
+from srwm_smt.nn.stack import FeedforwardLayer, Stack, checked, layer_states
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -32,15 +34,30 @@ class HeadedCore(Stack):
         return tuple(mixer.initial_state(batch_size) for mixer in self.mixers)
 
     def fast_weight_norm(self, state: Any) -> jax.Array | None:
-        norms = [m.fast_weight_norm(s) for m, s in zip(self.mixers, state, strict=True)]
-        return None if norms[0] is None else jnp.stack(norms).max()
+        pairs = zip(self.mixers, state, strict=True)
+        found = [norms(x).max() for mixer, own in pairs for x in mixer.matrices(own)]
+        return jnp.stack(found).max() if found else None
 
-    def write_gates(self, inputs: jax.Array) -> jax.Array | None:
-        h, gates = inputs, []
-        for mixer, feedforward in zip(self.mixers, self.feedforwards, strict=True):
-            gates.append(mixer.write_gates(h))
-            h = feedforward(mixer(h, None, None)[0], None)
-        return None if gates[0] is None else jnp.stack(gates)
+    def inspect(
+        self, inputs: jax.Array, state: Any = None, reset: Any = None, *, mask: Any = None
+    ) -> Writes | None:
+        inputs, first = checked(inputs, self.width, reset, mask), self.initial_state(len(inputs))
+        if self.fast_weight_norm(first) is None:
+            return None
+
+        def step(state: Any, x: jax.Array) -> tuple[Any, Writes]:
+            h, states, found = x[:, None], list(state), []
+            for i, mixer in enumerate(self.mixers):
+                written = [z[:, 0].astype(jnp.float32) for z in mixer.writes(h, states[i])]
+                h, states[i] = mixer(h, states[i], None)
+                h = self.feedforwards[i](h, None)
+                found.append((*written, norms(mixer.matrices(states[i])[0])))
+            return tuple(states), Writes(*(jnp.stack(z, 1) for z in zip(*found, strict=True)))
+
+        # An empty call checks the state, and gives it the structure that a step does.
+        state = first if state is None else self(inputs[:, :0], state)[1]
+        writes, _ = ops.unroll(step, state, inputs, reset=reset, reset_state=first, mask=mask)
+        return jax.tree.map(lambda z: jnp.moveaxis(z, 2, 0), writes)
 
     def _run(self, h: jax.Array, state: Any, reset: Any, key: Any, mask: Any) -> tuple[Any, Any]:
         states = layer_states(state, self.layers)
@@ -64,23 +81,21 @@ class HeadedLayer(nnx.Module):
             raise InputError(f"`heads` must divide the width, {width}; got {heads}.")
         self.heads, self.head_size, self.dropout = heads, width // heads, core.dropout
         self.options: FrozenDict[str, Any] = FrozenDict(options)
-        self.out = linear(width, width, bias=False, dtype=core.dtype, rngs=rngs)
+        self.out = linear(width, width, bias=False, dtype=core.dtype, fused=core._fused, rngs=rngs)
 
     def initial_state(self, batch_size: int) -> Any:
         """A pytree of float32 [B, H, ...]."""
         return ()
 
-    def fast_weight_norm(self, state: Any) -> jax.Array | None:
-        """As `Core.fast_weight_norm`."""
-        return None
+    def matrices(self, state: Any) -> list[jax.Array]:
+        """Its fast weights, each [B, H, d, ·]. A layer with any also has `writes(h, state)`: the
+        keys, queries and gates [B, 1, H, ·] of one step.
+        """
+        return []
 
-    def write_gates(self, h: jax.Array) -> jax.Array | None:
-        """As `Core.write_gates`, for this layer: [B, T, H, gates]."""
-        return None
-
-    def _starting_matrix(self, columns: int, rngs: nnx.Rngs) -> nnx.Param:
+    def _starting_matrix(self, columns: int, rngs: nnx.Rngs) -> jax.Array:
         shape = (self.heads, self.head_size, columns)
-        return nnx.Param(jax.random.normal(rngs.params(), shape, jnp.float32) / shape[1] ** 0.5)
+        return jax.random.normal(rngs.params(), shape, jnp.float32) / shape[1] ** 0.5
 
     def _zeros(self, batch_size: int, columns: int) -> jax.Array:
         return jnp.zeros((batch_size, self.heads, self.head_size, columns), jnp.float32)
@@ -89,11 +104,11 @@ class HeadedLayer(nnx.Module):
         return h.reshape(*h.shape[:-1], self.heads, h.shape[-1] // self.heads)
 
     def _merge(self, residual: jax.Array, y: jax.Array, key: jax.Array | None) -> jax.Array:
-        return residual + dropout(self.out(y.reshape(residual.shape)), self.dropout, key)
+        return self.out.added(residual, y.reshape(residual.shape), self.dropout, key)
 
 
-def largest_norm(matrices: jax.Array) -> jax.Array:
-    """The largest Frobenius norm in [..., d, m]."""
+def norms(matrices: jax.Array) -> jax.Array:
+    """The Frobenius norm of each matrix of [..., d, m]."""
     # Scaled first, since the squares of a diverging matrix overflow long before it does.
-    scale = jnp.maximum(jnp.abs(matrices).max(), 1.0)
-    return scale * jnp.linalg.norm(matrices / scale, axis=(-2, -1)).max()
+    scale = jnp.maximum(jnp.abs(matrices).max((-2, -1)), 1.0)
+    return scale * jnp.linalg.norm(matrices / scale[..., None, None], axis=(-2, -1))

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from srwm_smt.errors import InputError
-from srwm_smt.nn.basic import dropout, layer_norm, linear, split_key
+from srwm_smt.nn.basic import LayerNorm, dropout, linear, split_key
 from srwm_smt.nn.core import Core
 from srwm_smt.nn.padding import zeroed
 from srwm_smt.ops import checks
@@ -59,6 +59,11 @@ class Stack(Core):
         h, state = self._run(checked(inputs, self.width, reset, mask), state, reset, key, mask)
         return zeroed(h, mask), state
 
+    @property
+    def _fused(self) -> bool:
+        """Whether norms and linear maps may be kernels. Plain JAX has every kind of derivative."""
+        return getattr(self, "implementation", "scan") not in ("scan", "chunked")
+
     @abc.abstractmethod
     def _run(self, h: jax.Array, state: Any, reset: Any, key: Any, mask: Any) -> tuple[Any, Any]:
         """A call whose h is checked, and zero under the mask. It may output anything there."""
@@ -69,11 +74,12 @@ class FeedforwardLayer(nnx.Module):
 
     def __init__(self, core: Stack, rngs: nnx.Rngs) -> None:
         self.dropout, hidden = core.dropout, core.ff_width or 4 * core.width
-        self.norm = layer_norm(core.width, rngs=rngs)
-        self.up = linear(core.width, hidden, dtype=core.dtype, rngs=rngs)
-        self.down = linear(hidden, core.width, dtype=core.dtype, rngs=rngs)
+        shared: dict[str, Any] = {"fused": core._fused, "rngs": rngs}
+        self.norm = LayerNorm(core.width, **shared)
+        self.up = linear(core.width, hidden, dtype=core.dtype, **shared)
+        self.down = linear(hidden, core.width, dtype=core.dtype, **shared)
 
     def __call__(self, h: jax.Array, key: jax.Array | None) -> jax.Array:
         inner_key, outer_key = split_key(key, 2)
-        hidden = dropout(jax.nn.relu(self.up(self.norm(h))), self.dropout, inner_key)
-        return h + dropout(self.down(hidden), self.dropout, outer_key)
+        hidden = dropout(self.up(self.norm(h)), self.dropout, inner_key)
+        return self.down.added(h, hidden, self.dropout, outer_key, relu_first=True)

@@ -37,6 +37,7 @@ def srwm(
     gates: int = 4,
     writes: str = BLOCKS,
     radius: float = 0.0,
+    unit_heads: int = 0,
     implementation: str = "auto",
     interpret: Any = False,
 ) -> tuple[jax.Array, jax.Array]:
@@ -55,6 +56,8 @@ def srwm(
         writes: the letters of "yqkb" whose blocks may change.
         radius: r > 0 keeps each head's ‖W − w0‖ below r, by dividing that offset by
             √(1 + ‖W − w0‖² / r²) after each write. 0 is the published, unbounded form.
+        unit_heads: the first n heads scale their keys and queries to unit length, which suits
+            recall. The others take the published softmax, which suits a discrete state.
         implementation: "scan", "cpu", "pallas_mosaic", "pallas_gpu", "pallas_tpu", or "auto",
             which `explain` describes. The kernels support neither float64, which "auto" detects,
             nor forward-mode and higher-order derivatives, which it cannot.
@@ -72,7 +75,7 @@ def srwm(
         raise InputError(f"writes must be a string of letters from {BLOCKS!r}, got {writes!r}.")
     if not isinstance(radius, numbers.Real) or not 0 <= radius < math.inf:
         raise InputError(f"radius must be a positive Python number, or 0 for none, got {radius!r}.")
-    rule = {"gates": gates, "writes": writes, "radius": float(radius)}
+    rule = {"gates": gates, "writes": writes, "radius": float(radius), "unit_heads": unit_heads}
     how = {"implementation": implementation, "interpret": interpret}
     y, state = _srwm(x, w0, state, reset=reset, mask=mask, **how, **rule)
     return y.astype(jnp.result_type(x)), state
@@ -85,20 +88,28 @@ def _srwm_scan(
     gates: int,
     writes: str,
     radius: float,
+    unit_heads: int,
     **flags: Any,
 ) -> tuple[jax.Array, jax.Array]:
     """The step carries W, and the state is W − w0."""
 
     def step(w: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        w, y = srwm_step(w, x, gates=gates, writes=writes)
+        w, y = srwm_step(w, x, gates=gates, writes=writes, unit_heads=unit_heads)
         return w0 + shrink(w - w0, radius) if radius else w, y
 
     y, w = unroll(step, w0 + state, x, **flags, reset_state=w0, remat=REMAT_STEPS)
     return y, w - w0
 
 
-def _srwm_sizes(sizes: Mapping[str, int], gates: int, **_: Any) -> dict[str, int]:
+def check_unit_heads(unit_heads: Any, heads: int) -> None:
+    """Raises unless it is a whole number of the heads."""
+    if not isinstance(unit_heads, numbers.Integral) or not 0 <= int(unit_heads) <= heads:
+        raise InputError(f"unit_heads must be from 0 to the {heads} heads, got {unit_heads!r}.")
+
+
+def _srwm_sizes(sizes: Mapping[str, int], gates: int, unit_heads: int, **_: Any) -> dict[str, int]:
     d, m = sizes["d"], sizes["m"]
+    check_unit_heads(unit_heads, sizes["H"])
     if m <= 2 * d + gates:
         raise InputError(
             f"w0 must have m = d_out + 2d + gates columns, so more than {2 * d + gates} "
@@ -123,7 +134,7 @@ _srwm = register_operator(
             cpu.implementation(lambda *arrays, **options: cpu.srwm(*arrays, **options)),
             *pallas.implementations(pallas_srwm, d=64, d_out=256),
         ),
-        options={"gates": 4, "writes": BLOCKS, "radius": 0.0},
+        options={"gates": 4, "writes": BLOCKS, "radius": 0.0, "unit_heads": 0},
         scan=_srwm_scan,
         derived_sizes=_srwm_sizes,
         random_inputs=_srwm_inputs,
@@ -132,6 +143,7 @@ _srwm = register_operator(
         doctor_cases={
             "one step": (1, 16, {}),
             "bounded": (70, 16, {"radius": 16.0}),
+            "unit heads": (70, 16, {"radius": 16.0, "unit_heads": 1}),
             "d = 64": (70, 64, {}),
         },
     )

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 from srwm_smt import ops
 from srwm_smt.environments.interface import Spec
 from srwm_smt.nn.basic import linear
+from srwm_smt.nn.core import Writes
 from srwm_smt.nn.cores import make_core
 from srwm_smt.rl.encoders import PictureEncoder, VectorEncoder
 
@@ -58,22 +59,19 @@ class Agent(nnx.Module):
         """
         state = self.initial_state(len(rewards)) if state is None else state
         inputs = self._core_inputs(observations, rewards, elapsed)
-        reset = (elapsed % self.reset_every if self.reset_every else elapsed) == 0
-        h, state = (self._truncated if self.truncate else self.core)(inputs, state, reset)
+        core = self._truncated if self.truncate else self.core
+        h, state = core(inputs, state, self._resets(elapsed))
         return self.policy(h), self.value(h)[..., 0], state
 
-    def write_gates(
-        self, observations: jax.Array, rewards: jax.Array, elapsed: jax.Array
-    ) -> jax.Array | None:
-        """As `Core.write_gates`, along episodes [B, T] from their first frames."""
+    def inspect(
+        self, observations: jax.Array, rewards: jax.Array, elapsed: jax.Array, state: Any = None
+    ) -> Writes | None:
+        """As `Core.inspect`, for a call with these arguments."""
         inputs = self._core_inputs(observations, rewards, elapsed)
-        batch, length, width = inputs.shape
-        span = min(self.reset_every or length, length)
-        spans = jnp.pad(inputs, ((0, 0), (0, -length % span), (0, 0))).reshape(-1, span, width)
-        gates = self.core.write_gates(spans)
-        if gates is None:
-            return None
-        return gates.reshape(len(gates), batch, -1, *gates.shape[3:])[:, :, :length]
+        return self.core.inspect(inputs, state, self._resets(elapsed))
+
+    def _resets(self, elapsed: jax.Array) -> jax.Array:
+        return (elapsed % self.reset_every if self.reset_every else elapsed) == 0
 
     def _core_inputs(
         self, observations: jax.Array, rewards: jax.Array, elapsed: jax.Array

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
-from srwm_smt.nn.basic import layer_norm, linear, uniform_init
+from srwm_smt.nn.basic import LayerNorm, linear, uniform_init
 from srwm_smt.ops.convolution import convolve, overlapping_pool
 
 _COLOUR_DEVIATION = 0.25  # Fixed, so that a nearly blank picture is not amplified.
@@ -97,7 +97,7 @@ class VectorEncoder(nnx.Module):
         self.layers = nnx.List(
             linear(n, features, dtype=dtype, rngs=rngs) for n in (size, features)
         )
-        self.norms = nnx.List(layer_norm(features, rngs=rngs) for _ in self.layers)
+        self.norms = nnx.List(LayerNorm(features, rngs=rngs) for _ in self.layers)
 
     def __call__(self, vectors: jax.Array) -> jax.Array:
         h = jnp.sign(vectors) * jnp.log1p(jnp.abs(vectors))

@@ -59,7 +59,7 @@ class RLExperiment(Experiment):
         self.suite, self._factory = Suite(config.env, data), data
         super().__init__(config, lambda: Agent(config, self.suite.spec, nnx.Rngs(config.seed)))
         self.policy = Policy(self.model)
-        self._gates = jax.jit(lambda params, frames: self.model(params).write_gates(*frames))
+        self._writes = jax.jit(lambda params, frames: self.model(params).inspect(*frames))
         if self.suite.has_levels:
             self.splits = ("train", *self.splits)
 
@@ -123,7 +123,7 @@ class RLExperiment(Experiment):
             arguments = params, self._blank_frames(count), state
             yield programs.trace(title, self.size_fields(section), self.policy.step, *arguments)
         frames = self._blank_frames(1, _MOST_ANIMATED_STEPS)
-        yield programs.trace("The report's gates", self.size_fields(), self._gates, params, frames)
+        yield programs.trace("The report's gates", self.size_fields(), self._writes, params, frames)
 
     def phases(self) -> list[Phase]:
         train = self.config.train
@@ -154,12 +154,12 @@ class RLExperiment(Experiment):
             frames, actions = self._episode(params, game)
             # Padded to one length, so that all games share a compilation.
             last = np.minimum(np.arange(_MOST_ANIMATED_STEPS), len(actions) - 1)
-            gates = jax.device_get(self._gates(params, Frame(*(x[:, last] for x in frames))))
+            writes = jax.device_get(self._writes(params, Frame(*(x[:, last] for x in frames))))
             animations[game] = animation.gif_text(
                 frames.observation[0, :-1],
                 actions,
                 frames.reward[0, 1:],
-                None if gates is None else gates[:, 0, : len(actions)],
+                None if writes is None else writes.gates[:, 0, : len(actions)],
             )
         return {"analysis.json": {"animations": animations}}
 

@@ -201,7 +201,8 @@ class SMTExperiment(Experiment):
                 raise InputError(f"The task's {split} sequences have no target to score.")
 
     def check_kernels(self) -> None:
-        if self.config.core.name != MEMORY_CORE:  # Which calls no operator.
+        # The `memory` core calls no operator, and only bfloat16 reaches cuDNN.
+        if self.config.core.name != MEMORY_CORE or self.config.dtype == "bfloat16":
             rng, key = np.random.default_rng(0), jax.random.key(0)
             drawn = [(x.loss, x.draw(rng, 2 * jax.device_count())) for x in self.phases() if x.draw]
             verify_kernels(

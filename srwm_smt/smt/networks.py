@@ -125,8 +125,8 @@ class TaughtCore(ReadCore):
     def fast_weight_norm(self, state: Any) -> jax.Array | None:
         return self.inner.fast_weight_norm(state)
 
-    def write_gates(self, inputs: jax.Array) -> jax.Array | None:
-        return self.inner.write_gates(inputs)
+    def inspect(self, *arguments: Any, **named: Any) -> Any:
+        return self.inner.inspect(*arguments, **named)
 
     def memories(
         self, inputs: jax.Array, state: Any = None, reset: Any = None, **options: Any

@@ -9,7 +9,7 @@ from typing import Any
 
 from jax.extend import core
 
-from srwm_smt.ops.cpu import gated, images
+from srwm_smt.ops.cpu import gated, images, rows
 
 # The primitives of cuDNN's attention, and how many matrix products each stands for. The backward
 # one has four, less the two of the forward call that ops/fused_attention.py repeats before it.
@@ -62,5 +62,5 @@ def _multiplications(equation: Any) -> int:
         return outputs[0].size * inputs[1].size // features // math.prod(params["lhs_dilation"])
     if name in _ATTENTION:
         return _ATTENTION[name] * inputs[0].size * inputs[1].shape[-3]
-    kernels = (images, gated) if name == "ffi_call" else ()
+    kernels = (images, gated, rows) if name == "ffi_call" else ()
     return sum(kernel.multiplications(params, inputs) for kernel in kernels)

@@ -18,7 +18,8 @@ CASES = {name: (name, {}) for name in CORES.factories} | {
     "gated_deltanet": ("gated_deltanet", {"negative_eigenvalues": True}),
     "transformer": ("transformer", {"window": 3}),
     "srwm-one-gate": ("srwm", {"gates": 1}),
-    "srwm-convolved": ("srwm", {"short_convolution": True, "radius": 2.0}),
+    "srwm-convolved": ("srwm", {"short_convolution": True, "radius": 2.0, "unit_heads": 1}),
+    "sr_deltanet-unit": ("sr_deltanet", {"unit_heads": 1}),
     "deltanet-convolved": ("deltanet", {"short_convolution": True}),
 }
 MEMORYLESS = ("fake_sr", "feedforward")
@@ -222,23 +223,44 @@ def test_mistakes_are_named():
         build("srwm")(X, X)
 
 
-def test_the_srwms_gates_are_those_of_its_writes():
-    core = build("srwm", layers=1)
-    gates, w0 = core.write_gates(X), core.mixers[0].w0[...]
-    chex.assert_shape(gates, (1, 2, 6, 2, 4))
-    w, x = w0 + core(X[:, :5])[1][0], X[:, 5].reshape(2, 2, 4)
-    _, q, k, _ = jnp.split(jnp.einsum("bhi,bhio->bho", x, w), 4, axis=-1)
-    q, k = jax.nn.softmax(q), jax.nn.softmax(k)
-    write = jnp.einsum("bhi,bhj,bhjo->bhio", k, q - k, w) * gates[0, :, 5, :, None].repeat(4, -1)
-    assert_close(w0 + core(X)[1][0] - w, write, 1e-3)
+def test_the_srwms_keys_queries_and_gates_make_its_writes():
+    core = build("srwm", layers=1, radius=0, unit_heads=1)
+    found, w = core.inspect(X), core.mixers[0]._w0()
+    first = w
+    for t in range(6):
+        k, q, gates, norms = (x[0, :, t] for x in found)
+        w = w + k[..., None] * ((q - k)[..., None, :] @ w) * gates[..., None, :].repeat(4, -1)
+        assert_close(norms, jnp.linalg.norm(w, axis=(2, 3)))
+    assert_close(first + core(X)[1][0]["unit_heads_1"], w)
 
 
-@every_core()
-def test_cores_that_write_report_their_gates(name):
+@pytest.mark.parametrize("name", ["deltanet-convolved", "gated_deltanet"])
+def test_a_deltanets_first_write_lies_along_its_key(name):
+    core = build(name, layers=1)
+    found, ((f, _),) = core.inspect(X[:, :1]), core(X[:, :1])[1]
+    k = found.keys[0, :, 0, :, :, None]
+    assert_close(k @ k.mT @ f / (k.mT @ k), f)
+    assert_close(found.norms[0, :, 0], jnp.linalg.norm(f, axis=(2, 3)))
+
+
+@every_core("srwm-convolved", "lstm", "fake_sr")
+def test_inspecting_packed_and_padded_episodes_is_inspecting_each_alone(name):
     counts = {"srwm": 4, "deltanet": 1, "gated_deltanet": 1, "sr_deltanet": 4}
-    count = 1 if name == "srwm-one-gate" else counts.get(CASES[name][0])
-    gates = jax.eval_shape(build(name).write_gates, X)
-    assert (gates and gates.shape) == (count and (2, 2, 6, 2, count))
+    count, core = 1 if name == "srwm-one-gate" else counts.get(CASES[name][0]), build(name)
+    if not count:
+        assert core.inspect(X) is None
+        return
+    mask, reset = np.tile(np.arange(6) != 1, (2, 1)), np.tile(np.arange(6) == 3, (2, 1))
+    earlier = normal(1, 2, 1, 8)
+    found = jax.jit(core.inspect)(
+        np.where(mask[..., None], X, np.nan), core(earlier)[1], reset, mask=mask
+    )
+    chex.assert_shape(found, [(2, 2, 6, 2, 4)] * 2 + [(2, 2, 6, 2, count), (2, 2, 6, 2)])
+    alone = jax.jit(core.inspect)
+    first, second = alone(np.hstack([earlier, X[:, [0, 2]]])), alone(X[:, 3:])
+    for x, a, b in zip(found, first, second, strict=True):
+        assert_close((x[:, :, [0, 2]], x[:, :, 3:]), (a[:, :, 1:], b))
+        assert not x[:, :, 1].any()
 
 
 def test_the_later_start_changes_the_query_and_the_gates_alone():

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from srwm_smt import ops
-from srwm_smt.ops import devices, parity, products
+from srwm_smt.ops import devices, fused_attention, parity, products
+from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.training import mesh
 from tests import cards, marks
 from tests.helpers import assert_close, normal
@@ -145,6 +146,43 @@ def test_cudnn_is_asked_only_within_its_limits(change):
     )
     with cards.as_if("A100") as card:
         assert cards.CUDNN_CALL not in card.lower(ours, *arguments).as_text()
+
+
+@pytest.mark.parametrize("use", ["vmap of all", "vmap of jacrev"])
+def test_cudnn_gets_no_batch_or_length_on_which_it_fails(monkeypatch, use):
+    unfused, seen = jax.nn.dot_product_attention, []
+
+    def stand_in(q, k, v, implementation, **options):
+        seen.append((len(q), k.shape[1]))
+        return unfused(*(x.astype(jnp.float32) for x in (q, k, v)), **options).astype(q.dtype)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    monkeypatch.setattr(fused_attention, "_LARGEST_BATCH", 3)
+    ours, plain, arguments = case(3, 64, True, False)
+    with cards.as_if("H100"):
+        found, expected = (
+            jax.jit(functools.partial(USES[use][1], f))(*arguments) for f in (ours, plain)
+        )
+    assert max(seen) == (3, 128)
+    assert {keys for _, keys in seen} == {128}
+    assert_close(found, expected, 0.05)
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_the_check_before_training_turns_off_a_faulty_cudnn(monkeypatch, recwarn, error):
+    unfused = jax.nn.dot_product_attention
+
+    def stand_in(q, k, v, implementation=None, **options):
+        y = unfused(*(x.astype(jnp.float32) for x in (q, k, v)), **options)
+        return (y + error * (implementation == "cudnn")).astype(q.dtype)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    monkeypatch.setattr(fused_attention, "failed", set())
+    ours, plain, arguments = case(4, 66, True, False)
+    with cards.as_if("A100"):
+        verify_kernels(ours, *arguments)
+        assert_close(jax.jit(ours)(*arguments), plain(*arguments), 0.05)
+    assert sum("Attention falls back" in str(x.message) for x in recwarn) == error
 
 
 @marks.cases("check_vma", [False, True], quick=bool)

@@ -32,7 +32,7 @@ void both_passes(bool srwm, int d, int d_out, int decay_width, float radius) {
   Problem p = {};
   p.batch = p.blocks = p.heads = 2, p.length = 70, p.chunk = 64, p.w0_count = 1;
   p.d = d, p.d_out = d_out, p.columns = srwm ? d_out + 2 * d + 4 : d_out;
-  p.gates = 4 * srwm, p.writes = 15, p.radius = radius, p.decay_width = decay_width;
+  p.gates = 4 * srwm, p.writes = 15, p.unit_heads = 1, p.radius = radius, p.decay_width = decay_width;
   const int64_t steps = p.batch * p.length * p.heads, matrix = d * p.columns;
   const int widths[5] = {d, d, d_out, 1, decay_width}, count = srwm ? 1 : decay_width ? 5 : 4;
   const float lows[5] = {-0.2f, -0.2f, -1, 0, -1}, highs[5] = {0.2f, 0.2f, 1, 1, 0};
@@ -42,13 +42,14 @@ void both_passes(bool srwm, int d, int d_out, int decay_width, float radius) {
   if (srwm) p.w0 = drawn(p.heads * matrix, -0.4f, 0.4f);
   p.state = drawn(4 * matrix, -0.1f, 0.1f);
   p.y = result(steps * d_out), p.last_state = result(4 * matrix), p.snapshots = result(4 * matrix);
-  run(p, srwm ? KERNELS.srwm_forward : KERNELS.delta_rule_forward);
+  const auto* passes = !srwm ? KERNELS.delta_rule : radius ? KERNELS.bounded_srwm : KERNELS.srwm;
+  run(p, passes[0]);
 
   p.y = p.last_state = nullptr;
   p.d_y = drawn(steps * d_out, -1, 1), p.d_last_state = drawn(4 * matrix, -1, 1);
   for (int i = 0; i < count; ++i) p.d_inputs[i] = result(steps * widths[i]);
   p.d_state = result(4 * matrix), p.d_w0 = srwm ? result(4 * matrix) : nullptr;
-  run(p, srwm ? KERNELS.srwm_backward : KERNELS.delta_rule_backward);
+  run(p, passes[1]);
 }
 
 int main() {

@@ -45,7 +45,7 @@ def test_the_cpu_kernel_needs_no_more_memory(use):
 def test_a_core_passes_it_on(name):
     def offset_and_gates(radius):
         core = make_core(name, 8, heads=2, layers=1, radius=radius, rngs=nnx.Rngs(0))
-        (state,), gates = core(x := normal(0, 1, 20, 8))[1], core.write_gates(x)
+        (state,), gates = core(x := normal(0, 1, 20, 8))[1], core.inspect(x).gates
         return np.linalg.norm(state if name == "srwm" else state[0], axis=(2, 3)).max(), gates
 
     (free, free_gates), (held, held_gates) = offset_and_gates(0), offset_and_gates(0.05)

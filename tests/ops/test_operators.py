@@ -192,6 +192,9 @@ AWKWARD = {
     "srwm-bounded": ("srwm", {"d": 16, "length": 66, "heads": 1}, {"radius": 12.0}),
     "srwm-tight": ("srwm", {"d": 5, "d_out": 19, "length": 19}, {"radius": 0.2}),
     "srwm-bounded-one-gate": ("srwm", {"gates": 1, "per_example": True}, {"radius": 1.0}),
+    # Unit heads grow fastest, which is the hardest case for undoing writes.
+    "srwm-unit": ("srwm", {"d": 16, "length": 130, "heads": 2}, {"unit_heads": 2}),
+    "srwm-mixed": ("srwm", {"d": 5, "d_out": 19, "length": 70}, {"unit_heads": 1, "radius": 4.0}),
     "delta-long": ("delta_rule", {"d": 16, "length": 130}, {}),
     "delta-least": ("delta_rule", {"d": 1, "length": 1, "heads": 1, "batch": 1}, {}),
     "delta-ragged": ("delta_rule", {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {}),
@@ -206,10 +209,17 @@ for name in sorted(OPERATORS.keys() - {operator for operator, *_ in AWKWARD.valu
     AWKWARD[f"{name}-long"] = (name, {"d": 16, "length": 130}, {})
     AWKWARD[f"{name}-ragged"] = (name, {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {})
 # Each case runs with resets and a state, and bare, with neither. `make test` takes these.
-QUICK = {(x, False) for x in ("srwm-ragged", "srwm-bounded", "delta-ragged", "channel-ragged")}
+QUICK = {(x, False) for x in ("srwm-ragged", "srwm-mixed", "delta-ragged", "channel-ragged")}
 QUICK |= {("srwm-one-gate", True), ("delta-long", True)}
 # Without resets a Pallas kernel differs by its rule, and not by its sizes.
-BARE_IN_PALLAS = {"srwm-long", "srwm-bounded", "delta-long", "gated-long", "channel-ragged"}
+BARE_IN_PALLAS = {
+    "srwm-long",
+    "srwm-bounded",
+    "srwm-unit",
+    "delta-long",
+    "gated-long",
+    "channel-ragged",
+}
 
 
 @functools.cache

@@ -136,7 +136,7 @@ def test_cutting_the_gradient_at_each_step_leaves_only_wy_to_learn(truncate):
 def test_gates_start_again_at_a_periodic_reset():
     found = experiment(**{"model.reset_every": 3})
     frames = np.ones((1, 7, 5), np.float32), np.zeros((1, 7)), np.arange(7)[None]
-    gates = np.asarray(found._gates(found.initial_params, frames))
+    gates = np.asarray(found._writes(found.initial_params, frames).gates)
     assert gates.shape == (1, 1, 7, 2, 4)
     assert_close(gates[:, :, 3:], gates[:, :, :4], 1e-6)
     assert np.abs(gates[:, :, 1] - gates[:, :, 0]).max() > 1e-6

@@ -1,6 +1,6 @@
 // The XLA custom calls: buffers in, and the choice of instruction set.
 //
-// operators.py, images.py and gated.py say what each buffer is. An empty buffer stands for an absent one.
+// The Python files here say what each buffer is. An empty buffer stands for an absent one.
 #include <algorithm>
 
 #include "jobs.h"
@@ -51,9 +51,9 @@ int64_t from_end(const ffi::AnyBuffer& buffer, int axis) {
 
 // Under vmap every buffer gains the same leading axes, which here just lengthen the batch.
 ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
-                      ffi::RemainingRets results, bool backward, int64_t instruction_set,
+                      ffi::RemainingRets results, int64_t instruction_set, bool backward,
                       int64_t chunk, int64_t blocks, int64_t d_out, int64_t gates, int64_t writes,
-                      int64_t decay_width, float radius) {
+                      int64_t unit_heads, int64_t decay_width, float radius) {
   const bool srwm = gates > 0;
   const int input_count = srwm ? 1 : 5;
   Buffers buffers{arguments, results};
@@ -66,7 +66,7 @@ ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   p.length = from_end(first, 3), p.heads = from_end(first, 2), p.d = from_end(first, 1);
   p.batch = first.element_count() / (p.length * p.heads * p.d);
   p.d_out = d_out, p.gates = gates, p.writes = writes, p.radius = radius, p.chunk = chunk;
-  p.decay_width = decay_width;
+  p.unit_heads = unit_heads, p.decay_width = decay_width;
   p.columns = srwm ? d_out + 2 * p.d + gates : d_out;
   p.blocks = blocks * (p.batch / from_end(first, 4));
 
@@ -80,11 +80,12 @@ ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   const Kernels& kernels = kernels_for(instruction_set);
   // Neighbouring heads share cache lines, so a thread takes several at once where it can.
   const Tasks tasks{p.blocks * p.heads, p.batch * p.length * p.heads * p.d * p.columns, p.heads};
+  const auto kernel = (!srwm ? kernels.delta_rule : radius ? kernels.bounded_srwm : kernels.srwm)[backward];
   if (!backward) {
     p.y = data(buffers.result());
     p.last_state = data(buffers.result());
     p.snapshots = data(buffers.result());
-    return run(p, srwm ? kernels.srwm_forward : kernels.delta_rule_forward, tasks, pool);
+    return run(p, kernel, tasks, pool);
   }
   p.snapshots = data(buffers.argument());
   p.d_y = data(buffers.argument());
@@ -92,11 +93,11 @@ ffi::Error recurrence(ffi::ThreadPool pool, ffi::RemainingArgs arguments,
   for (int i = 0; i < input_count; ++i) p.d_inputs[i] = data(buffers.result());
   p.d_w0 = data(buffers.result());
   p.d_state = data(buffers.result());
-  return run(p, srwm ? kernels.srwm_backward : kernels.delta_rule_backward, tasks, pool);
+  return run(p, kernel, tasks, pool);
 }
 
 ffi::Error images(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                  int64_t operation, int64_t instruction_set, bool relu) {
+                  int64_t instruction_set, int64_t operation, bool relu) {
   Buffers buffers{arguments, results};
   const ffi::AnyBuffer x = buffers.argument(), other = buffers.argument(), y = buffers.result();
   ImageProblem p = {};
@@ -111,7 +112,7 @@ ffi::Error images(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remai
 }
 
 ffi::Error gated(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
-                 bool backward, int64_t instruction_set, int64_t blocks, int64_t truncate) {
+                 int64_t instruction_set, bool backward, int64_t blocks, int64_t truncate) {
   Buffers buffers{arguments, results};
   const ffi::AnyBuffer start = buffers.argument(), x = buffers.argument(), first = buffers.argument();
   GatedProblem p = {};
@@ -124,46 +125,50 @@ ffi::Error gated(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::Remain
   if (!backward) {
     p.first_bias = data(buffers.argument()), p.second_bias = data(buffers.argument());
     p.memories = data(buffers.result()), p.saved = data(buffers.result());
-    return run(p, kernels.gated_forward, tasks, pool);
+    return run(p, kernels.gated[0], tasks, pool);
   }
   p.memories = data(buffers.argument()), p.saved = data(buffers.argument());
   p.d_memories = data(buffers.argument());
   p.d_start = data(buffers.result()), p.d_x = data(buffers.result());
   p.d_first = data(buffers.result()), p.d_second = data(buffers.result());
-  return run(p, kernels.gated_backward, tasks, pool);
+  return run(p, kernels.gated[1], tasks, pool);
+}
+
+ffi::Error rows(ffi::ThreadPool pool, ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                int64_t instruction_set, bool backward, bool norm, bool relu, int64_t blocks) {
+  Buffers buffers{arguments, results};
+  const ffi::AnyBuffer x = buffers.argument(), weights = buffers.argument();
+  RowProblem p = {};
+  p.rows = from_end(x, 2), p.inputs = from_end(x, 1), p.blocks = blocks, p.relu = relu;
+  p.outputs = norm ? p.inputs : weights.element_count() / p.inputs;
+  p.x = data(x), p.weights = data(weights), p.bias = data(buffers.argument());
+  p.other = data(buffers.argument()), p.y = data(buffers.result()), p.d_weights = data(buffers.result());
+  const Kernels& kernels = kernels_for(instruction_set);
+  const int64_t work = p.rows * p.inputs * (norm ? 4 : p.outputs / 4 + 1);
+  return run(p, (norm ? kernels.norm : kernels.dense)[backward], {blocks, work, 1}, pool);
+}
+
+auto bind() {
+  return ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attr<int64_t>("instruction_set");
 }
 
 XLA_FFI_DEFINE_HANDLER(kGated, gated,
-                       ffi::Ffi::Bind()
-                           .Ctx<ffi::ThreadPool>()
-                           .RemainingArgs()
-                           .RemainingRets()
-                           .Attr<bool>("backward")
-                           .Attr<int64_t>("instruction_set")
-                           .Attr<int64_t>("blocks")
-                           .Attr<int64_t>("truncate"));
+                       bind().Attr<bool>("backward").Attr<int64_t>("blocks").Attr<int64_t>("truncate"));
 
-XLA_FFI_DEFINE_HANDLER(kImages, images,
-                       ffi::Ffi::Bind()
-                           .Ctx<ffi::ThreadPool>()
-                           .RemainingArgs()
-                           .RemainingRets()
-                           .Attr<int64_t>("operation")
-                           .Attr<int64_t>("instruction_set")
-                           .Attr<bool>("relu"));
+XLA_FFI_DEFINE_HANDLER(kRows, rows,
+                       bind().Attr<bool>("backward").Attr<bool>("norm").Attr<bool>("relu").Attr<int64_t>("blocks"));
+
+XLA_FFI_DEFINE_HANDLER(kImages, images, bind().Attr<int64_t>("operation").Attr<bool>("relu"));
 
 XLA_FFI_DEFINE_HANDLER(kRecurrence, recurrence,
-                       ffi::Ffi::Bind()
-                           .Ctx<ffi::ThreadPool>()
-                           .RemainingArgs()
-                           .RemainingRets()
+                       bind()
                            .Attr<bool>("backward")
-                           .Attr<int64_t>("instruction_set")
                            .Attr<int64_t>("chunk")
                            .Attr<int64_t>("blocks")
                            .Attr<int64_t>("d_out")
                            .Attr<int64_t>("gates")
                            .Attr<int64_t>("writes")
+                           .Attr<int64_t>("unit_heads")
                            .Attr<int64_t>("decay_width")
                            .Attr<float>("radius"));
 
@@ -175,4 +180,5 @@ EXPORT XLA_FFI_Error* srwm_smt_recurrence(XLA_FFI_CallFrame* frame) {
 }
 EXPORT XLA_FFI_Error* srwm_smt_images(XLA_FFI_CallFrame* frame) { return srwm_smt::kImages(frame); }
 EXPORT XLA_FFI_Error* srwm_smt_gated(XLA_FFI_CallFrame* frame) { return srwm_smt::kGated(frame); }
+EXPORT XLA_FFI_Error* srwm_smt_rows(XLA_FFI_CallFrame* frame) { return srwm_smt::kRows(frame); }
 EXPORT int srwm_smt_instruction_set() { return srwm_smt::best_instruction_set(); }

@@ -4,15 +4,14 @@
 // backward pass collects the rows of several steps, and makes one product for each weight's gradient.
 #pragma once
 
+#include "panels.h"
 #include "problem.h"
-#include "products.h"
 
 namespace srwm_smt {
 namespace {
 
-constexpr int kPanel = kRegisters / 8;  // The vectors across one tile of a product.
-constexpr int kGroup = 18;              // The most sequences that step together.
-constexpr int kCollected = 128;         // The most rows that wait for a weight's gradient.
+constexpr int kGroup = 18;       // The most sequences that step together.
+constexpr int kCollected = 128;  // The most rows that wait for a weight's gradient.
 
 // GELU by its tanh form, as a σ(s(a)), and its derivative.
 constexpr float kGeluLinear = 1.5957691216f, kGeluCubic = 0.044715f * kGeluLinear;
@@ -21,38 +20,19 @@ ALWAYS_INLINE Vec gelu_slope(Vec a, Vec gate) {
   return gate + a * gate * (1.0f - gate) * (kGeluLinear + 3 * kGeluCubic * a * a);
 }
 
-// The right factor of a product, whose panels lie `step` vectors apart.
-struct Panels {
-  Rows first;
-  int depth, vectors, step;
-};
-
-// `product`, one panel at a time, which then stays in the first-level cache.
-template <class Finish>
-ALWAYS_INLINE void multiply(int rows, Factor a, Panels b, Finish finish) {
-  for (int column = 0; column < b.vectors; column += kPanel, b.first.data += b.step) {
-    const int across = b.vectors - column < kPanel ? b.vectors - column : kPanel;
-    product(rows, across, b.depth, a, b.first, FINISH(i, j, sum) { finish(i, column + j, sum); });
-  }
-}
-
-class GatedTask {
+class GatedTask : public Scratch {
  public:
-  // With no scratch, the task only counts what it would take.
   GatedTask(const GatedProblem& p, int64_t task, void* scratch)
-      : p_(p), task_(task), n_(p.memory / kLanes), x_(p.input / kLanes), h_(p.hidden / kLanes),
-        scratch_(static_cast<Vec*>(scratch)) {
+      : Scratch(scratch), p_(p), task_(task), n_(p.memory / kLanes), x_(p.input / kLanes), h_(p.hidden / kLanes) {
     joined_ = take(kCollected, n_ + x_), hidden_ = take(kCollected, h_);
     d_hidden_ = take(kCollected, h_), gates_ = take(kCollected, 2 * n_), carry_ = take(kGroup, n_);
     first_ = take(p.memory + p.input + kPanel * kLanes, h_ + kPanel).data;
     second_ = take(2 * p.memory + kPanel * kLanes, h_ + kPanel).data;
   }
 
-  int64_t used_bytes() const { return used_ * sizeof(Vec); }
-
   void forward() {
-    const Panels first = packed(first_, p_.first, p_.memory + p_.input, h_);
-    const Panels second = packed(second_, p_.second, p_.hidden, 2 * n_);
+    const Panels first = packed(first_, p_.first, p_.memory + p_.input, p_.hidden);
+    const Panels second = packed(second_, p_.second, p_.hidden, 2 * p_.memory);
     for_groups([&](int64_t example, int rows) {
       for (int i = 0; i < rows; ++i) load_row(joined_[i], before(example + i, 0), p_.memory);
       for (int64_t t = 0; t < p_.length; ++t) step(example, rows, t, first, second);
@@ -61,8 +41,8 @@ class GatedTask {
 
   // Here `first` and `second` are the transposes.
   void backward() {
-    const Panels first = packed(first_, p_.first, p_.hidden, n_ + x_);
-    const Panels second = packed(second_, p_.second, 2 * p_.memory, h_);
+    const Panels first = packed(first_, p_.first, p_.hidden, p_.memory + p_.input);
+    const Panels second = packed(second_, p_.second, 2 * p_.memory, p_.hidden);
     __builtin_memset(d_first(), 0, sizeof(float) * (p_.memory + p_.input + 1) * p_.hidden);
     __builtin_memset(d_second(), 0, sizeof(float) * (p_.hidden + 1) * 2 * p_.memory);
     for_groups([&](int64_t example, int rows) {
@@ -138,22 +118,9 @@ class GatedTask {
   }
 
   void add_collected() {
-    add_outer(d_first(), joined_, p_.memory + p_.input, d_hidden_, h_);
-    add_outer(d_second(), hidden_, p_.hidden, gates_, 2 * n_);
+    add_outer(d_first(), joined_, p_.memory + p_.input, d_hidden_, p_.hidden, collected_);
+    add_outer(d_second(), hidden_, p_.hidden, gates_, 2 * p_.memory, collected_);
     collected_ = 0;
-  }
-
-  // Adds aᵀb to the first `rows` rows of `to`, and the sum of b's rows to the next: the bias's.
-  void add_outer(float* to, Rows a, int rows, Rows b, int vectors) const {
-    const auto add = FINISH(i, j, sum) {
-      store(to + (i * vectors + j) * kLanes, vector(to, i * vectors + j) + sum, kLanes);
-    };
-    multiply(rows, transposed(a), {b, collected_, vectors, kPanel}, add);
-    for (int j = 0; j < vectors; ++j) {
-      Vec sum = {};
-      for (int k = 0; k < collected_; ++k) sum += b[k][j];
-      add(rows, j, sum);
-    }
   }
 
   template <class Body>
@@ -161,20 +128,6 @@ class GatedTask {
     const int64_t first = task_ * p_.batch / p_.blocks, count = (task_ + 1) * p_.batch / p_.blocks - first;
     const int64_t groups = (count + kGroup - 1) / kGroup;
     for (int64_t g = 0; g < groups; ++g) body(first + g * count / groups, (g + 1) * count / groups - g * count / groups);
-  }
-
-  // Copies a matrix so that each panel's rows follow one another.
-  static Panels packed(Vec* to, const float* matrix, int depth, int vectors) {
-    for (int k = 0; k < depth; ++k) {
-      for (int j = 0; j < vectors; ++j) to[(j / kPanel * depth + k) * kPanel + j % kPanel] = vector(matrix, k * vectors + j);
-    }
-    return {{to, kPanel}, depth, vectors, depth * kPanel};
-  }
-
-  Rows take(int rows, int vectors) {
-    const Rows taken = {scratch_ ? scratch_ + used_ : nullptr, padded_stride(vectors)};
-    used_ += int64_t{rows} * taken.stride;
-    return taken;
   }
 
   static ALWAYS_INLINE Vec vector(const float* row, int j) { return load(row + j * kLanes, kLanes); }
@@ -187,22 +140,13 @@ class GatedTask {
   float* d_first() const { return p_.d_first + task_ * (p_.memory + p_.input + 1) * p_.hidden; }
   float* d_second() const { return p_.d_second + task_ * (p_.hidden + 1) * 2 * p_.memory; }
 
-  const GatedProblem p_;
+  const GatedProblem& p_;
   const int64_t task_;
   const int n_, x_, h_;  // The sizes in vectors.
-  Vec *const scratch_, *first_, *second_;
+  Vec *first_, *second_;
   Rows joined_, hidden_, d_hidden_, gates_, carry_;
-  int64_t used_ = 0;
   int collected_ = 0;
 };
-
-template <bool Backward>
-constexpr Kernel<GatedProblem> kGatedPass = {
-    [](const GatedProblem& p) { return GatedTask(p, 0, nullptr).used_bytes(); },
-    [](const GatedProblem& p, int64_t task, void* scratch) {
-      GatedTask gated(p, task, scratch);
-      Backward ? gated.backward() : gated.forward();
-    }};
 
 }  // namespace
 }  // namespace srwm_smt

@@ -1,12 +1,19 @@
 // The table of kernels. setup.py compiles this file once for each instruction set, and names the
 // result through KERNELS.
 #include "delta_rule.h"
+#include "dense.h"
 #include "gated.h"
 #include "images.h"
+#include "norm.h"
 #include "srwm.h"
 
 namespace srwm_smt {
 namespace {
+
+template <int D>
+using Published = SrwmTask<D, false>;
+template <int D>
+using Bounded = SrwmTask<D, true>;
 
 template <template <int> class Sized, bool Backward>
 struct Pass {
@@ -28,17 +35,24 @@ struct Pass {
   static constexpr Kernel<Problem> kernel = {scratch_bytes, run};
 };
 
+template <class Task, class P, bool Backward>
+constexpr Kernel<P> kPass = {[](const P& p) { return Task(p, 0, nullptr).used_bytes(); },
+                             [](const P& p, int64_t number, void* scratch) {
+                               Task task(p, number, scratch);
+                               Backward ? task.backward() : task.forward();
+                             }};
+
 }  // namespace
 
-const Kernels KERNELS = {Pass<SrwmTask, false>::kernel,
-                         Pass<SrwmTask, true>::kernel,
-                         Pass<DeltaRuleTask, false>::kernel,
-                         Pass<DeltaRuleTask, true>::kernel,
+const Kernels KERNELS = {{Pass<Published, false>::kernel, Pass<Published, true>::kernel},
+                         {Pass<Bounded, false>::kernel, Pass<Bounded, true>::kernel},
+                         {Pass<DeltaRuleTask, false>::kernel, Pass<DeltaRuleTask, true>::kernel},
                          {{Convolution::scratch_bytes, convolve},
                           {Convolution::scratch_bytes, kernel_gradient},
                           {no_scratch, pool},
                           {no_scratch, pool_backward}},
-                         kGatedPass<false>,
-                         kGatedPass<true>};
+                         {kPass<GatedTask, GatedProblem, false>, kPass<GatedTask, GatedProblem, true>},
+                         {kPass<DenseTask, RowProblem, false>, kPass<DenseTask, RowProblem, true>},
+                         {kPass<NormTask, RowProblem, false>, kPass<NormTask, RowProblem, true>}};
 
 }  // namespace srwm_smt

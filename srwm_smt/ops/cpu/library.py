@@ -16,7 +16,8 @@ from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.ops import devices
 from srwm_smt.ops.sharding import vary_like
 
-RECURRENCE, IMAGES, GATED = "srwm_smt_recurrence", "srwm_smt_images", "srwm_smt_gated"
+_TARGETS = "srwm_smt_recurrence", "srwm_smt_images", "srwm_smt_gated", "srwm_smt_rows"
+RECURRENCE, IMAGES, GATED, ROWS = _TARGETS
 INSTRUCTION_SETS = ("portable", "avx2", "avx512")
 
 _PATH = Path(__file__).with_name("libkernels.so")
@@ -36,7 +37,7 @@ def _load() -> ctypes.CDLL | str:
         # takes the whole backend down. Afterwards a rejection is an exception, here.
         jax.devices("cpu")
         library = ctypes.CDLL(str(_PATH))
-        for name in (RECURRENCE, IMAGES, GATED):
+        for name in _TARGETS:
             jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(library[name]), platform="cpu")
     except (AttributeError, OSError, RuntimeError) as error:
         return f"it does not load with jaxlib {jaxlib.__version__} ({error}). {_REBUILD}"

@@ -27,6 +27,7 @@ class _Rule(NamedTuple):
     gates: int = 0
     writes: int = 0
     radius: float = 0.0
+    unit_heads: int = 0
     decay_width: int = 0
     chunk: int = _CHUNK
     """The steps between snapshots."""
@@ -62,11 +63,12 @@ def srwm(
     gates: int,
     writes: str,
     radius: float,
+    unit_heads: int,
 ) -> tuple[jax.Array, jax.Array]:
     """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
     d, m = w0.shape[-2:]
     bits = sum(1 << s for s, block in enumerate(BLOCKS) if block in writes)
-    rule = _Rule(m - 2 * d - gates, gates, bits, radius)
+    rule = _Rule(m - 2 * d - gates, gates, bits, radius, unit_heads)
     return _recurrence(rule, _Operands((x,), w0, state, reset, mask if radius else None))
 
 

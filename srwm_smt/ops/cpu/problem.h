@@ -11,6 +11,7 @@ struct Problem {
   int64_t batch, length, heads, d, d_out, columns;
   int64_t gates, writes;  // SRWM only. Bit s of `writes` lets block s of y, q, k, b change.
   float radius;           // SRWM only. If not 0, W − w0 shrinks to within it after each step.
+  int64_t unit_heads;     // SRWM only. The first heads, whose keys have unit length.
   int64_t decay_width;    // Delta rule only: 0, 1 or d.
   int64_t chunk;          // Steps between snapshots.
   int64_t w0_count;       // The batch is this many equal groups, each with its own w0.
@@ -64,6 +65,19 @@ struct GatedProblem {
   float *d_first, *d_second;  // [blocks, rows + 1, columns]: the last row is the bias's.
 };
 
+// One pass of a layer that treats each row alone. A task runs one of the rows' `blocks`.
+struct RowProblem {
+  int64_t rows, inputs, outputs, blocks;
+  bool relu;  // Take max(x, 0).
+
+  const float* x;        // [rows, inputs]
+  const float* weights;  // [inputs, outputs], transposed in a backward pass; or a norm's scales
+  const float* bias;     // [outputs]
+  const float* other;    // [rows, outputs]: added to y, or in a backward pass y's cotangent
+  float* y;              // Or x's cotangent.
+  float* d_weights;      // [blocks, weights' rows + 1, outputs]: the last row is the bias's.
+};
+
 template <class P>
 struct Kernel {
   int64_t (*scratch_bytes)(const P&);
@@ -71,10 +85,12 @@ struct Kernel {
   void (*run)(const P&, int64_t task, void* scratch);
 };
 
+// Each pair is the forward pass and the backward one.
 struct Kernels {
-  Kernel<Problem> srwm_forward, srwm_backward, delta_rule_forward, delta_rule_backward;
+  Kernel<Problem> srwm[2], bounded_srwm[2], delta_rule[2];
   Kernel<ImageProblem> images[kImageOperations];
-  Kernel<GatedProblem> gated_forward, gated_backward;
+  Kernel<GatedProblem> gated[2];
+  Kernel<RowProblem> dense[2], norm[2];
 };
 
 extern const Kernels kernels_portable, kernels_avx2, kernels_avx512;

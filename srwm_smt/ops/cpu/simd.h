@@ -168,11 +168,5 @@ ALWAYS_INLINE Vec dot(const Vec* a, const Vec* b, int vectors) {
   return lane_sum(total);
 }
 
-// From the cotangent of p = softmax(z), in `d`, to that of z, in place.
-ALWAYS_INLINE void softmax_backward(Vec* d, const Vec* p, int vectors) {
-  const Vec mean = dot(d, p, vectors);
-  for (int j = 0; j < vectors; ++j) d[j] = p[j] * (d[j] - mean);
-}
-
 }  // namespace
 }  // namespace srwm_smt

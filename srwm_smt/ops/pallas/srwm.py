@@ -37,6 +37,7 @@ def srwm(
     gates: int,
     writes: str,
     radius: float,
+    unit_heads: int,
 ) -> tuple[jax.Array, jax.Array]:
     """x [B, T, H, d] → y [B, T, H, d_out] and the offset W − w0 [B, H, d, m]."""
     (batch, length, heads, d), m = x.shape, w0.shape[-1]
@@ -54,7 +55,9 @@ def srwm(
     # A masked x is zero, which writes nothing, so only the bound needs the mask.
     live = kept(~mask, heads) if bound and mask is not None else None
     constants = blocks(w0) if bound or reset is not None else None
-    given = kernel.pack(Arrays(x, None, (kept(reset, heads), live), first, constants))
+    is_unit = jnp.broadcast_to(jnp.arange(heads)[:, None] < unit_heads, (*x.shape[:3], 1))
+    flags = kept(reset, heads), live, is_unit.astype(jnp.float32) if unit_heads else None
+    given = kernel.pack(Arrays(x, None, flags, first, constants))
     y, last = _recurrence(kernel, Cell(layout, d, writes, bound), given)
     w = jnp.concatenate(jax.tree.map(kernel.unpack_block, last, first), axis=-1)
     return kernel.unpack_sequence(y, first[0].shape[-1]), w[..., :m] - w0
@@ -62,13 +65,13 @@ def srwm(
 
 def _forward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, w: Matrix) -> Matrix:
     """Without snapshots only y is kept."""
-    (_, live), (y, tape_values) = given.scalars, results.values
+    (_, live, is_unit), (y, tape_values) = given.scalars, results.values
     for_gradient = results.snapshots is not None
     if for_gradient:
         store(results.snapshots, w, chunk.index)
 
     def step(t: jax.Array, w: Matrix) -> Matrix:
-        w, y[t], tape = cell.step(_restart(cell, given, t, w), given.keys[t])
+        w, y[t], tape = cell.step(_restart(cell, given, t, w), given.keys[t], load(is_unit, t))
         scale = None
         if cell.bound:
             w0 = load(given.constants)
@@ -82,8 +85,8 @@ def _forward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, w: Matrix
 
 def _backward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, carry: Any) -> Any:
     """The carry is the cotangents of the matrix and of the constants."""
-    (x, tape_keys), (d_y, tape_values), (keeps, live, scales) = given[:3]
-    layout, tape = cell.layout, Tape(tape_keys, tape_values)
+    (x, tape_keys), (d_y, tape_values), (keeps, live, is_unit, lengths, scales) = given[:3]
+    layout, tape = cell.layout, Tape(tape_keys, tape_values, lengths)
 
     def matrix_reaching(stop: jax.Array) -> Matrix:
         def repeat(t: jax.Array, w: Matrix) -> Matrix:
@@ -105,7 +108,7 @@ def _backward(cell: Cell, given: Arrays, results: Arrays, chunk: Chunk, carry: A
             )
         else:
             w = undone(t, w)
-        g, results.keys[t] = cell.transpose(w, g, x[t], load(tape, t), d_y[t])
+        g, results.keys[t] = cell.transpose(w, g, x[t], load(tape, t), d_y[t], load(is_unit, t))
         if keeps is not None:
             d_constants = layout.where(keeps[t], d_constants, jax.tree.map(jnp.add, d_constants, g))
             g = layout.where(keeps[t], g, jax.tree.map(layout.zeros, g))
@@ -135,9 +138,10 @@ def _launch_forward(kernel: Kernel, cell: Cell, given: Arrays, *, for_gradient: 
         y, q, k, b = (like(block.shape[kernel.layout.axis + 2]) for block in w)
         if not for_gradient:
             return Arrays(values=(y, None), carry=w)
-        scales = like(1, pad=False) if cell.bound else None
+        scalar, has_units = like(1, pad=False), given.scalars[2] is not None
+        scalars = (scalar, scalar) if has_units else (None, None), scalar if cell.bound else None
         snapshots = tuple(block[:, None].repeat(kernel.chunks, axis=1) for block in w)
-        return Arrays((q, k), (y, (b, y, q, k, b)), scales, w, snapshots=snapshots)
+        return Arrays((q, k), (y, (b, y, q, k, b)), scalars, w, snapshots=snapshots)
 
     sweep, wanted = functools.partial(_forward, cell), jax.eval_shape(shapes, given.carry)
     return kernel.launch("srwm_forward", sweep, given, wanted, reverse=False)
@@ -152,7 +156,7 @@ def _recurrence(kernel: Kernel, cell: Cell, given: Arrays) -> tuple[jax.Array, M
 def _recurrence_forward(kernel: Kernel, cell: Cell, given: Arrays) -> tuple[Any, Any]:
     results = _launch_forward(kernel, cell, given, for_gradient=True)
     y, tape_values = results.values
-    keys, scalars = (given.keys, results.keys), (*given.scalars, results.scalars)
+    keys, scalars = (given.keys, results.keys), (*given.scalars, *results.scalars)
     residuals = Arrays(keys, tape_values, scalars, None, given.constants, results.snapshots)
     return (y, results.carry), residuals
 
@@ -165,7 +169,7 @@ def _recurrence_backward(
     given = residuals._replace(values=(d_y, residuals.values), carry=carry)
     sweep, wanted = functools.partial(_backward, cell), Arrays(given.keys[0], carry=carry)
     results = kernel.launch("srwm_backward", sweep, given, wanted, reverse=True)
-    return (Arrays(results.keys, None, (None, None), *results.carry),)
+    return (Arrays(results.keys, None, (None, None, None), *results.carry),)
 
 
 _recurrence.defvjp(_recurrence_forward, _recurrence_backward)

@@ -4,18 +4,20 @@ import ast
 import contextlib
 import copy
 import csv
+import functools
 import inspect
 import io
 import math
 import os
 import re
 import runpy
-from collections.abc import Iterable, Mapping
+import types
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pydantic
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from srwm_smt.errors import InputError, unknown_name
 from srwm_smt.migrations import REPLACED_CONFIGS
@@ -137,6 +139,16 @@ def from_recipe(config: ConfigDict, recipe: str, given: Iterable[str]) -> Config
 
 def _set_origin(config: ConfigDict, source: Origin | None) -> None:
     object.__setattr__(config, "_origin", source)
+
+
+def following(like: Any, rule: Callable[..., Any], *arguments: Any) -> FieldReference:
+    """A field, of the type of `like`, that is `rule` of these references or values until set."""
+    op = types.SimpleNamespace(fn=functools.partial(_ignoring_first, rule), args=arguments)
+    return FieldReference(like, op=op)
+
+
+def _ignoring_first(rule: Callable[..., Any], _: Any, *values: Any) -> Any:
+    return rule(*values)
 
 
 def changes(config: ConfigDict) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from study import Row, Study, launch
 
 _LANGUAGES = ("parity", "aa", "abab", "anbn", "anbncn", "dyck1", "reset_dyck1", "shuffle2", "s3")
 _CORES: dict[str, Row] = {
+    "SRWM, ours": {"core.radius": 16.0, "core.unit_heads": 1},
     "SRWM": {},
     "SRWM, 2023 initialisation": {"core.query_scale": 0.01, "core.gate_mean": -1.0},
     "SRWM, y alone": {"core.writes": "y"},

@@ -21,6 +21,7 @@ Row = dict[str, Any]
 Sweep = Any  # What `srwm_smt.sweep` returns.
 
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_PUBLISHED = {"core.radius": 0.0, "core.unit_heads": 0}
 _SIZE = flags.DEFINE_enum("size", "cpu", ("smoke", "cpu", "paper"), "Of the models and the grids.")
 _WORKDIR = flags.DEFINE_string("workdir", None, "The folder for the sweeps, tables and plots.")
 _SEEDS = flags.DEFINE_list("seeds", "0", "Each setting is trained once per seed.")
@@ -44,10 +45,10 @@ class Study:
     def sweep(self, name: str, config: str, overrides: Mapping[str, Any], **axes: Any) -> Sweep:
         """Sweeps this size's variant of `config`. Each trial's "folder" is a full path.
 
-        An SRWM is the published layer, unless `overrides` or an axis gives it a radius.
+        An SRWM is the published layer, unless `overrides` or an axis says otherwise.
         """
         found = srwm_smt.sweep(
-            srwm_smt.load_config(f"{config}:{self.size}", {"core.radius": 0.0, **overrides}),
+            srwm_smt.load_config(f"{config}:{self.size}", {**_PUBLISHED, **overrides}),
             self.folder / name,
             **{"seeds": self.seeds, "shard": self.shard} | axes,
         )

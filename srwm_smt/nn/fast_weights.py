@@ -62,8 +62,14 @@ class _SelfReferential(HeadedLayer):
         super().__init__(core, rngs, implementation=core.implementation, **options)
 
     def _hold(self, w0: jax.Array) -> None:
-        self.columns = w0.shape[-1]
-        self.w0 = nnx.data(held_weights(w0, self.options["unit_heads"]))
+        self.columns, count = w0.shape[-1], self.options["unit_heads"]
+        if count:
+            # With Wk = I, an input reads what a like one wrote, so recall is found early. At half
+            # this size, the bound is too loose for training to see a unit head's state drift.
+            end = self.columns - self.options.get("gates", 4)
+            w0 = w0.at[:count, :, end - self.head_size : end].set(jnp.eye(self.head_size))
+            w0 = w0.at[:count, :, :end].multiply(2)
+        self.w0 = nnx.data(held_weights(w0, count))
 
     def _labelled(self, array: Any) -> Any:
         return labelled(array, self.options["unit_heads"])

@@ -5,12 +5,11 @@ Each size is a reference that follows the task's fields, until a config or a use
 
 import functools
 import math
-import types
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict, FieldReference
 
+from srwm_smt.config import following
 from srwm_smt.fields import Core
 from srwm_smt.smt.phases import MEMORY_CORE
 
@@ -72,19 +71,19 @@ def apply(config: ConfigDict, *data: Any) -> None:
     config.pretrain.with_updater = False
     config.smt.update(future=1, splits=0, dynamics_weight=0.1, uniformity_weight=0.0)
     config.dmt.update(label_every=1, truncate=8, enough=1e-3)
-    config.dmt.sweeps = _following(0, _sweeps, config.core.get_oneway_ref("name"))
+    config.dmt.sweeps = following(0, _sweeps, config.core.get_oneway_ref("name"))
     config.bptt.enough = 1e-4
     config.eval.update(batch_size=64, valid_sequences=512)
 
     for name, like in sizes(Data(1)).items():
-        size = _following(like, functools.partial(_size, name), *data)
+        size = following(like, functools.partial(_size, name), *data)
         config.update_from_flattened_dict({name: size})
 
 
 def vocabulary(task: ConfigDict) -> FieldReference | int:
     """About how many classes stored data has. A tokenizer is not read until training starts."""
     if "tokenizer" in task:
-        return _following(0, _tokens, task.get_oneway_ref("tokenizer"))
+        return following(0, _tokens, task.get_oneway_ref("tokenizer"))
     return task.get_oneway_ref("vocabulary") if "vocabulary" in task else 0
 
 
@@ -100,13 +99,3 @@ def _sweeps(core: str) -> int:
 
 def _size(name: str, *data: int) -> float:
     return sizes(Data(*data))[name]
-
-
-def _following(like: Any, rule: Callable[..., Any], *arguments: Any) -> FieldReference:
-    """A field, of the type of `like`, that is always `rule` of these references or values."""
-    op = types.SimpleNamespace(fn=functools.partial(_ignoring_first, rule), args=arguments)
-    return FieldReference(like, op=op)
-
-
-def _ignoring_first(rule: Callable[..., Any], _: Any, *values: Any) -> Any:
-    return rule(*values)

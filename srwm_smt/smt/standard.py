@@ -50,8 +50,9 @@ def sizes(data: Data) -> dict[str, float]:
         found[f"{phase}.batch_size"] = batch
         found[f"{phase}.scored"] = targets if 4 * targets <= 3 * length else 0
         found[f"{phase}.eval_every"] = 100 if phase != "bptt" else 100 * math.ceil(count / 4000)
-    # An RNN that has corrected only a short block's drift forgets over a long sequence.
-    found["dmt.block"] = max(32, length // 8)
+    # An RNN that has corrected only a short block's drift forgets over a long sequence. What it has
+    # forgotten no later step can restore, so the gradient must reach back to the leak.
+    found |= {"dmt.block": max(32, length // 8), "dmt.truncate": max(8, length // 8)}
     # A gate that must stay shut for thousands of steps does not survive a high rate.
     caution = min(256 / length, 1.0) ** 0.5 if is_sparse else 1.0
     found |= {"dmt.learning_rate": 1e-2 * caution, "bptt.learning_rate": 6e-3 * caution}
@@ -70,7 +71,7 @@ def apply(config: ConfigDict, *data: Any) -> None:
         section.update(schedule="linear", warmup_share=0.03, enough=0.01)
     config.pretrain.with_updater = False
     config.smt.update(future=1, splits=0, dynamics_weight=0.1, uniformity_weight=0.0)
-    config.dmt.update(label_every=1, truncate=8, enough=1e-3)
+    config.dmt.update(label_every=1, enough=1e-3)
     config.dmt.sweeps = following(0, _sweeps, config.core.get_oneway_ref("name"))
     config.bptt.enough = 1e-4
     config.eval.update(batch_size=64, valid_sequences=512)

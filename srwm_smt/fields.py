@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from pydantic.fields import FieldInfo
 
-from srwm_smt.config import Config, following, profiled_steps
+from srwm_smt.config import Config, profiled_steps
 from srwm_smt.errors import InputError, unknown_name
 
 FREE = "may change on resuming"
@@ -106,15 +106,6 @@ class Core(Section, extra="allow"):
     """Lets the β of `gated_deltanet` reach 2."""
     implementation: Annotated[str, FREE] = "auto"
     """Of the core's operator: `auto`, `scan`, `chunked`, or the name of a kernel."""
-
-
-def mix_heads(core: ConfigDict) -> None:
-    """Makes half of an SRWM's heads unit heads, whichever core and heads a user then sets."""
-    core.unit_heads = following(0, _half, *map(core.get_oneway_ref, ("name", "heads")))
-
-
-def _half(core: str, heads: int) -> int:
-    return heads // 2 if core == "srwm" else 0
 
 
 class PhaseFields(Section):

@@ -28,6 +28,7 @@ def test_they_and_the_bundled_configs_are_bounded_but_for_the_papers():
     for name in config.bundled():
         radii = [srwm_smt.load_config(f"{name}:{x}").core.radius for x in config.VARIANTS]
         assert radii == [16, 16, 0], name
+        assert srwm_smt.load_config(f"{name}:paper").core.unit_heads == 0
 
 
 @pytest.mark.usefixtures("optimized")

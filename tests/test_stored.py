@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -101,18 +102,33 @@ def test_a_run_of_a_removed_config_resumes_under_its_replacement(tmp_path):
 
 
 @pytest.mark.usefixtures("project")
-def test_weights_bring_their_radius_to_a_new_run():
+def test_weights_bring_their_radius_and_heads_to_a_new_run():
     start = {"init_from": "formal.safetensors"}
     case = CASES["formal"]
     with pytest.warns(UserWarning, match=r"core\.radius is 0\.0"):
         case.train("tuned", **start, time_budget_seconds=1e-9)
-    with pytest.warns(UserWarning, match=r"keeps what it began with: core\.radius=0\.0\.$"):
+    with pytest.warns(UserWarning, match=r"began with: core\.radius=0\.0, core\.unit_heads=0\.$"):
         assert prepared(case.config, case.overrides | start, "tuned").core.radius == 0
     with pytest.raises(srwm_smt.InputError, match=r"trained with core\.radius=0\.0"):
         CASES["formal"].train("bounded", **start, **{"core.radius": 16})
+    with pytest.raises(srwm_smt.InputError, match=r"trained with core\.unit_heads=0"):
+        CASES["formal"].train("mixed", **start, **{"core.unit_heads": 2})
     srwm_smt.load("formal", overrides={"core.radius": 16}).export("bounded.safetensors")
     bounded = case.overrides | {"init_from": "bounded.safetensors"}
     assert prepared(case.config, bounded, "bounded").core.radius == 16
+
+
+@pytest.mark.usefixtures("project")
+@pytest.mark.filterwarnings("ignore:The run keeps")
+def test_a_file_that_sets_the_heads_resumes_with_no_unit_head():
+    Path("own.py").write_text(
+        "import srwm_smt\n"
+        "def get_config():\n"
+        f"    config = srwm_smt.load_config({CASES['formal'].config!r}, {{'core.heads': 8}})\n"
+        f"    config.core.heads = {srwm_smt.load('formal').config.core.heads}\n"
+        "    return config\n"
+    )
+    assert prepared("own.py", CASES["formal"].overrides, "formal").core.unit_heads == 0
 
 
 @pytest.mark.usefixtures("project")

@@ -8,7 +8,6 @@ The `cpu` variant takes about 1 minute.
 
 from ml_collections import ConfigDict
 
-from srwm_smt import fields
 from srwm_smt.smt import recipes
 
 
@@ -19,7 +18,7 @@ def get_config(variant: str) -> ConfigDict:
     config.core.update(name="gated_deltanet", layers=2, ff_width=64)
     config.bptt.update(optimizer="muon", learning_rate=1e-2, weight_decay=0.1)
     if variant != "paper":
-        fields.mix_heads(config.core)
+        recipes.mix_heads(config)
     if variant == "cpu":  # With a second layer, an SRWM settles on guessing among the values shown.
         config.core.layers, config.bptt.steps = 1, 2000
     return config

@@ -9,7 +9,6 @@ The `cpu` variant takes about 1 minute.
 
 from ml_collections import ConfigDict
 
-from srwm_smt import fields
 from srwm_smt.smt import recipes
 
 
@@ -17,5 +16,5 @@ def get_config(variant: str) -> ConfigDict:
     config = recipes.for_cores("formal", variant, language="parity", length=50, test_length=100)
     config.core.window = config.task.get_oneway_ref("test_length") + 0
     if variant != "paper":
-        fields.mix_heads(config.core)
+        recipes.mix_heads(config)
     return config

@@ -44,7 +44,7 @@ class Linear(nnx.Linear):
         y = super().__call__(jax.nn.relu(x) if relu_first else x)
         return y if plus is None else plus + y
 
-    def added(self, to: jax.Array, x: jax.Array, rate: float, key: Any, **options: bool) -> Any:
+    def added(self, to: jax.Array, x: jax.Array, rate: float, key: Any, **options: Any) -> Any:
         """`to` + dropout(x W + b)."""
         if key is None or rate == 0:
             return self(x, plus=to, **options)

@@ -64,9 +64,10 @@ def _padded(x: jax.Array, axis: int, count: int, *, fill: bool = False) -> jax.A
 
 def _kernel(causal: bool, q: jax.Array, k: jax.Array, v: jax.Array, mask: Any) -> jax.Array:
     def part(first: int) -> jax.Array:
-        *qkv, own = jax.tree.map(lambda x: x[first : first + _LARGEST_BATCH], (q, k, v, mask))
+        rows = slice(first, first + _LARGEST_BATCH)
+        own = None if mask is None else mask[rows]
         return jax.nn.dot_product_attention(
-            *qkv, mask=own, is_causal=causal, implementation="cudnn"
+            q[rows], k[rows], v[rows], mask=own, is_causal=causal, implementation="cudnn"
         )
 
     return jnp.concatenate([part(first) for first in range(0, len(q), _LARGEST_BATCH)])

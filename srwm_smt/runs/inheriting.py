@@ -42,6 +42,9 @@ def from_record(config: ConfigDict, began: Record) -> ConfigDict:
 
     now = configs.flatten(config)
     own |= _following_steps(config, was, own)
+    # A rule that is newer than the run may only seem chosen, by following a field that was.
+    newer = set(methods.marked(config, fields.RULE)) - configs.flatten(began.config).keys()
+    own -= newer - configs.origin(config).overridden
     kept = {name: x for name, x in was.items() if name not in own}
     news = [
         f"{name}={x!r}"

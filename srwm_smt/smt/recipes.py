@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from srwm_smt.config import Config, from_recipe
+from srwm_smt.config import Config, following, from_recipe
 from srwm_smt.fields import Core
 from srwm_smt.smt import settings, standard
 from srwm_smt.tasks import given
@@ -112,6 +112,21 @@ def for_cores(name: str, variant: str, **task: Any) -> ConfigDict:
         config.bptt.update(steps=1500, batch_size=16, eval_every=0)
         config.core.radius, config.eval.test_sequences = Core().radius, 1024
     return smoke(config) if variant == "smoke" else config
+
+
+def mix_heads(config: ConfigDict) -> None:
+    """Makes half of an SRWM's heads unit heads, whichever core and heads a user then sets.
+
+    Args:
+        config: any config. It is changed in place.
+    """
+    config.core.unit_heads = following(
+        0, _half, *map(config.core.get_oneway_ref, ("name", "heads"))
+    )
+
+
+def _half(core: str, heads: int) -> int:
+    return heads // 2 if core == "srwm" else 0
 
 
 def natural(name: str, variant: str, **task: Any) -> ConfigDict:

@@ -1,4 +1,4 @@
-"""An SRWM learns parity. Gated DeltaNet learns recall, and trains as a core of each method."""
+"""An SRWM learns parity and recall. Gated DeltaNet learns recall, and trains in each method."""
 
 import pytest
 
@@ -10,8 +10,11 @@ from tests.helpers import TINY
 pytestmark = pytest.mark.slow
 
 
-def test_it_recalls_eight_pairs(optimized, tmp_path):
-    assert srwm_smt.train("formal/mqar", tmp_path).results["test/accuracy"] >= 0.99
+@pytest.mark.parametrize(
+    "core", [{}, {"core.name": "srwm", "core.short_convolution": True}], ids=["gated", "srwm"]
+)
+def test_it_recalls_eight_pairs(optimized, tmp_path, core):
+    assert srwm_smt.train("formal/mqar", tmp_path, core).results["test/accuracy"] >= 0.99
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from srwm_smt.nn import chrono
 from srwm_smt.run_folder import NO_BETTER, RunFolder
 from srwm_smt.runs import methods
 from srwm_smt.runs.preparing import prepare
-from srwm_smt.smt import diagnosis, networks, objectives, rollouts
+from srwm_smt.smt import diagnosis, networks, objectives, rollouts, standard
+from srwm_smt.smt.phases import PHASES
 from srwm_smt.tasks import trivial
 from srwm_smt.training import costs, step
 from tests.helpers import TINY, assert_close, normal
@@ -34,6 +35,23 @@ def test_sizes_follow_the_data_unless_they_are_set(tmp_path):
     assert (dense.bptt.rollout, dense.bptt.steps) == (40, 1000)  # There is little data.
     masked = resolved(tmp_path, (x, np.where(np.arange(40) < 3, x, -1)), **{"model.width": 16})
     assert (masked.model.width, masked.model.ff_width, masked.bptt.scored) == (16, 128, 3)
+
+
+@pytest.mark.parametrize("name", ["text", "tokens", "vectors"])
+def test_no_phase_on_stored_data_reads_more_than_its_window(name):
+    config = srwm_smt.load_config(f"smt/{name}", {"task.length": 4096})
+    for phase in standard.PHASES:
+        window = PHASES.build(phase, {**config[phase], "config": config}).batches
+        assert window.memories <= 65
+
+
+def test_a_large_vocabulary_shortens_the_budget():
+    def steps(name, **task):
+        return srwm_smt.load_config(name, {f"task.{k}": x for k, x in task.items()}).bptt.steps
+
+    texts = [steps("smt/text", tokenizer=x) for x in ("bytes", "bpe:2048", "openai-community/gpt2")]
+    assert texts == [steps("smt/tokens", vocabulary=x) for x in (256, 2048, 50257)]
+    assert texts[0] > texts[1] > texts[2]
 
 
 def test_a_later_run_keeps_what_bptt_has_learned():

@@ -62,8 +62,8 @@ def _blocks(rows: int) -> int:
 
 def _call(layer: Layer, shapes: list[Any], *arrays: Any, backward: bool) -> list[Any]:
     options = layer._asdict() | {"backward": backward, "blocks": np.int64(_blocks(len(arrays[0])))}
-    call = functools.partial(library.call, library.ROWS, "sequential", shapes, **options)
-    return first_order(lambda arrays: call(arrays))(arrays)
+    call = first_order(lambda x: library.call(library.ROWS, "sequential", shapes, x, **options))
+    return call(arrays)
 
 
 def _on_cpu(kernel: Callable[..., Any], plain: Callable[..., Any], *arrays: Any) -> Any:
@@ -92,7 +92,7 @@ def _backward(layer: Layer, kept: Any, d_y: jax.Array) -> tuple[Any, ...]:
 
     def plain(x: jax.Array, weights: jax.Array, d_y: jax.Array) -> Any:
         with jax.named_scope("rematted_computation"):  # As `jax.checkpoint` marks what it repeats.
-            _, transpose = jax.vjp(lambda *arrays: layer.plain(*arrays, None, None), x, weights)
+            _, transpose = jax.vjp(lambda x, w: layer.plain(x, w, None, None), x, weights)
         return *transpose(d_y), d_y.sum(0)
 
     x, weights, bias, other = kept

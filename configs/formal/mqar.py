@@ -19,6 +19,8 @@ def get_config(variant: str) -> ConfigDict:
     config.bptt.update(optimizer="muon", learning_rate=1e-2, weight_decay=0.1)
     if variant != "paper":
         recipes.mix_heads(config)
-    if variant == "cpu":  # With a second layer, an SRWM settles on guessing among the values shown.
-        config.core.layers, config.bptt.steps = 1, 2000
+    if variant == "cpu":
+        # An SRWM with a second layer settles on guessing among the values shown, and one with
+        # narrower heads sometimes confuses keys.
+        config.model.width, config.core.layers, config.bptt.steps = 96, 1, 2000
     return config

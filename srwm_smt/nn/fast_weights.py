@@ -64,11 +64,9 @@ class _SelfReferential(HeadedLayer):
     def _hold(self, w0: jax.Array) -> None:
         self.columns, count = w0.shape[-1], self.options["unit_heads"]
         if count:
-            # With Wk = I, an input reads what a like one wrote, so recall is found early. At half
-            # this size, the bound is too loose for training to see a unit head's state drift.
+            # With Wk = I, an input reads what a like one wrote, so recall is found early.
             end = self.columns - self.options.get("gates", 4)
             w0 = w0.at[:count, :, end - self.head_size : end].set(jnp.eye(self.head_size))
-            w0 = w0.at[:count, :, :end].multiply(2)
         self.w0 = nnx.data(held_weights(w0, count))
 
     def _labelled(self, array: Any) -> Any:

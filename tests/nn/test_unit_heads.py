@@ -41,6 +41,13 @@ def test_a_key_of_zero_length_writes_nothing_and_has_a_gradient(radius):
     bench.check_parity(run("auto"), run("scan"), (x, w0))
 
 
+@pytest.mark.parametrize("core", [nn.SRWM, nn.SRDeltaNet])
+def test_a_new_unit_head_writes_along_its_input(core):
+    keys = core(8, layers=1, heads=2, unit_heads=1, rngs=nnx.Rngs(0)).inspect(X[:, :1]).keys
+    x = X[:, 0, :4] if core is nn.SRWM else np.exp(X[:, 0, :4])
+    assert_close(keys[0, :, 0, 0], x / np.linalg.norm(x, axis=1, keepdims=True))
+
+
 @pytest.mark.parametrize("count", [-1, 3, 0.5])
 def test_their_number_is_checked(count):
     with pytest.raises(InputError, match="unit_heads must be from 0 to the 2 heads"):

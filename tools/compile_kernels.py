@@ -19,6 +19,7 @@ import itertools
 import math
 import re
 import subprocess
+import sys
 import sysconfig
 import tempfile
 import time
@@ -209,9 +210,14 @@ def main(_: list[str]) -> int:
         has_triton = importlib.util.find_spec("jax.experimental.pallas.triton") is not None
         targets, check, implementations = _GPUS, check_gpu, ["pallas_mosaic"]
         implementations += ["pallas_gpu"] * has_triton
+    chosen = _TARGETS.value or [*targets]
+    if PLATFORM.value == "cuda" and len(chosen) > 1:
+        # Mosaic GPU assembles for the first card that a process compiles for.
+        runs = [subprocess.run([sys.executable, *sys.argv, f"--targets={x}"]) for x in chosen]
+        return int(any(run.returncode for run in runs))
     print(f"JAX {jax.__version__}")
     failures = 0
-    for target in _TARGETS.value or targets:
+    for target in chosen:
         mesh = target_mesh(target)
         for name, case in itertools.product(_IMPLEMENTATIONS.value or implementations, _CASES):
             start = time.perf_counter()

@@ -2,8 +2,7 @@
 
     srwm-smt train --config=smt/mnist --workdir=runs/mnist
 
-docs/results.md has the measured loss.
-The `cpu` variant takes about 16 minutes on one core.
+docs/results.md has the loss of a shorter run.
 """
 
 from ml_collections import ConfigDict

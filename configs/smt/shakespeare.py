@@ -4,7 +4,7 @@
     srwm-smt train --config=smt/shakespeare --workdir=runs/shakespeare
 
 docs/results.md has the measured loss.
-The `cpu` variant takes about 11 minutes on one core.
+The `cpu` variant takes about 8 minutes on one core.
 """
 
 from ml_collections import ConfigDict

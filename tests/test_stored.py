@@ -116,6 +116,8 @@ def test_weights_bring_their_radius_and_heads_to_a_new_run():
     srwm_smt.load("formal", overrides={"core.radius": 16}).export("bounded.safetensors")
     bounded = case.overrides | {"init_from": "bounded.safetensors"}
     assert prepared(case.config, bounded, "bounded").core.radius == 16
+    with pytest.raises(srwm_smt.InputError, match=r"trained with core\.radius=16\.0"):
+        prepared("formal/parity:paper", bounded, "published")
 
 
 @pytest.mark.usefixtures("project")

@@ -42,7 +42,7 @@ class HeadedCore(Stack):
         self, inputs: jax.Array, state: Any = None, reset: Any = None, *, mask: Any = None
     ) -> Writes | None:
         inputs, first = checked(inputs, self.width, reset, mask), self.initial_state(len(inputs))
-        if self.fast_weight_norm(first) is None:
+        if not any(mixer.matrices(own) for mixer, own in zip(self.mixers, first, strict=True)):
             return None
 
         def step(state: Any, x: jax.Array) -> tuple[Any, Writes]:

@@ -75,7 +75,8 @@ def from_weights(config: ConfigDict, trained: Mapping[str, Any]) -> None:
     for name in methods.marked(config, fields.RULE):
         if name not in taken or (rule := was.get(name, usual[name])) == (asked := config[name]):
             continue
-        if name in own:
+        # A bundled config's unit heads are only its default, unlike the radius of a `:paper` one.
+        if name in own or (asked != usual[name] and name != "core.unit_heads"):
             raise InputError(
                 f"The weights of {source} trained with {name}={rule!r}, and this run has "
                 f"{asked!r}. Set {name}={rule!r}. Or start from a copy with the other value: "

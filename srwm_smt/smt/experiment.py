@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from srwm_smt import tasks
 from srwm_smt.data.sequences import Sequences, Window
 from srwm_smt.errors import InputError, unknown_name
+from srwm_smt.ops import devices
 from srwm_smt.ops.verification import verify_kernels
 from srwm_smt.run_folder import INTERVALS_FILE
 from srwm_smt.smt import diagnosis, evaluation, intervals, networks
@@ -201,8 +202,8 @@ class SMTExperiment(Experiment):
                 raise InputError(f"The task's {split} sequences have no target to score.")
 
     def check_kernels(self) -> None:
-        # The `memory` core calls no operator, and only bfloat16 reaches cuDNN.
-        if self.config.core.name != MEMORY_CORE or self.config.dtype == "bfloat16":
+        may_fuse = self.config.dtype == "bfloat16" and devices.target_platform() == "cuda"
+        if may_fuse or self.config.core.name != MEMORY_CORE:  # Which calls no operator.
             rng, key = np.random.default_rng(0), jax.random.key(0)
             drawn = [(x.loss, x.draw(rng, 2 * jax.device_count())) for x in self.phases() if x.draw]
             verify_kernels(

@@ -70,6 +70,11 @@ def case(queries, keys, masked, causal, *, size=8, dtype=jnp.bfloat16, fuse=True
     return ours, plain, (q, k, v, shown)
 
 
+def in_float32(q, k, v, implementation=None, attend=jax.nn.dot_product_attention, **options):
+    """XLA's attention stands in for cuDNN's, in float32, which any CPU can compute."""
+    return attend(*(x.astype(jnp.float32) for x in (q, k, v)), **options).astype(q.dtype)
+
+
 def both_passes(attend, q, k, v, shown):
     return with_gradients(lambda *x: attend(*x, shown), q, k, v)
 
@@ -120,13 +125,7 @@ def test_every_use_of_attention_lowers(name):
     quick=lambda name, use: use == "vmap of the mask",
 )
 def test_padding_and_folding_keep_the_values(monkeypatch, name, use):
-    """XLA's attention stands in for cuDNN's, in float32, which any CPU can compute."""
-    unfused = jax.nn.dot_product_attention
-
-    def stand_in(q, k, v, implementation=None, **options):
-        return unfused(*(x.astype(jnp.float32) for x in (q, k, v)), **options).astype(q.dtype)
-
-    monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
+    monkeypatch.setattr(jax.nn, "dot_product_attention", in_float32)
     shape, run = USES[use]
     ours, plain, arguments = case(*shape)
     with cards.as_if(name):
@@ -150,11 +149,11 @@ def test_cudnn_is_asked_only_within_its_limits(change):
 
 @pytest.mark.parametrize("use", ["vmap of all", "vmap of jacrev"])
 def test_cudnn_gets_no_batch_or_length_on_which_it_fails(monkeypatch, use):
-    unfused, seen = jax.nn.dot_product_attention, []
+    seen = []
 
     def stand_in(q, k, v, implementation, **options):
         seen.append((len(q), k.shape[1]))
-        return unfused(*(x.astype(jnp.float32) for x in (q, k, v)), **options).astype(q.dtype)
+        return in_float32(q, k, v, **options)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
     monkeypatch.setattr(fused_attention, "_LARGEST_BATCH", 3)
@@ -170,11 +169,8 @@ def test_cudnn_gets_no_batch_or_length_on_which_it_fails(monkeypatch, use):
 
 @pytest.mark.parametrize("error", [0, 1])
 def test_the_check_before_training_turns_off_a_faulty_cudnn(monkeypatch, recwarn, error):
-    unfused = jax.nn.dot_product_attention
-
     def stand_in(q, k, v, implementation=None, **options):
-        y = unfused(*(x.astype(jnp.float32) for x in (q, k, v)), **options)
-        return (y + error * (implementation == "cudnn")).astype(q.dtype)
+        return in_float32(q, k, v, **options) + error * (implementation == "cudnn")
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", stand_in)
     monkeypatch.setattr(fused_attention, "failed", set())

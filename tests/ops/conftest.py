@@ -6,9 +6,16 @@ from jax.experimental.pallas import tpu as pltpu
 
 from srwm_smt.errors import InputError
 from srwm_smt.ops import cpu, dispatch, selection
+from srwm_smt.ops.cpu import rows
 
 # Reads out of bounds raise, and memory that was never written holds NaN.
 STRICT = pltpu.InterpretParams(detect_races=True, num_cores_or_threads=2)
+
+
+def forget_compiled():
+    """A trace holds the instruction set that it was made with."""
+    dispatch._compiled.cache_clear()
+    rows._compiled.cache_clear()
 
 
 @pytest.fixture
@@ -43,10 +50,10 @@ def use(monkeypatch, capfd):
                 pytest.skip(str(error))
             if instruction_set and chosen != instruction_set:
                 pytest.skip(f"this processor has no {instruction_set}")
-            dispatch._compiled.cache_clear()
+            forget_compiled()
         return {"implementation": implementation}
 
     yield choose
-    dispatch._compiled.cache_clear()
+    forget_compiled()
     pltpu.reset_tpu_interpret_mode_state()
     assert "RACE DETECTED" not in capfd.readouterr().out  # Some JAX versions only print it.

@@ -209,8 +209,8 @@ for name in sorted(OPERATORS.keys() - {operator for operator, *_ in AWKWARD.valu
     AWKWARD[f"{name}-long"] = (name, {"d": 16, "length": 130}, {})
     AWKWARD[f"{name}-ragged"] = (name, {"d": 5, "d_out": 19, "length": 65, "heads": 7}, {})
 # Each case runs with resets and a state, and bare, with neither. `make test` takes these.
-QUICK = {(x, False) for x in ("srwm-ragged", "srwm-mixed", "delta-ragged", "channel-ragged")}
-QUICK |= {("srwm-one-gate", True), ("delta-long", True)}
+QUICK = {(x, False) for x in ("srwm-ragged", "srwm-bounded", "delta-ragged", "channel-ragged")}
+QUICK |= {("srwm-one-gate", True), ("delta-long", True), ("srwm-mixed", False)}
 # Without resets a Pallas kernel differs by its rule, and not by its sizes.
 BARE_IN_PALLAS = {
     "srwm-long",

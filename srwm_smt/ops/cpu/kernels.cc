@@ -17,7 +17,7 @@ using Bounded = SrwmTask<D, true>;
 
 template <template <int> class Sized, bool Backward>
 struct Pass {
-  // The papers' head size gets code of its own, with every loop unrolled.
+  // The papers' head size gets code of its own, with its loops unrolled.
   template <class Body>
   static auto with_task(const Problem& p, int64_t task, void* scratch, Body body) {
     if (p.d == 16 && p.d_out == 16) return body(Sized<16>(p, task, scratch));

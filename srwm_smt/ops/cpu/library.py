@@ -60,9 +60,9 @@ def missing(*, warn: bool = False) -> str | None:
     return f"is not available: {library.removesuffix('.')}"
 
 
-def serves(*arrays: jax.Array) -> bool:
-    """Whether these arrays are for a CPU that has the kernels, and fit their float32."""
-    fit = all(x.size and x.dtype != jnp.float64 for x in arrays)
+def serves(x: jax.Array) -> bool:
+    """Whether `x` is for a CPU that has the kernels, and fits their float32."""
+    fit = x.size > 0 and x.dtype != jnp.float64
     return fit and devices.target_platform() == "cpu" and not missing()
 
 

@@ -46,7 +46,13 @@ def apply(layer: Layer, x: jax.Array, weights: jax.Array, bias: Any, other: Any)
     """As `layer.plain`, on x [..., I]."""
     rows, other = jax.tree.map(lambda z: z.reshape(-1, z.shape[-1]), (x, other))
     arrays = rows, weights, bias, other
-    return _apply(layer, *vary_like(arrays, arrays)).reshape(*x.shape[:-1], weights.shape[-1])
+    return _compiled(layer)(*vary_like(arrays, arrays)).reshape(*x.shape[:-1], weights.shape[-1])
+
+
+@functools.cache
+def _compiled(layer: Layer) -> Callable[..., jax.Array]:
+    """Jitted, so that eager calls compile once and stacked layers trace once."""
+    return jax.jit(functools.partial(_apply, layer))
 
 
 def multiplications(call: dict[str, Any], arguments: list[Any]) -> int:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
@@ -37,16 +38,17 @@ class BuildKernels(build_ext):
         if platform.machine().lower() in ("x86_64", "amd64"):
             instruction_sets |= X86_FLAGS
             ext.define_macros = [("HAS_X86_KERNELS", None)]
-        ext.extra_objects = [
-            built
-            for name, flags in instruction_sets.items()
-            for built in self.compiler.compile(
+
+        def compiled(name: str) -> str:
+            return self.compiler.compile(
                 [str(SOURCES / "kernels.cc")],
                 output_dir=str(Path(self.build_temp) / name),
                 macros=[("KERNELS", f"kernels_{name}")],
-                extra_postargs=FLAGS + flags,
-            )
-        ]
+                extra_postargs=FLAGS + instruction_sets[name],
+            )[0]
+
+        with ThreadPoolExecutor() as pool:
+            ext.extra_objects = list(pool.map(compiled, instruction_sets))
         self.force = True  # A library left in build/ may be for another jaxlib.
         super().build_extension(ext)
 

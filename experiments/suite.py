@@ -2,7 +2,7 @@
 
     python experiments/suite.py --workdir=runs/suite --tasks=retrieval,adding --seeds=1,2,3
     python experiments/suite.py --workdir=runs/long --tasks=retrieval,adding --length=2048
-    python experiments/suite.py --workdir=runs/real --tasks=shakespeare,etth1
+    python experiments/suite.py --workdir=runs/real --tasks=shakespeare,etth1,mnist
 
 Each line that it prints is one task and seed. Times are the processor's, summed over its cores, and
 include compiling. Under `taskset -c 0` they are also the clock's.
@@ -82,6 +82,22 @@ def noisy_mnist(rng: np.random.Generator, count: int, length: int) -> Pair:
     return inputs, labels[rows]
 
 
+def unequal(rng: np.random.Generator, count: int, length: int) -> Pair:
+    """Retrieval in sequences of every length from a quarter of `length` up."""
+    inputs, labels = np.empty(count, object), np.empty(count, int)
+    for row, own in enumerate(rng.integers(length // 4, length + 1, count)):
+        (inputs[row],), (labels[row],) = retrieval(rng, 1, own)
+    return inputs, labels
+
+
+def delayed_copy(rng: np.random.Generator, count: int, length: int) -> Pair:
+    """Ten symbols among eight, blanks, and a signal to repeat them (Arjovsky et al., 2016)."""
+    inputs, targets = np.zeros((count, length), int), np.full((count, length), -1)
+    inputs[:, :10] = targets[:, -10:] = rng.integers(1, 9, (count, 10))
+    inputs[:, -11] = 9
+    return inputs, targets
+
+
 def mnist(part: str) -> Pair:
     """The images [N, 28, 28] and the labels of "train" or "t10k"."""
     folder = srwm_smt.prepare_data("mnist")
@@ -103,9 +119,11 @@ TASKS = {
     "copy": (copy, 64),
     "reversed": (functools.partial(copy, direction=-1), 64),
     "stack": (stack, 64),
+    "unequal": (unequal, 400),
+    "delayed_copy": (delayed_copy, 220),
 }
 
-_METRICS = {"adding": "squared_error", "shakespeare": "loss", "etth1": "mse"}
+_METRICS = {"adding": "squared_error", "shakespeare": "loss", "mnist": "loss", "etth1": "mse"}
 
 _WORKDIR = flags.DEFINE_string("workdir", "runs/suite", "The folder for the runs.")
 _TASKS = flags.DEFINE_list("tasks", list(TASKS), "Of these, or bundled configs of smt/.")

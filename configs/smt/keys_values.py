@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/keys_values --workdir=runs/keys_values
 
-docs/results.md has the measured accuracy.
+It has settings of its own, since the library's recipe does not learn which value is whose.
+docs/results.md has the measured accuracy of both.
 The `cpu` variant takes about 8 minutes.
 """
 

@@ -2,7 +2,8 @@
 
     srwm-smt train --config=smt/mnist --workdir=runs/mnist
 
-docs/results.md has the loss of a shorter run.
+docs/results.md has the measured loss, and samples.
+The `cpu` variant takes about 25 minutes on one core.
 """
 
 from ml_collections import ConfigDict

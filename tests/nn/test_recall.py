@@ -32,8 +32,15 @@ def test_each_method_trains_it(config, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("writes", "accuracy"), [pytest.param("yqkb", 1, marks=pytest.mark.learning), ("y", 0)]
+    ("changes", "accuracy"),
+    [
+        pytest.param({}, 1, marks=pytest.mark.learning),
+        ({"core.writes": "y"}, 1),
+        ({"core.unit_heads": 0}, 1),
+        ({"core.unit_heads": 0, "core.writes": "y"}, 0),
+    ],
+    ids=["both", "a unit head", "self-reference", "neither"],
 )
-def test_parity_needs_self_reference(optimized, tmp_path, writes, accuracy):
-    results = srwm_smt.train("formal/parity", tmp_path, {"core.writes": writes}).results
+def test_parity_needs_self_reference_or_a_unit_head(optimized, tmp_path, changes, accuracy):
+    results = srwm_smt.train("formal/parity", tmp_path, changes).results
     assert results["test/accuracy"] == pytest.approx(accuracy, abs=0.01)

@@ -13,15 +13,17 @@ from srwm_smt import load_config, smt
 from srwm_smt.smt import losses
 from srwm_smt.smt.experiment import SMTExperiment
 from srwm_smt.training import mesh
-from tests.helpers import TINY, assert_close
+from tests.helpers import ROOT, TINY, assert_close
 from tests.marks import cases
 
 CONTEXT, KEY = 3, jax.random.key(0)
 ONE_PASS = {"model.encoder": "one_pass", "model.encoder_layers": 2}
+RECIPE = {"model.encoder": "recurrent", "model.updater": "gated", "dmt.sweeps": 1}
+PAPERS_STACK = str(ROOT / "experiments/studies/configs/stack.py")
 
 
 def last_phase(changes):
-    config = load_config("smt/stack", TINY | {"model.context": CONTEXT} | changes)
+    config = load_config(PAPERS_STACK, TINY | {"model.context": CONTEXT} | changes)
     experiment = SMTExperiment(config, Path())
     phase = experiment.phases()[-1]
     return experiment, phase, phase.draw(np.random.default_rng(1), 8)
@@ -65,6 +67,7 @@ def whole_rollout_loss(model, batch, every, truncate):
         (16, 1, {}),
         (4, 2, {}),
         (3, 2, ONE_PASS),
+        (3, 2, RECIPE),
     ],
     quick=lambda every, truncate, more: every == 4 or more is ONE_PASS,
 )

@@ -230,11 +230,12 @@ def test_a_refused_change_comes_with_a_command_that_trains_it(copy):
 @pytest.mark.slow
 def test_the_diagnosis_ends_with_a_command_that_follows_its_advice(tmp_path):
     first = train(tmp_path / "my run", seed=3)
-    *_, advice = RunFolder.at(tmp_path / "my run").read("diagnosis.json")
+    *_, finding, advice = RunFolder.at(tmp_path / "my run").read("diagnosis.json")
+    assert finding.startswith("The teacher is at chance")
     cli.main(shlex.split(advice.removeprefix("Try: srwm-smt")))
     second = srwm_smt.load(tmp_path / "my run-2").config.to_dict()
     assert second == first.config.to_dict() | {"smt": second["smt"], "bptt": second["bptt"]}
-    assert second["smt"]["steps"] == 6
+    assert second["smt"]["steps"] == 4 * first.config.smt.steps
 
 
 @pytest.mark.slow

@@ -143,7 +143,8 @@ def test_a_stored_agent_acts_on_its_environments_own_observations():
 @pytest.mark.usefixtures("project")
 @pytest.mark.filterwarnings("ignore:The run keeps")
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.slow] * (x != "text")) for x in CASES]
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x not in ("text", "arrays"))) for x in CASES],
 )
 def test_the_same_command_resumes_with_the_settings_that_it_began_with(name):
     began = srwm_smt.load(name).config.to_dict()

@@ -102,7 +102,8 @@ class Given:
 
     def measure(self, task: Mapping[str, Any], began: Mapping[str, Any]) -> dict[str, Any]:
         """`task` with its unset fields measured, unless a run `began` so. The data must fit it."""
-        self.task = dict(task) if began.get("name") == NAME else self._measured(task)
+        has_begun = began.get("name") == NAME
+        self.task = dict(task) if has_begun else self._measured(task)
         if task["labels"] and [*map(str, task["labels"])] == [*map(str, began.get("labels", ()))]:
             self.task = {**self.task, "labels": began["labels"]}  # A flag gives them as text.
         self._kinds = Data.model_construct(**self.task).kinds()
@@ -122,6 +123,8 @@ class Given:
                 kind = "negative" if self.task["classes"] else "NaN"
                 self.notes += [f"{unscored} of {total} targets of {where} are {kind}: not scored."]
         self.first_seen = list(seen | dict.fromkeys(range(self.task["classes"])))
+        if has_begun:
+            return self.task
         train = self._parts["train"]
         sizes = {"most_targets": most, "sequences": 0 if train.later else len(train.rows)}
         return {**self.task, **{name: self.task[name] or x for name, x in sizes.items()}}

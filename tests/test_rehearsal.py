@@ -18,7 +18,7 @@ from srwm_smt.runs import rehearsal
 from srwm_smt.smt import evaluation
 from srwm_smt.smt import experiment as smt
 from srwm_smt.training import memory
-from tests.helpers import TINY, pattern_files, write_files
+from tests.helpers import PAPERS_NEEDLE, TINY, pattern_files, write_files
 
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 
@@ -28,6 +28,7 @@ def smoke(tmp_path):
     def configured(name, **changes):
         own = {
             "smt/needle": TINY,
+            PAPERS_NEEDLE: TINY,  # Whose teacher's memory is quadratic in the length.
             "rl/recall": {"train.steps": 2, "eval.baselines": False},
             "fewshot/fc100": {
                 "data.path": write_files(tmp_path / "data", pattern_files(20, 4)),
@@ -46,7 +47,7 @@ def smoke(tmp_path):
         ("smt/needle", "model.width", 10**6, "The model"),
         ("smt/needle", "smt.batch_size", 10**8, "A step of smt"),
         slow("smt/needle", "dmt.batch_size", 10**8, "A step of dmt"),
-        slow("smt/needle", "task.length", 10**5, "A step of smt"),
+        slow(PAPERS_NEEDLE, "task.length", 10**5, "A step of smt"),
         slow("smt/needle", "eval.batch_size", 10**8, "The evaluation"),
         ("fewshot/fc100", "model.width", 2**20, "The model"),
         slow("fewshot/fc100", "train.batch_size", 10**9, "A step of train"),

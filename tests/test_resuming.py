@@ -235,7 +235,7 @@ def test_the_diagnosis_ends_with_a_command_that_follows_its_advice(tmp_path):
     cli.main(shlex.split(advice.removeprefix("Try: srwm-smt")))
     second = srwm_smt.load(tmp_path / "my run-2").config.to_dict()
     assert second == first.config.to_dict() | {"smt": second["smt"], "bptt": second["bptt"]}
-    assert second["smt"]["steps"] == 4 * first.config.smt.steps
+    assert second["smt"]["steps"] == 12
 
 
 @pytest.mark.slow
